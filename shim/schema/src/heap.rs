@@ -1,0 +1,53 @@
+//! The unfreed blocks of one kind of memory, grouped by stack and verdict.
+
+use crate::{StackIndex, is_default};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Heap {
+    pub allocs: u64,
+    /// The C and C++ runtimes' own blocks count as freed, and have no record.
+    pub frees: u64,
+    pub bytes_allocated: u64,
+    pub records: Vec<Record>,
+}
+
+/// Memcheck's verdicts, in the order in which it lists records of equal size.
+#[derive(
+    Clone, Copy, Debug, Default, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    #[default]
+    Reachable,
+    Possible,
+    Indirect,
+    Definite,
+}
+
+/// Why an interior pointer was taken for a pointer to the start of its block.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Heuristic {
+    StdString,
+    Length64,
+    NewArray,
+    MultipleInheritance,
+}
+
+/// Blocks that agree in everything but their size.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Record {
+    pub stack: StackIndex,
+    pub kind: Kind,
+    pub bytes: u64,
+    pub blocks: u64,
+    /// For definitely lost blocks, the bytes of the same heap that are lost through them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub indirect_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heuristic: Option<Heuristic>,
+    /// The device's ordinal, for what the driver handed out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<u32>,
+}

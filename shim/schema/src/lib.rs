@@ -1,0 +1,70 @@
+//! All that the shim and `report-cli` share: the dump's types and the syntax of the settings.
+//!
+//! `docs/dump-format.md` describes the same format for readers in other languages. A field
+//! added later must have a default, so that older dumps still open.
+#![forbid(unsafe_code)]
+
+mod error;
+mod heap;
+mod process;
+pub mod settings;
+mod stack;
+
+pub use error::{Error, Fault};
+pub use heap::{Heap, Heuristic, Kind, Record};
+pub use process::{Ending, Process};
+use serde::{Deserialize, Serialize};
+pub use stack::{Frame, Module, Stack, StackIndex};
+
+/// The version that this release writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The first key of every dump, by which a dump is told from other files.
+pub const FORMAT_KEY: &str = "leakshim_dump";
+
+/// What one check of one process found.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Dump {
+    /// The format version. It stays the first field.
+    pub leakshim_dump: u32,
+    /// The id of the task that made the check. It orders the dump against processes that
+    /// started within the same clock tick.
+    #[serde(default)]
+    pub checker_pid: u32,
+    pub process: Process,
+    pub ending: Ending,
+    /// Why the check cannot be trusted, a sentence each. Only an empty list can pass as clean.
+    pub incomplete: Vec<String>,
+    /// Lesser caveats, which leave the verdict standing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    pub modules: Vec<Module>,
+    pub frames: Vec<Frame>,
+    pub stacks: Vec<Stack>,
+    pub host: Heap,
+    /// Device memory. Present if the program used CUDA.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<Heap>,
+    /// Pinned and registered host memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<Heap>,
+    /// Driver handles. A record's `blocks` counts handles, and its `bytes` is zero.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handles: Option<Heap>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<Error>,
+    /// Present under `LEAKSHIM_UNWIND=verify`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
+}
+
+/// How the fast unwinder compared with the reference one.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Verification {
+    pub stacks: u64,
+    pub disagreements: u64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,122 @@
+//! The shim's environment variables. The shim and `report-cli run` check values with the same
+//! parsers, each of which fails with a phrase that says what it accepts.
+
+pub const OUT: &str = "LEAKSHIM_OUT";
+pub const DEPTH: &str = "LEAKSHIM_DEPTH";
+pub const UNWIND: &str = "LEAKSHIM_UNWIND";
+pub const QUARANTINE: &str = "LEAKSHIM_QUARANTINE";
+
+pub const DEFAULT_DEPTH: usize = 50;
+pub const MAX_DEPTH: usize = 500;
+
+/// What a setting accepts, as the end of the sentence "NAME must be ...".
+pub type Accepted = &'static str;
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Unwinder {
+    #[default]
+    Fast,
+    Reference,
+    Verify,
+}
+
+pub fn parse_unwinder(text: &str) -> Result<Unwinder, Accepted> {
+    match text {
+        "fast" => Ok(Unwinder::Fast),
+        "reference" => Ok(Unwinder::Reference),
+        "verify" => Ok(Unwinder::Verify),
+        _ => Err("fast, reference or verify"),
+    }
+}
+
+/// The number of callers recorded for each allocation.
+pub fn parse_depth(text: &str) -> Result<usize, Accepted> {
+    let depth = text.parse().ok();
+    depth
+        .filter(|depth| (1..=MAX_DEPTH).contains(depth))
+        .ok_or("a number of frames from 1 to 500")
+}
+
+/// A number of bytes with an optional binary suffix: `4096`, `256K`, `300MB`, `2GiB`.
+pub fn parse_bytes(text: &str) -> Result<u64, Accepted> {
+    const ACCEPTED: Accepted = "a number of bytes, such as 0, 4096, 256K, 300M or 2G";
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let (number, suffix) = text.split_at(digits);
+    let unit: u64 = match suffix.trim_start().to_ascii_lowercase().as_str() {
+        "" | "b" => 1,
+        "k" | "kb" | "kib" => 1 << 10,
+        "m" | "mb" | "mib" => 1 << 20,
+        "g" | "gb" | "gib" => 1 << 30,
+        "t" | "tb" | "tib" => 1 << 40,
+        _ => return Err(ACCEPTED),
+    };
+    let number: u64 = number.parse().map_err(|_| ACCEPTED)?;
+    number.checked_mul(unit).ok_or(ACCEPTED)
+}
+
+/// One piece of an output path.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum PathPiece {
+    Literal(Vec<u8>),
+    /// `%p`
+    Pid,
+    /// `%q{NAME}`
+    Variable(Vec<u8>),
+}
+
+/// Splits an output path at `%p` and `%q{NAME}`. `%%` is a percent sign.
+pub fn parse_path(mut text: &[u8]) -> Result<Vec<PathPiece>, Accepted> {
+    const ACCEPTED: Accepted = "a file's path, in which % begins %p, %q{VARIABLE} or %%";
+    if text.is_empty() {
+        return Err(ACCEPTED);
+    }
+    let mut pieces = Vec::new();
+    while !text.is_empty() {
+        let (piece, length) = match text {
+            [b'%', b'p', ..] => (PathPiece::Pid, 2),
+            [b'%', b'%', ..] => (PathPiece::Literal(vec![b'%']), 2),
+            [b'%', b'q', b'{', rest @ ..] => {
+                let end = rest.iter().position(|&byte| byte == b'}');
+                let end = end.filter(|&end| end > 0).ok_or(ACCEPTED)?;
+                (PathPiece::Variable(rest[..end].to_vec()), end + 4)
+            }
+            [b'%', ..] => return Err(ACCEPTED),
+            _ => {
+                let length = text.iter().take_while(|&&byte| byte != b'%').count();
+                (PathPiece::Literal(text[..length].to_vec()), length)
+            }
+        };
+        pieces.push(piece);
+        text = &text[length..];
+    }
+    Ok(pieces)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_binary_suffixes_and_refuse_overflow() {
+        assert_eq!(parse_bytes("0"), Ok(0));
+        assert_eq!(parse_bytes("256k"), Ok(256 << 10));
+        assert_eq!(parse_bytes("300 MiB"), Ok(300 << 20));
+        for bad in ["", "M", "-1", "1.5G", "12 apples", "99999999999T"] {
+            assert!(parse_bytes(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn paths_split_at_their_placeholders() {
+        let expected = vec![
+            PathPiece::Variable(b"DIR".to_vec()),
+            PathPiece::Literal(b"/d.".to_vec()),
+            PathPiece::Pid,
+            PathPiece::Literal(b"%".to_vec()),
+        ];
+        assert_eq!(parse_path(b"%q{DIR}/d.%p%%"), Ok(expected));
+        for bad in ["", "%", "%x", "%q{}", "%q{OPEN"] {
+            assert!(parse_path(bad.as_bytes()).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The integration tests: one module per topic, all running the release-built library.
