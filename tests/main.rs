@@ -1,1 +1,3 @@
 //! The integration tests: one module per topic, all running the release-built library.
+
+mod support;

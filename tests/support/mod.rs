@@ -1,0 +1,28 @@
+//! What every test needs: a folder, a compiler, a way to run, and readers for the results.
+//!
+//! ```ignore
+//! let scratch = Scratch::new();
+//! let program = scratch.compile("one_leak.c", &[]);
+//! scratch.preloaded(&program).finish().assert_success();
+//! assert_eq!(scratch.dump().host.total(Kind::Definite), total(40, 1));
+//! let report = scratch.summarize(&[]);
+//! assert!(report.host.largest(Kind::Definite).passes(&marked("one_leak.c", "lost")));
+//! ```
+#![allow(dead_code, unused_imports)]
+
+mod process;
+mod report;
+mod scratch;
+mod source;
+mod totals;
+
+pub use leakshim_schema::{Dump, Kind};
+pub use process::{Finish, Outcome, Running};
+pub use report::{Frame, LossRecord, Report, Section};
+pub use scratch::Scratch;
+pub use source::{Line, marked, repository, source};
+pub use totals::{Total, Totals, total};
+
+/// The release-built library.
+pub const LIBRARY: &str = env!("LEAKSHIM_LIBRARY");
+pub const CLI: &str = env!("CARGO_BIN_EXE_report-cli");
