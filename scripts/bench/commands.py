@@ -1,0 +1,45 @@
+"""The workloads' command lines.
+
+`commands.py FOLDER` builds what they need in FOLDER, and prints each as a name and a command.
+"""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCES = Path(__file__).resolve().parent / "workloads"
+REAL = ["python", "lua", "perl", "sqlite", "jq", "cmake", "cc1plus"]
+SYNTHETIC = ["churn", "churn2", "live_heap"]
+# Without this, Python serves small objects from pools that no checker sees.
+ENVIRONMENT = {"PYTHONMALLOC": "malloc"}
+
+
+def output(*command: str | Path) -> str:
+    return subprocess.check_output(command, text=True).strip()
+
+
+def workloads(scratch: Path) -> dict[str, list[str]]:
+    for name in ("churn", "live_heap"):
+        output("gcc", "-O2", "-g", "-pthread", SOURCES / f"{name}.c", "-o", scratch / name)
+    templates = f"{scratch}/templates.ii"
+    output("g++", "-E", SOURCES / "templates.cpp", "-o", templates)
+    cc1plus = output("g++", "-print-prog-name=cc1plus")
+    return {
+        "python": ["/usr/bin/python3", f"{SOURCES}/objects.py"],
+        "lua": ["lua5.4", f"{SOURCES}/words.lua"],
+        "perl": ["perl", f"{SOURCES}/hashes.pl"],
+        "sqlite": ["sqlite3", ":memory:", f'.read "{SOURCES}/rows.sql"'],
+        "jq": ["jq", "-n", "-f", f"{SOURCES}/records.jq"],
+        "cmake": ["cmake", "-P", f"{SOURCES}/strings.cmake"],
+        "cc1plus": [cc1plus, "-quiet", "-fpreprocessed", "-O0", templates, "-o", "/dev/null"],
+        "churn": [f"{scratch}/churn", "20000000", "1"],
+        "churn2": [f"{scratch}/churn", "20000000", "2"],
+        "live_heap": [f"{scratch}/live_heap", "2000000"],
+    }
+
+
+if __name__ == "__main__":
+    settings = [f"{name}={value}" for name, value in ENVIRONMENT.items()]
+    for workload, words in workloads(Path(sys.argv[1]).resolve()).items():
+        print(workload, shlex.join(["env", *settings, *words]))
