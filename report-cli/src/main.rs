@@ -1,1 +1,37 @@
-fn main() {}
+//! Runs programs under leakshim, and turns their dumps into loss records.
+//!
+//! Each layer uses only those after it: `commands`, then `launch` and `render`, `pipeline`,
+//! `report`, then `symbolize` and `load`, and last `os`, which has all the `unsafe` code.
+#![deny(unsafe_code)]
+
+mod commands;
+mod escape;
+mod load;
+mod os;
+mod pipeline;
+mod render;
+mod report;
+mod signal_name;
+mod symbolize;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+/// Finds host and device memory leaks, and reports them as Valgrind's Memcheck does
+#[derive(Debug, Parser)]
+// As in Valgrind, the last of a repeated option wins.
+#[command(version, args_override_self = true)]
+enum Command {
+    /// Print the loss records of dumps
+    Summarize(commands::summarize::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Summarize(arguments) => commands::summarize::main(&arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        escape::complain(error);
+        commands::FAILURE.into()
+    })
+}

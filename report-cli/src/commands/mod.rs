@@ -1,0 +1,6 @@
+//! One module for each subcommand.
+
+pub mod summarize;
+
+/// The status of a command that could not do its job.
+pub const FAILURE: u8 = 2;

@@ -1,0 +1,102 @@
+//! The way from dump files to reports: load, symbolize, merge into records.
+
+use crate::load;
+use crate::report::{Policy, Report};
+use crate::symbolize::{SearchPaths, Symbolizer};
+use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
+use std::path::PathBuf;
+
+/// Work on fewer items than this is over before a progress bar could be read.
+const FEW_DUMPS: usize = 100;
+const FEW_STACKS: usize = 2000;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct AnalysisOptions {
+    #[command(flatten)]
+    pub policy: Policy,
+    #[command(flatten)]
+    pub search: SearchPaths,
+}
+
+/// All that a command has learnt, and all that a renderer is given.
+pub struct Findings {
+    pub policy: Policy,
+    /// One for each dump that could be read, in the order in which they are to be shown.
+    pub reports: Vec<Report>,
+    /// Dumps that could not be read, each with its path and the cause.
+    pub unreadable: Vec<String>,
+    /// Processes that are known to have run without being checked.
+    pub unchecked: Vec<Unchecked>,
+    /// The process that the user started. Others that are clean need only a mention.
+    pub started_pid: Option<u32>,
+    symbolizer: Symbolizer,
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Unchecked {
+    pub pid: u32,
+    pub command: Vec<String>,
+    pub reason: String,
+}
+
+impl Findings {
+    pub fn from_dumps(paths: &[PathBuf], options: &AnalysisOptions) -> Self {
+        let mut findings = Self {
+            policy: options.policy.clone(),
+            reports: Vec::new(),
+            unreadable: Vec::new(),
+            unchecked: Vec::new(),
+            started_pid: None,
+            symbolizer: Symbolizer::new(options.search.clone()),
+        };
+        let bar = progress("Reading dumps", paths.len(), FEW_DUMPS);
+        for path in paths.iter().progress_with(bar) {
+            match load::dump(path) {
+                Ok(dump) => {
+                    let stacks = findings.symbolizer.stacks(&dump);
+                    let report = Report::new(path.clone(), dump, &stacks, &options.policy);
+                    findings.reports.push(report);
+                }
+                Err(error) => findings.unreadable.push(format!("{error:#}")),
+            }
+        }
+        findings
+    }
+
+    /// Names the frames that will be shown, so that progress and warnings precede the report.
+    pub fn symbolize_shown(&self) {
+        let reports = self.reports.iter();
+        let stacks: Vec<_> = reports
+            .flat_map(|report| report.shown_stacks(&self.policy))
+            .collect();
+        let bar = progress("Symbolizing stacks", stacks.len(), FEW_STACKS);
+        for stack in stacks.iter().progress_with(bar) {
+            stack.frames_to_main().for_each(drop);
+        }
+    }
+
+    /// A sentence for each binary that was needed so far and could not be used.
+    pub fn warnings(&self) -> Vec<String> {
+        self.symbolizer.warnings()
+    }
+
+    /// Whether there is an error, or anything that stands in the way of saying that there is none.
+    pub fn has_errors(&self) -> bool {
+        let has_errors = |report: &Report| report.error_summary(&self.policy).found.contexts > 0;
+        self.reports.iter().any(has_errors)
+            || !self.unchecked.is_empty()
+            || !self.unreadable.is_empty()
+    }
+}
+
+/// indicatif draws nothing unless stderr is a terminal.
+fn progress(message: &'static str, length: usize, few: usize) -> ProgressBar {
+    if length < few {
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len}");
+    ProgressBar::new(length as u64)
+        .with_style(style.expect("the template is valid"))
+        .with_message(message)
+        .with_finish(ProgressFinish::AndClear)
+}

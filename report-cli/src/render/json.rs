@@ -1,0 +1,226 @@
+//! The JSON report. `docs/json-report.md` describes it; fields may be added but never changed.
+
+use super::Document;
+use super::text::section::headline;
+use crate::pipeline::Unchecked;
+use crate::report::{
+    Amount, Error, ErrorSummary, KINDS, LossRecord, Memory, Policy, Report, Section, kind_name,
+};
+use crate::symbolize::{Frame, Stack};
+use leakshim_schema::{Ending, Fault, Heuristic, Kind, Process, Verification};
+use serde::{Serialize, Serializer};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+const VERSION: u32 = 1;
+
+pub fn write(out: &mut impl Write, document: &Document<'_>) -> io::Result<()> {
+    let findings = document.findings;
+    let processes = document
+        .reports
+        .iter()
+        .map(|report| process(report, &findings.policy));
+    let root = Root {
+        leakshim_report: VERSION,
+        processes: processes.collect(),
+        unchecked: &document.unchecked,
+        unreadable: &findings.unreadable,
+        warnings: findings.warnings(),
+    };
+    serde_json::to_writer(&mut *out, &root)?;
+    writeln!(out)
+}
+
+#[derive(Serialize)]
+struct Root<'a> {
+    leakshim_report: u32,
+    processes: Vec<ProcessJson<'a>>,
+    unchecked: &'a [&'a Unchecked],
+    unreadable: &'a [String],
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ProcessJson<'a> {
+    dump: Cow<'a, str>,
+    #[serde(flatten)]
+    process: &'a Process,
+    ending: &'a Ending,
+    complete: bool,
+    incomplete: &'a [String],
+    notes: &'a [String],
+    /// The host's section is named `heap`, since `host` is the machine's name.
+    #[serde(flatten)]
+    sections: BTreeMap<&'static str, SectionJson<'a>>,
+    errors: Vec<ErrorJson<'a>>,
+    error_summary: ErrorSummary,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verification: Option<Verification>,
+}
+
+fn process<'a>(report: &'a Report, policy: &'a Policy) -> ProcessJson<'a> {
+    let sections = report.sections.iter().map(|found| {
+        let name = match found.memory {
+            Memory::Host => "heap",
+            Memory::Device => "device",
+            Memory::Pinned => "pinned",
+            Memory::Handles => "handles",
+        };
+        (name, section(found, policy))
+    });
+    ProcessJson {
+        dump: report.path.to_string_lossy(),
+        process: &report.dump.process,
+        ending: &report.dump.ending,
+        complete: report.is_complete(),
+        incomplete: &report.dump.incomplete,
+        notes: &report.dump.notes,
+        sections: sections.collect(),
+        errors: report.shown_errors().map(error).collect(),
+        error_summary: report.error_summary(policy),
+        verification: report.dump.verification,
+    }
+}
+
+#[derive(Serialize)]
+struct SectionJson<'a> {
+    allocs: u64,
+    frees: u64,
+    bytes_allocated: u64,
+    in_use: Amount,
+    totals: BTreeMap<&'static str, Amount>,
+    heuristics: &'a BTreeMap<Heuristic, Amount>,
+    record_count: usize,
+    records: Vec<RecordJson<'a>>,
+}
+
+fn section<'a>(section: &'a Section, policy: &'a Policy) -> SectionJson<'a> {
+    let totals = KINDS
+        .into_iter()
+        .map(|kind| (kind_name(kind), section.total(kind)));
+    SectionJson {
+        allocs: section.allocs,
+        frees: section.frees,
+        bytes_allocated: section.bytes_allocated,
+        in_use: section.in_use(),
+        totals: totals
+            .chain([("suppressed", section.suppressed())])
+            .collect(),
+        heuristics: &section.heuristics,
+        record_count: section.records.len(),
+        records: section
+            .shown(policy)
+            .map(|shown| record(section, shown, policy))
+            .collect(),
+    }
+}
+
+#[derive(Serialize)]
+struct RecordJson<'a> {
+    number: usize,
+    kind: Kind,
+    is_error: bool,
+    message: String,
+    #[serde(flatten)]
+    direct: Amount,
+    indirect_bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    device: Option<u32>,
+    stack: StackJson<'a>,
+}
+
+fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> RecordJson<'a> {
+    RecordJson {
+        number: record.number,
+        kind: record.kind,
+        is_error: policy.is_error(record.kind),
+        message: headline(section, record),
+        direct: record.direct,
+        indirect_bytes: record.indirect_bytes,
+        device: record.device,
+        stack: StackJson(&record.stack),
+    }
+}
+
+#[derive(Serialize)]
+struct ErrorJson<'a> {
+    kind: &'static str,
+    message: String,
+    count: u64,
+    address: Hex,
+    size: u64,
+    stack: StackJson<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allocated_at: Option<StackJson<'a>>,
+}
+
+fn error(error: &Error) -> ErrorJson<'_> {
+    ErrorJson {
+        kind: match error.fault {
+            Fault::MismatchedFree => "mismatched_free",
+            Fault::MismatchedSize(_) => "mismatched_size",
+        },
+        message: error.headline(),
+        count: error.count,
+        address: Hex(error.address),
+        size: error.size,
+        stack: StackJson(&error.stack),
+        allocated_at: error.allocated_at.as_ref().map(StackJson),
+    }
+}
+
+/// Addresses are strings, since many readers of JSON round large numbers.
+struct Hex(u64);
+
+impl Serialize for Hex {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("0x{:x}", self.0))
+    }
+}
+
+pub struct StackJson<'a>(pub &'a Stack);
+
+impl Serialize for StackJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.frames_to_main().map(frame))
+    }
+}
+
+#[derive(Serialize)]
+struct FrameJson<'a> {
+    address: Hex,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    build_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<Hex>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    function: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mangled: Option<&'a str>,
+    inlined: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    directory: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+}
+
+fn frame(frame: Frame<'_>) -> FrameJson<'_> {
+    let Frame { site, symbol } = frame;
+    FrameJson {
+        address: Hex(site.address),
+        object: frame.object(),
+        build_id: site.object.as_ref().and_then(|object| object.build_id()),
+        offset: site.object.as_ref().map(|_| Hex(site.offset)),
+        function: symbol.function.as_deref(),
+        mangled: symbol.linkage_name.as_deref().or(symbol.mangled.as_deref()),
+        inlined: symbol.inlined,
+        directory: symbol.directory(),
+        file: symbol.file(),
+        line: symbol.line,
+    }
+}

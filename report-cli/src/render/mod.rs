@@ -1,0 +1,69 @@
+//! Writes findings out: one module for each format.
+
+mod destination;
+mod json;
+mod text;
+
+use crate::escape::complain;
+use crate::pipeline::{Findings, Unchecked};
+use crate::report::Report;
+use anyhow::Result;
+pub use destination::{LogFile, Stream};
+use std::io::{self, Write};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// Memcheck's text
+    Text,
+    /// One versioned JSON document
+    Json,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputOptions {
+    /// The report's format
+    #[arg(long, default_value = "text")]
+    pub format: Format,
+    /// Write the report to FILE; %p is the pid and %q{VAR} a variable
+    #[arg(long, value_name = "FILE", value_parser = LogFile::parser())]
+    pub log_file: Option<LogFile>,
+    /// Print only errors and loss records
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// List the errors with their counts at the end
+    #[arg(short = 's', long, value_name = "yes|no", num_args = 0..=1, require_equals = true,
+          default_value = "no", default_missing_value = "yes", hide_possible_values = true,
+          value_parser = clap::builder::BoolishValueParser::new(), action = clap::ArgAction::Set)]
+    pub show_error_list: bool,
+}
+
+/// What goes into one file: everything, unless `--log-file` gives each process its own.
+pub struct Document<'a> {
+    pub findings: &'a Findings,
+    pub options: &'a OutputOptions,
+    pub reports: Vec<&'a Report>,
+    pub unchecked: Vec<&'a Unchecked>,
+}
+
+impl Document<'_> {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut out = io::BufWriter::with_capacity(1 << 16, out);
+        match self.options.format {
+            Format::Text => text::write(&mut out, self)?,
+            Format::Json => json::write(&mut out, self)?,
+        }
+        out.flush()
+    }
+}
+
+/// Writes the report to `--log-file` or else to `stream`, and what went wrong to stderr.
+pub fn emit(findings: &Findings, options: &OutputOptions, stream: Stream) -> Result<()> {
+    findings.symbolize_shown();
+    for warning in findings.warnings() {
+        complain(format_args!("warning: {warning}"));
+    }
+    let written = destination::write(findings, options, stream);
+    findings.unreadable.iter().for_each(complain);
+    written
+}

@@ -1,0 +1,229 @@
+//! Memcheck's text format.
+
+pub mod log;
+pub mod section;
+
+use super::{Document, OutputOptions};
+use crate::escape::Escaped;
+use crate::pipeline::Unchecked;
+use crate::report::{Error, LeakCheck, Memory, Policy, Report};
+use crate::signal_name;
+use leakshim_schema::Ending;
+use log::{CommandLine, Commas, Log};
+use std::io::{self, Write};
+
+/// How many clean descendants are named. A build may start thousands.
+const MAX_MENTIONS: usize = 10;
+const MAX_MENTION_CHARACTERS: usize = 100;
+
+pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
+    let (options, findings) = (document.options, document.findings);
+    let policy = &findings.policy;
+    let needs_only_mention = |report: &&Report| {
+        findings
+            .started_pid
+            .is_some_and(|pid| pid != report.dump.process.pid)
+            && is_dull(report, policy)
+    };
+    let (dull, others): (Vec<_>, Vec<_>) = document
+        .reports
+        .iter()
+        .copied()
+        .partition(needs_only_mention);
+    if !options.quiet {
+        mentions(out, &dull)?;
+    }
+    for report in others {
+        process(
+            &mut Log::new(out, report.dump.process.pid),
+            report,
+            policy,
+            options,
+        )?;
+    }
+    document
+        .unchecked
+        .iter()
+        .try_for_each(|process| unchecked(out, process))
+}
+
+fn is_dull(report: &Report, policy: &Policy) -> bool {
+    let unwound_alike = report
+        .dump
+        .verification
+        .is_none_or(|found| found.disagreements == 0);
+    let leaks = report.sections.iter().flat_map(|section| &section.records);
+    let mut leaks = leaks.filter(|record| record.suppressed.is_none());
+    report.error_summary(policy).found.contexts == 0
+        && report.shown_stacks(policy).next().is_none()
+        && leaks.all(|record| record.kind == leakshim_schema::Kind::Reachable)
+        && unwound_alike
+}
+
+fn mentions(out: &mut dyn Write, reports: &[&Report]) -> io::Result<()> {
+    for (index, report) in reports.iter().enumerate() {
+        let mut log = Log::new(out, report.dump.process.pid);
+        if index == MAX_MENTIONS {
+            let rest = Commas((reports.len() - index) as u64);
+            return log.line(format_args!("Nothing lost in {rest} more processes"));
+        }
+        let mut command = CommandLine(&report.dump.process.command).to_string();
+        if let Some((end, _)) = command.char_indices().nth(MAX_MENTION_CHARACTERS) {
+            command.replace_range(end.., "...");
+        }
+        if let Ending::Signal(number) = report.dump.ending {
+            command += &format!(", which died of {}", signal_name::describe(number));
+        }
+        log.line(format_args!("Nothing lost in: {command}"))?;
+    }
+    Ok(())
+}
+
+fn unchecked(out: &mut dyn Write, process: &Unchecked) -> io::Result<()> {
+    let mut log = Log::new(out, process.pid);
+    log.line(format_args!(
+        "NOT CHECKED: {}",
+        CommandLine(&process.command)
+    ))?;
+    log.line(format_args!("   {}", Escaped(&process.reason)))
+}
+
+fn process(
+    log: &mut Log<'_>,
+    report: &Report,
+    policy: &Policy,
+    options: &OutputOptions,
+) -> io::Result<()> {
+    let (dump, verbose) = (&report.dump, !options.quiet);
+    if verbose {
+        let version = env!("CARGO_PKG_VERSION");
+        log.line(format_args!(
+            "leakshim {version}, a leak checker for host and device memory"
+        ))?;
+        log.line(format_args!(
+            "Command: {}",
+            CommandLine(&dump.process.command)
+        ))?;
+        if dump.process.forked {
+            log.line(format_args!(
+                "Forked from process {}, whose heap it inherited",
+                dump.process.ppid
+            ))?;
+        }
+        log.blank()?;
+    }
+    caveats(log, report, verbose)?;
+    for found in report.shown_errors() {
+        error(log, found)?;
+    }
+    if verbose {
+        log.blank()?;
+    }
+    if let Ending::Signal(number) = dump.ending
+        && (verbose || [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&number))
+    {
+        let signal = signal_name::describe(number);
+        log.line(format_args!(
+            "Process terminating with default action of {signal}"
+        ))?;
+        log.blank()?;
+    }
+    sections(log, report, policy, verbose)?;
+    if let Some(found) = dump
+        .verification
+        .filter(|found| verbose || found.disagreements > 0)
+    {
+        let (stacks, disagreements) = (Commas(found.stacks), Commas(found.disagreements));
+        log.line(format_args!(
+            "UNWIND SUMMARY: {disagreements} disagreements in {stacks} stacks"
+        ))?;
+        log.blank()?;
+    }
+    if verbose || options.show_error_list {
+        error_summary(log, report, policy, options)?;
+    }
+    Ok(())
+}
+
+fn caveats(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result<()> {
+    if !report.is_complete() {
+        log.line("CHECK INCOMPLETE: this report may be wrong, and may miss leaks")?;
+        for reason in &report.dump.incomplete {
+            log.line(format_args!("   {}", Escaped(reason)))?;
+        }
+        log.blank()?;
+    }
+    if verbose && !report.dump.notes.is_empty() {
+        for note in &report.dump.notes {
+            log.line(format_args!("Note: {}", Escaped(note)))?;
+        }
+        log.blank()?;
+    }
+    Ok(())
+}
+
+fn error(log: &mut Log<'_>, error: &Error) -> io::Result<()> {
+    log.line(error.headline())?;
+    log.stack(&error.stack)?;
+    if let Some(stack) = &error.allocated_at {
+        let (address, size) = (error.address, Commas(error.size));
+        log.line(format_args!(
+            " Address 0x{address:x} is 0 bytes inside a block of size {size} alloc'd"
+        ))?;
+        log.stack(stack)?;
+    }
+    log.blank()
+}
+
+fn sections(log: &mut Log<'_>, report: &Report, policy: &Policy, verbose: bool) -> io::Result<()> {
+    // "No leaks are possible" must hold for the whole process, the device included.
+    let all_freed = report.is_complete()
+        && report
+            .sections
+            .iter()
+            .all(|section| section.records.is_empty());
+    for section in &report.sections {
+        if verbose {
+            section::usage(log, section)?;
+        }
+        section::records(log, section, policy)?;
+        if !verbose || policy.leak_check == LeakCheck::No {
+            continue;
+        }
+        if all_freed && section.memory == Memory::Host {
+            log.line("All heap blocks were freed -- no leaks are possible")?;
+            log.blank()?;
+        } else {
+            section::leak_summary(log, section, policy)?;
+        }
+    }
+    Ok(())
+}
+
+fn error_summary(
+    log: &mut Log<'_>,
+    report: &Report,
+    policy: &Policy,
+    options: &OutputOptions,
+) -> io::Result<()> {
+    let summary = report.error_summary(policy);
+    let (found, suppressed) = (summary.found, summary.suppressed);
+    if options.show_error_list {
+        for (listed, number) in report.shown_errors().zip(1..) {
+            log.line(format_args!(
+                "{} errors in context {number} of {}:",
+                listed.count, found.contexts
+            ))?;
+            error(log, listed)?;
+        }
+    } else {
+        log.line("For lists of detected and suppressed errors, rerun with: -s")?;
+    }
+    if !report.is_complete() {
+        log.line("CHECK INCOMPLETE, for the reasons at the top: this counts as an error")?;
+    }
+    log.line(format_args!(
+        "ERROR SUMMARY: {} errors from {} contexts (suppressed: {} from {})",
+        found.errors, found.contexts, suppressed.errors, suppressed.contexts
+    ))
+}

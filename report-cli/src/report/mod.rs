@@ -1,0 +1,102 @@
+//! What one process's dump says, in Memcheck's terms. Renderers and verdicts read only this.
+
+mod errors;
+mod mismatch;
+mod policy;
+mod records;
+
+use crate::symbolize::{Stack, Stacks};
+pub use errors::Error;
+use leakshim_schema::Dump;
+pub use policy::{KINDS, LeakCheck, Policy, kind_name};
+pub use records::{Amount, LossRecord, Memory, Section};
+use std::path::PathBuf;
+
+pub struct Report {
+    /// The dump's file.
+    pub path: PathBuf,
+    /// The dump as it was read, for the process, its ending and its caveats.
+    pub dump: Dump,
+    /// The host's, and then those of the driver's that the dump has.
+    pub sections: Vec<Section>,
+    pub errors: Vec<Error>,
+}
+
+/// One side of `ERROR SUMMARY`.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, serde::Serialize)]
+pub struct ErrorCount {
+    pub errors: u64,
+    pub contexts: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, serde::Serialize)]
+pub struct ErrorSummary {
+    #[serde(flatten)]
+    pub found: ErrorCount,
+    pub suppressed: ErrorCount,
+}
+
+impl Report {
+    pub fn new(path: PathBuf, dump: Dump, stacks: &Stacks, policy: &Policy) -> Self {
+        let heaps = [
+            (Memory::Host, Some(&dump.host)),
+            (Memory::Device, dump.device.as_ref()),
+            (Memory::Pinned, dump.pinned.as_ref()),
+            (Memory::Handles, dump.handles.as_ref()),
+        ];
+        let sections = heaps
+            .into_iter()
+            .filter_map(|(memory, heap)| Some(Section::new(memory, heap?, stacks, policy)));
+        Self {
+            sections: sections.collect(),
+            errors: errors::collect(&dump, stacks, policy),
+            path,
+            dump,
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.dump.incomplete.is_empty()
+    }
+
+    /// Counts as Memcheck does. An incomplete check is one more error, so it never reads as clean.
+    pub fn error_summary(&self, policy: &Policy) -> ErrorSummary {
+        let records = self.sections.iter().flat_map(|section| &section.records);
+        let leaks = records.filter(|record| policy.is_error(record.kind));
+        let leaks = leaks.map(|record| (1, record.suppressed.is_some()));
+        let errors = self
+            .errors
+            .iter()
+            .map(|error| (error.count, error.suppressed.is_some()));
+        let incomplete = (!self.is_complete()).then_some((1, false));
+
+        let mut summary = ErrorSummary::default();
+        for (count, suppressed) in leaks.chain(errors).chain(incomplete) {
+            let side = if suppressed {
+                &mut summary.suppressed
+            } else {
+                &mut summary.found
+            };
+            side.errors += count;
+            side.contexts += 1;
+        }
+        summary
+    }
+
+    pub fn shown_errors(&self) -> impl Iterator<Item = &Error> {
+        self.errors
+            .iter()
+            .filter(|error| error.suppressed.is_none())
+    }
+
+    /// Every stack that a rendering of this report has.
+    pub fn shown_stacks<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a Stack> {
+        let errors = self.shown_errors();
+        let errors = errors.flat_map(|error| error.allocated_at.iter().chain([&error.stack]));
+        let records = self
+            .sections
+            .iter()
+            .flat_map(|section| section.shown(policy));
+        errors.chain(records.map(|record| &record.stack))
+    }
+}

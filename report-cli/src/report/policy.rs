@@ -1,0 +1,126 @@
+//! The options, shared with Valgrind, that decide how records are merged, shown and counted.
+
+use super::Memory;
+use clap::ValueEnum;
+use leakshim_schema::Kind;
+
+/// In the order of `LEAK SUMMARY`.
+pub const KINDS: [Kind; 4] = [
+    Kind::Definite,
+    Kind::Indirect,
+    Kind::Possible,
+    Kind::Reachable,
+];
+
+/// The kind as options and suppressions spell it.
+pub fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Definite => "definite",
+        Kind::Indirect => "indirect",
+        Kind::Possible => "possible",
+        Kind::Reachable => "reachable",
+    }
+}
+
+/// A set of kinds, written `definite,possible`, `all` or `none`.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Kinds(u8);
+
+impl Kinds {
+    pub const ALL: Self = Self::of(&KINDS);
+    pub const DEFAULT: Self = Self::of(&[Kind::Definite, Kind::Possible]);
+
+    pub const fn of(kinds: &[Kind]) -> Self {
+        match kinds {
+            [] => Self(0),
+            [first, rest @ ..] => Self(1 << *first as u8 | Self::of(rest).0),
+        }
+    }
+
+    pub fn contains(self, kind: Kind) -> bool {
+        self.0 & 1 << kind as u8 != 0
+    }
+}
+
+impl std::str::FromStr for Kinds {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let kind = |name: &str| {
+            KINDS
+                .into_iter()
+                .find(|&kind| kind_name(kind) == name.trim())
+        };
+        match text {
+            "all" => Ok(Self::ALL),
+            "none" => Ok(Self::of(&[])),
+            _ => match text.split(',').map(kind).collect::<Option<Vec<_>>>() {
+                Some(kinds) => Ok(Self::of(&kinds)),
+                None => Err(
+                    "expected all, none, or a list of definite, indirect, possible and reachable",
+                ),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
+pub enum Resolution {
+    Low,
+    Med,
+    High,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
+pub enum LeakCheck {
+    No,
+    Summary,
+    #[value(alias = "yes")]
+    Full,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Records")]
+pub struct Policy {
+    /// Frames shown and compared in each stack, not counting inlined ones
+    #[arg(long, value_name = "N", default_value_t = 12, value_parser = clap::value_parser!(u16).range(1..=500))]
+    pub num_callers: u16,
+    /// Kinds whose records are shown [default: definite,possible, and all for CUDA's memory]
+    #[arg(long, value_name = "KINDS")]
+    pub show_leak_kinds: Option<Kinds>,
+    /// Kinds whose records count as errors
+    #[arg(long, value_name = "KINDS", default_value = "definite,possible")]
+    pub errors_for_leak_kinds: Kinds,
+    /// Merge records that agree in 2 frames, in 4, or in all
+    #[arg(long, value_name = "LEVEL", default_value = "high")]
+    pub leak_resolution: Resolution,
+    /// Only a full check shows records and counts them as errors
+    #[arg(long, value_name = "MODE", default_value = "full")]
+    pub leak_check: LeakCheck,
+}
+
+impl Policy {
+    pub fn shows(&self, memory: Memory, kind: Kind) -> bool {
+        // A stray copy of an address in the driver can make a lost block look reachable.
+        let default = if memory == Memory::Host {
+            Kinds::DEFAULT
+        } else {
+            Kinds::ALL
+        };
+        self.leak_check == LeakCheck::Full && self.show_leak_kinds.unwrap_or(default).contains(kind)
+    }
+
+    pub fn is_error(&self, kind: Kind) -> bool {
+        self.leak_check == LeakCheck::Full && self.errors_for_leak_kinds.contains(kind)
+    }
+
+    /// How many frames must agree for two stacks to be the same.
+    pub fn compared_frames(&self, resolution: Resolution) -> usize {
+        let most = match resolution {
+            Resolution::Low => 2,
+            Resolution::Med => 4,
+            Resolution::High => usize::MAX,
+        };
+        most.min(self.num_callers.into())
+    }
+}

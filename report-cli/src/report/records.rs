@@ -1,0 +1,133 @@
+//! Merges and orders a heap's loss records as Memcheck does.
+
+use super::Policy;
+use crate::symbolize::{Stack, Stacks};
+use leakshim_schema::{Heap, Heuristic, Kind};
+use serde::Serialize;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Memory {
+    Host,
+    Device,
+    Pinned,
+    /// Counted in `blocks`, with no bytes.
+    Handles,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize)]
+pub struct Amount {
+    pub bytes: u64,
+    pub blocks: u64,
+}
+
+impl std::ops::AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.blocks += other.blocks;
+    }
+}
+
+/// The unfreed blocks of one kind from one stack.
+pub struct LossRecord {
+    /// The record's place in its section, from 1. Hidden and suppressed records have one too.
+    pub number: usize,
+    pub kind: Kind,
+    /// The blocks themselves, without what is lost through them.
+    pub direct: Amount,
+    pub indirect_bytes: u64,
+    pub device: Option<u32>,
+    /// Cut to `--num-callers`.
+    pub stack: Stack,
+    /// The name of the suppression that matched.
+    pub suppressed: Option<Rc<str>>,
+}
+
+impl LossRecord {
+    pub fn total_bytes(&self) -> u64 {
+        self.direct.bytes + self.indirect_bytes
+    }
+}
+
+pub struct Section {
+    pub memory: Memory,
+    pub allocs: u64,
+    pub frees: u64,
+    pub bytes_allocated: u64,
+    /// Smallest first.
+    pub records: Vec<LossRecord>,
+    /// The part of the reachable blocks that only a heuristic found.
+    pub heuristics: BTreeMap<Heuristic, Amount>,
+}
+
+impl Section {
+    pub(super) fn new(memory: Memory, heap: &Heap, stacks: &Stacks, policy: &Policy) -> Self {
+        let compared = policy.compared_frames(policy.leak_resolution);
+        let mut records: Vec<LossRecord> = Vec::new();
+        let mut places = HashMap::with_capacity(heap.records.len());
+        let mut heuristics: BTreeMap<Heuristic, Amount> = BTreeMap::new();
+        for part in &heap.records {
+            let stack = stacks.get(part.stack);
+            let key = (part.kind, part.device, stack.cut(compared).key());
+            let place = *places.entry(key).or_insert_with(|| {
+                records.push(LossRecord {
+                    number: 0,
+                    kind: part.kind,
+                    direct: Amount::default(),
+                    indirect_bytes: 0,
+                    device: part.device,
+                    stack: stack.cut(policy.num_callers.into()),
+                    suppressed: None,
+                });
+                records.len() - 1
+            });
+            let (bytes, blocks) = (part.bytes, part.blocks);
+            records[place].direct += Amount { bytes, blocks };
+            records[place].indirect_bytes += part.indirect_bytes;
+            if let (Some(heuristic), Kind::Reachable) = (part.heuristic, part.kind) {
+                *heuristics.entry(heuristic).or_default() += Amount { bytes, blocks };
+            }
+        }
+        records.sort_by_key(|record| (record.total_bytes(), record.kind, record.direct.blocks));
+        for (record, number) in records.iter_mut().zip(1..) {
+            record.number = number;
+        }
+        Self {
+            memory,
+            allocs: heap.allocs,
+            frees: heap.frees,
+            bytes_allocated: heap.bytes_allocated,
+            records,
+            heuristics,
+        }
+    }
+
+    pub fn shown<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a LossRecord> {
+        let records = self.records.iter();
+        records
+            .filter(|record| record.suppressed.is_none() && policy.shows(self.memory, record.kind))
+    }
+
+    pub fn in_use(&self) -> Amount {
+        self.sum(|_| true)
+    }
+
+    /// What is of this kind and not suppressed.
+    pub fn total(&self, kind: Kind) -> Amount {
+        self.sum(|record| record.kind == kind && record.suppressed.is_none())
+    }
+
+    pub fn suppressed(&self) -> Amount {
+        self.sum(|record| record.suppressed.is_some())
+    }
+
+    fn sum(&self, counts: impl Fn(&LossRecord) -> bool) -> Amount {
+        let mut sum = Amount::default();
+        for record in self.records.iter().filter(|record| counts(record)) {
+            sum += record.direct;
+        }
+        sum
+    }
+}

@@ -1,0 +1,108 @@
+//! All that is known of one binary, from its own file and its debug files together.
+
+use super::calls::{Callee, Calls};
+use super::dwarf::DebugInfo;
+use super::elf::Elf;
+use super::object::Identity;
+use super::symbol_table::SymbolTable;
+use super::{SearchPaths, Symbol};
+use object::{Object, ObjectSymbol};
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+pub struct Binary {
+    /// Absent when only a debug file was found.
+    elf: Option<Elf>,
+    table: SymbolTable,
+    debug_info: Option<DebugInfo>,
+    /// Symbols by mangled name, so that each is demangled once.
+    named: RefCell<HashMap<&'static str, Symbol>>,
+    calls: OnceCell<Calls>,
+    defines_cxx_operators: OnceCell<bool>,
+}
+
+impl Binary {
+    pub fn open(identity: &Identity, search: &Rc<SearchPaths>) -> Result<Self, String> {
+        let elf = search.binary(identity);
+        let separate = match &elf {
+            Ok(elf) if elf.has_dwarf() => None,
+            _ => search.debug_file(identity, elf.as_ref().ok()),
+        };
+        let elf = if separate.is_some() {
+            elf.ok()
+        } else {
+            Some(elf?)
+        };
+
+        let mini = elf.as_ref().and_then(Elf::mini_debug_info);
+        let files = elf.iter().chain(&separate).map(|elf| &elf.file);
+        let with_dwarf = separate.iter().chain(&elf).find(|elf| elf.has_dwarf());
+        let binary_path = elf.as_ref().map_or(&identity.path, |elf| &elf.path);
+        Ok(Self {
+            table: SymbolTable::new(files.chain(&mini)),
+            debug_info: with_dwarf.and_then(|elf| DebugInfo::new(elf, binary_path, search)),
+            elf,
+            named: RefCell::default(),
+            calls: OnceCell::new(),
+            defines_cxx_operators: OnceCell::new(),
+        })
+    }
+
+    /// The inlined functions at an address, innermost first, and last the real one.
+    pub fn symbols_at(&self, address: u64) -> Vec<Symbol> {
+        let debug_info = self.debug_info.as_ref();
+        let symbols = debug_info.and_then(|debug_info| debug_info.symbols_at(address));
+        let mut symbols = symbols.unwrap_or_default();
+        let described = symbols.pop().unwrap_or_default();
+        let real = match self.table.containing(address) {
+            Some(function) => {
+                let mut named = self.named.borrow_mut();
+                let entry = named.entry(function.name);
+                entry.or_insert_with_key(|name| Symbol::named(name)).clone()
+            }
+            None => described
+                .mangled
+                .as_deref()
+                .map(Symbol::named)
+                .unwrap_or_default(),
+        };
+        symbols.push(Symbol {
+            path: described.path,
+            line: described.line,
+            ..real
+        });
+        symbols
+    }
+
+    pub fn callee(&self, address: u64) -> Callee {
+        let Some(elf) = &self.elf else {
+            return Callee::Unknown;
+        };
+        let calls = self.calls.get_or_init(|| Calls::new(&elf.file));
+        calls.callee(address, &self.table)
+    }
+
+    pub fn defines_cxx_operators(&self) -> bool {
+        *self.defines_cxx_operators.get_or_init(|| {
+            self.table.names().any(is_replaceable_operator)
+                || self.elf.as_ref().is_some_and(hides_cxx_runtime)
+        })
+    }
+}
+
+fn is_replaceable_operator(name: &str) -> bool {
+    // The placement forms are inline, so every C++ program may define them.
+    let is_placement = matches!(name, "_ZnwmPv" | "_ZnamPv" | "_ZdlPvS_" | "_ZdaPvS_");
+    let prefixes = ["_Znwm", "_Znam", "_ZdlPv", "_ZdaPv"];
+    !is_placement && prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// A stripped file that imports no operator, and yet holds the type name of `std::bad_alloc`,
+/// was linked with a static C++ runtime.
+fn hides_cxx_runtime(elf: &Elf) -> bool {
+    let mut names = elf.file.dynamic_symbols().flat_map(|symbol| symbol.name());
+    elf.file.symbol_table().is_none()
+        && !names.any(is_replaceable_operator)
+        && memchr::memmem::find(elf.section(".rodata"), b"St9bad_alloc").is_some()
+}

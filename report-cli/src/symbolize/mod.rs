@@ -1,0 +1,54 @@
+//! Names addresses. Nothing is opened or looked up until a frame is asked for, and what was
+//! looked up for one dump serves all the others.
+
+mod binary;
+mod calls;
+mod demangle;
+mod dwarf;
+mod elf;
+mod object;
+mod search;
+mod stack;
+mod symbol_table;
+
+pub use self::object::Object;
+pub use calls::Callee;
+use leakshim_schema::Dump;
+pub use search::SearchPaths;
+pub use stack::{Frame, Site, Stack, Stacks, Symbol};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+/// The objects of all the dumps seen so far.
+pub struct Symbolizer {
+    search: Rc<SearchPaths>,
+    objects: BTreeMap<self::object::Identity, Rc<Object>>,
+}
+
+impl Symbolizer {
+    pub fn new(search: SearchPaths) -> Self {
+        Self {
+            search: Rc::new(search),
+            objects: BTreeMap::new(),
+        }
+    }
+
+    /// Prepares a dump's stacks for naming.
+    pub fn stacks(&mut self, dump: &Dump) -> Stacks {
+        let objects = dump.modules.iter().map(|module| {
+            let id = self.objects.len();
+            let entry = self.objects.entry(module.into());
+            let new = |identity: &self::object::Identity| {
+                Rc::new(Object::new(id, identity.clone(), self.search.clone()))
+            };
+            entry.or_insert_with_key(new).clone()
+        });
+        Stacks::new(dump, objects.collect())
+    }
+
+    /// A sentence for each object that was needed and could not be used.
+    pub fn warnings(&self) -> Vec<String> {
+        let objects = self.objects.values();
+        objects.filter_map(|object| object.warning()).collect()
+    }
+}

@@ -1,0 +1,104 @@
+//! An executable or library that a dump names, opened when it is first needed.
+
+use super::binary::Binary;
+use super::{Callee, SearchPaths, Symbol};
+use leakshim_schema::Module;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+/// What makes two modules the same file.
+#[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Identity {
+    pub path: PathBuf,
+    pub build_id: Option<String>,
+    pub size_and_mtime: Option<(u64, u64)>,
+}
+
+impl From<&Module> for Identity {
+    fn from(module: &Module) -> Self {
+        let exact = module.path_bytes.clone().map(OsString::from_vec);
+        let build_id = module.build_id.as_deref().filter(|id| !id.is_empty());
+        Self {
+            path: exact.unwrap_or_else(|| module.path.clone().into()).into(),
+            build_id: build_id.map(str::to_ascii_lowercase),
+            size_and_mtime: module.size_and_mtime,
+        }
+    }
+}
+
+pub struct Object {
+    /// Distinct for each object of one `Symbolizer`.
+    pub id: usize,
+    /// The path as the program saw it.
+    pub path: String,
+    identity: Identity,
+    search: Rc<SearchPaths>,
+    /// The error says why the file cannot be used.
+    binary: OnceCell<Result<Binary, String>>,
+    symbols: RefCell<HashMap<u64, Rc<[Symbol]>>>,
+}
+
+impl Object {
+    pub(super) fn new(id: usize, identity: Identity, search: Rc<SearchPaths>) -> Self {
+        Self {
+            id,
+            path: identity.path.to_string_lossy().into_owned(),
+            identity,
+            search,
+            binary: OnceCell::new(),
+            symbols: RefCell::default(),
+        }
+    }
+
+    pub fn build_id(&self) -> Option<&str> {
+        self.identity.build_id.as_deref()
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether the file was looked for, and is missing or is not the one that ran.
+    pub fn is_unusable(&self) -> bool {
+        matches!(self.binary.get(), Some(Err(_)))
+    }
+
+    pub(super) fn warning(&self) -> Option<String> {
+        let (path, cause) = (&self.path, self.binary.get()?.as_ref().err()?);
+        Some(format!(
+            "{path} {cause}, so its frames are shown as offsets"
+        ))
+    }
+
+    /// The vDSO is no file, so its absence is nothing to warn of.
+    fn binary(&self) -> Option<&Binary> {
+        if !self.identity.path.is_absolute() {
+            return None;
+        }
+        let open = || Binary::open(&self.identity, &self.search);
+        self.binary.get_or_init(open).as_ref().ok()
+    }
+
+    pub(super) fn symbols_at(&self, offset: u64) -> Rc<[Symbol]> {
+        let look_up = || match self.binary() {
+            Some(binary) => binary.symbols_at(offset).into(),
+            None => [Symbol::default()].into(),
+        };
+        let mut known = self.symbols.borrow_mut();
+        known.entry(offset).or_insert_with(look_up).clone()
+    }
+
+    pub(super) fn callee(&self, offset: u64) -> Callee {
+        self.binary()
+            .map_or(Callee::Unknown, |binary| binary.callee(offset))
+    }
+
+    /// Whether the object has its own copy of a global `operator new` or `operator delete`.
+    pub fn defines_cxx_operators(&self) -> bool {
+        self.binary().is_some_and(Binary::defines_cxx_operators)
+    }
+}

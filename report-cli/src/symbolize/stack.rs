@@ -1,0 +1,203 @@
+//! Stacks as the rest of the program sees them.
+
+use super::demangle::demangle;
+use super::{Callee, Object};
+use leakshim_schema::{Dump, StackIndex};
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+/// The name that Memcheck gives to the C runtime's start-up functions.
+const BELOW_MAIN: &str = "(below main)";
+
+/// One function that is active at an address.
+#[derive(Clone, Debug, Default)]
+pub struct Symbol {
+    /// What a suppression's `fun:` matches: the ELF symbol, or an inlined function's bare name.
+    pub mangled: Option<Rc<str>>,
+    /// The name to show.
+    pub function: Option<Rc<str>>,
+    /// An inlined function's own mangled name, which unlike its bare name has its scope.
+    pub linkage_name: Option<Rc<str>>,
+    pub inlined: bool,
+    /// The source file, with its directory.
+    pub path: Option<Rc<str>>,
+    pub line: Option<u32>,
+}
+
+impl Symbol {
+    /// A function that is not inlined, with no source position yet.
+    pub(super) fn named(mangled: &str) -> Self {
+        let unversioned = mangled.split('@').next().unwrap_or_default();
+        let function = match unversioned {
+            "__libc_start_main" | "__libc_start_call_main" | "_start" => BELOW_MAIN.into(),
+            _ => demangle(mangled),
+        };
+        Self {
+            mangled: Some(mangled.into()),
+            function: Some(function.into()),
+            ..Self::default()
+        }
+    }
+
+    /// The source file's base name.
+    pub fn file(&self) -> Option<&str> {
+        self.path.as_deref()?.rsplit('/').next()
+    }
+
+    pub fn directory(&self) -> Option<&str> {
+        Some(self.path.as_deref()?.rsplit_once('/')?.0)
+    }
+
+    fn ends_the_stack(&self) -> bool {
+        !self.inlined && matches!(self.function.as_deref(), Some("main" | BELOW_MAIN))
+    }
+}
+
+/// One recorded address. It stands for several frames where functions were inlined.
+pub struct Site {
+    /// The address at run time.
+    pub address: u64,
+    /// The address in the object's file, which is the same in every run.
+    pub offset: u64,
+    pub object: Option<Rc<Object>>,
+    symbols: OnceCell<Rc<[Symbol]>>,
+}
+
+impl Site {
+    /// Innermost first, and never empty.
+    pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
+        let symbols = self.symbols.get_or_init(|| match &self.object {
+            Some(object) => object.symbols_at(self.offset),
+            None => Rc::new([Symbol::default()]),
+        });
+        symbols.iter().map(|symbol| Frame { site: self, symbol })
+    }
+
+    /// Equal for the same instruction of the same file, in any dump of one `Symbolizer`.
+    pub fn key(&self) -> (Option<usize>, u64) {
+        (self.object.as_ref().map(|object| object.id), self.offset)
+    }
+
+    /// What the call at this site named, which a tail call hides from the stack.
+    pub fn callee(&self) -> Callee {
+        let object = self.object.as_ref();
+        object.map_or(Callee::Unknown, |object| object.callee(self.offset))
+    }
+}
+
+/// One line of a stack trace.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    pub site: &'a Site,
+    pub symbol: &'a Symbol,
+}
+
+impl<'a> Frame<'a> {
+    /// The path of the executable or library.
+    pub fn object(&self) -> Option<&'a str> {
+        self.site.object.as_ref().map(|object| object.path.as_str())
+    }
+}
+
+/// A call into the shim and its callers. Cloning is cheap.
+#[derive(Clone)]
+pub struct Stack {
+    /// Innermost first. The first lies in the shim, and was named from the dump alone.
+    sites: Rc<[Rc<Site>]>,
+    length: usize,
+}
+
+impl Stack {
+    /// The mangled name of the function that the program called.
+    pub fn function(&self) -> &str {
+        let first = self.frames().next();
+        let name = first.and_then(|frame| frame.symbol.mangled.as_deref());
+        name.unwrap_or_default()
+    }
+
+    /// The shim's own site, and then the callers'.
+    pub fn sites(&self) -> &[Rc<Site>] {
+        &self.sites[..self.length]
+    }
+
+    pub fn callers(&self) -> &[Rc<Site>] {
+        &self.sites()[1..]
+    }
+
+    /// The stack as `--num-callers` leaves it: the shim's frame counts, inlined frames do not.
+    pub fn cut(&self, sites: usize) -> Self {
+        Self {
+            sites: self.sites.clone(),
+            length: sites.clamp(1, self.length),
+        }
+    }
+
+    /// Every frame, innermost first. Each is symbolized when the iterator reaches it.
+    pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
+        self.sites().iter().flat_map(|site| site.frames())
+    }
+
+    /// The frames that a report shows: those down to `main`, or else to `(below main)`.
+    pub fn frames_to_main(&self) -> impl Iterator<Item = Frame<'_>> {
+        let (mut frames, mut ended) = (self.frames(), false);
+        std::iter::from_fn(move || {
+            let frame = if ended { None } else { frames.next() }?;
+            ended = frame.symbol.ends_the_stack();
+            Some(frame)
+        })
+    }
+
+    /// Equal for stacks of the same calls, in any dump of one `Symbolizer`. It needs no symbols.
+    pub fn key(&self) -> (String, Vec<(Option<usize>, u64)>) {
+        let callers = self.callers().iter().map(|site| site.key());
+        (self.function().to_owned(), callers.collect())
+    }
+}
+
+/// The stacks of one dump.
+pub struct Stacks {
+    /// In the order of the dump's modules.
+    pub objects: Vec<Rc<Object>>,
+    stacks: Vec<Stack>,
+}
+
+impl Stacks {
+    pub(super) fn new(dump: &Dump, objects: Vec<Rc<Object>>) -> Self {
+        let site = |&leakshim_schema::Frame(module, offset), symbols| {
+            let module = module.map(|index| index as usize);
+            let base = module.map_or(0, |index| dump.modules[index].base);
+            Rc::new(Site {
+                address: base.wrapping_add(offset),
+                offset,
+                object: module.map(|index| objects[index].clone()),
+                symbols,
+            })
+        };
+        let unnamed = |frame| site(frame, OnceCell::new());
+        let sites: Vec<Rc<Site>> = dump.frames.iter().map(unnamed).collect();
+
+        let mut entries = HashMap::new();
+        let stacks = dump.stacks.iter().map(|stack| {
+            let first = stack.frames.first();
+            let entry = entries.entry((&stack.function, first)).or_insert_with(|| {
+                let nowhere = &leakshim_schema::Frame(None, 0);
+                let frame = first.map_or(nowhere, |&index| &dump.frames[index as usize]);
+                let symbols: Rc<[Symbol]> = Rc::new([Symbol::named(&stack.function)]);
+                site(frame, symbols.into())
+            });
+            let callers = stack.frames.iter().skip(1);
+            let callers = callers.map(|&index| sites[index as usize].clone());
+            let sites: Rc<[_]> = std::iter::once(entry.clone()).chain(callers).collect();
+            let length = sites.len();
+            Stack { sites, length }
+        });
+        let stacks = stacks.collect();
+        Self { objects, stacks }
+    }
+
+    /// The whole stack, as it was recorded.
+    pub fn get(&self, index: StackIndex) -> &Stack {
+        &self.stacks[index as usize]
+    }
+}
