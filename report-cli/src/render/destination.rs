@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Copy, Debug)]
 pub enum Stream {
     Stdout,
+    #[expect(dead_code)]
     Stderr,
 }
 

@@ -181,11 +181,10 @@ impl DebugInfo {
 /// A file's units by offset, for references that cross from one to another (LTO, `dwz`).
 struct Units {
     dwarf: Arc<Dwarf<Reader>>,
-    units: Vec<(
-        gimli::UnitHeader<Reader>,
-        OnceCell<Option<Box<Unit<Reader>>>>,
-    )>,
+    units: Vec<(gimli::UnitHeader<Reader>, LazyUnit)>,
 }
+
+type LazyUnit = OnceCell<Option<Box<Unit<Reader>>>>;
 
 impl Units {
     fn new(dwarf: Arc<Dwarf<Reader>>) -> Self {
