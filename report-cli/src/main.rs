@@ -6,6 +6,7 @@
 
 mod commands;
 mod escape;
+mod launch;
 mod load;
 mod os;
 mod pipeline;
@@ -24,14 +25,23 @@ use std::process::ExitCode;
 enum Command {
     /// Print the loss records of dumps
     Summarize(commands::summarize::Arguments),
+    /// Run a command under leakshim, then report on stderr
+    Run(commands::run::Arguments),
+    /// Print the path of libleakshim.so, for LD_PRELOAD
+    Library(commands::library::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Summarize(arguments) => commands::summarize::main(&arguments),
+        Command::Run(arguments) => commands::run::main(&arguments),
+        Command::Library(arguments) => commands::library::main(&arguments),
     };
     outcome.unwrap_or_else(|error| {
-        escape::complain(error);
-        commands::FAILURE.into()
+        escape::complain(&error);
+        let unstarted = error.downcast_ref::<launch::StartError>();
+        unstarted
+            .map_or(commands::FAILURE, launch::StartError::status)
+            .into()
     })
 }

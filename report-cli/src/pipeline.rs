@@ -81,7 +81,6 @@ impl Findings {
     }
 
     /// Whether there is an error, or anything that stands in the way of saying that there is none.
-    #[expect(dead_code)]
     pub fn has_errors(&self) -> bool {
         let has_errors = |report: &Report| report.error_summary(&self.policy).found.contexts > 0;
         self.reports.iter().any(has_errors)

@@ -1,5 +1,7 @@
 //! One module for each subcommand.
 
+pub mod library;
+pub mod run;
 pub mod summarize;
 
 /// The status of a command that could not do its job.

@@ -3,3 +3,4 @@
 
 pub mod cxa_demangle;
 pub mod file;
+pub mod signals;

@@ -16,7 +16,6 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Copy, Debug)]
 pub enum Stream {
     Stdout,
-    #[expect(dead_code)]
     Stderr,
 }
 

@@ -1,0 +1,43 @@
+//! `report-cli run`
+
+use crate::escape::complain;
+use crate::launch::{self, ShimSettings};
+use crate::pipeline::AnalysisOptions;
+use crate::render::{self, OutputOptions, Stream};
+use anyhow::Result;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    /// Exit with N if there are errors or the command could not be checked; 0 is off
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    error_exitcode: u8,
+    #[command(flatten)]
+    settings: ShimSettings,
+    #[command(flatten)]
+    output: OutputOptions,
+    #[command(flatten)]
+    analysis: AnalysisOptions,
+}
+
+pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+    let num_callers = arguments.analysis.policy.num_callers;
+    let settings = arguments.settings.clone().deep_enough_for(num_callers);
+    let finished = launch::run(&arguments.command[0], &arguments.command[1..], &settings)?;
+    let (status, findings) = (finished.status, finished.findings(&arguments.analysis));
+    if let Err(error) = render::emit(&findings, &arguments.output, Stream::Stderr) {
+        complain(error);
+    }
+    // Dying of a signal runs no destructor, and this one removes the temporary dumps.
+    drop(finished);
+
+    // As under Valgrind, death by a signal outranks the error code.
+    if arguments.error_exitcode != 0 && findings.has_errors() && status.code().is_some() {
+        return Ok(arguments.error_exitcode.into());
+    }
+    Ok(launch::end_like(status))
+}

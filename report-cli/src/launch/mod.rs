@@ -1,0 +1,173 @@
+//! Runs a command under the shim, and gathers the dumps that it leaves.
+
+mod blind_spot;
+mod dumps;
+pub mod library;
+mod settings;
+mod supervise;
+
+use crate::pipeline::{AnalysisOptions, Findings, Unchecked};
+use crate::signal_name;
+use anyhow::Result;
+use blind_spot::BlindSpot;
+use dumps::Dumps;
+use leakshim_schema::settings::OUT;
+use library::Library;
+pub use settings::ShimSettings;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::{env, fmt, io};
+pub use supervise::end_like;
+
+/// The command could not be started.
+#[derive(Debug)]
+pub struct StartError {
+    program: OsString,
+    cause: io::Error,
+}
+
+impl StartError {
+    /// The status that a shell would give.
+    pub fn status(&self) -> u8 {
+        if self.cause.kind() == io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        }
+    }
+}
+
+impl fmt::Display for StartError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.status() {
+            127 if Path::new(&self.program).is_file() => {
+                write!(
+                    out,
+                    "{}: its interpreter or loader was not found",
+                    self.program.display()
+                )
+            }
+            127 => write!(out, "{}: command not found", self.program.display()),
+            _ => write!(out, "{}: {}", self.program.display(), self.cause),
+        }
+    }
+}
+
+impl std::error::Error for StartError {}
+
+/// A command that has ended. Dropping this removes its dumps, unless `--out` placed them.
+pub struct Finished {
+    pub pid: u32,
+    pub status: ExitStatus,
+    command: Vec<String>,
+    blind_spot: Option<BlindSpot>,
+    dumps: Dumps,
+    /// A library in memory must stay open while frames in it are named.
+    _library: Library,
+}
+
+/// Runs `program` to its end with this process's input, output and signals.
+pub fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Result<Finished> {
+    settings.check_environment()?;
+    let library = Library::extract()?;
+    let dumps = Dumps::prepare(settings.value(OUT).as_deref())?;
+    let blind_spot = blind_spot::find(program);
+
+    let mut command = Command::new(program);
+    command.args(arguments);
+    if blind_spot.as_ref().is_none_or(BlindSpot::tolerates_preload) {
+        command.envs(settings.given());
+        command
+            .env(OUT, dumps.template())
+            .env("LEAKSHIM_QUIET", "1");
+        command.env("LD_PRELOAD", preload_list(library.path()));
+        // Else a descendant built with ASan would refuse to start behind a preloaded library.
+        let asan = [
+            Some("verify_asan_link_order=0".into()),
+            env::var_os("ASAN_OPTIONS"),
+        ];
+        command.env("ASAN_OPTIONS", joined(asan.into_iter().flatten()));
+    }
+    let (pid, status) = supervise::run(command)?;
+
+    let words = std::iter::once(program).chain(arguments.iter().map(OsString::as_os_str));
+    Ok(Finished {
+        pid,
+        status,
+        command: words
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect(),
+        blind_spot,
+        dumps,
+        _library: library,
+    })
+}
+
+fn joined(items: impl Iterator<Item = OsString>) -> OsString {
+    items.collect::<Vec<_>>().join(OsStr::new(":"))
+}
+
+/// The entries of the user's own `LD_PRELOAD`.
+fn preloaded_by_user() -> Vec<OsString> {
+    let list = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let entries = list.as_bytes().split(|byte| b": ".contains(byte));
+    let entries = entries.filter(|entry| !entry.is_empty());
+    entries
+        .map(|entry| OsStr::from_bytes(entry).to_owned())
+        .collect()
+}
+
+/// Ours first, so that it sees each call before any allocator that the user preloads.
+fn preload_list(library: &Path) -> OsString {
+    let is_another_copy = |entry: &OsString| Path::new(entry).ends_with(library::FILE_NAME);
+    let others = preloaded_by_user()
+        .into_iter()
+        .filter(|entry| !is_another_copy(entry));
+    joined(std::iter::once(library.into()).chain(others))
+}
+
+impl Finished {
+    /// Reads the dumps of this run, the started process's last. If it left none, says why.
+    pub fn findings(&self, options: &AnalysisOptions) -> Findings {
+        let mut findings = Findings::from_dumps(&self.dumps.written(), options);
+        findings.started_pid = Some(self.pid);
+        let reports = &mut findings.reports;
+        reports.retain(|report| self.dumps.may_be_ours(&report.dump.process));
+        reports.sort_by_key(|report| {
+            let process = &report.dump.process;
+            (
+                process.pid == self.pid,
+                process.started_unix_ms,
+                process.pid,
+            )
+        });
+        if reports
+            .last()
+            .is_none_or(|report| report.dump.process.pid != self.pid)
+        {
+            findings.unchecked.push(Unchecked {
+                pid: self.pid,
+                command: self.command.clone(),
+                reason: self.why_no_dump(),
+            });
+        }
+        findings
+    }
+
+    fn why_no_dump(&self) -> String {
+        match (&self.blind_spot, self.status.signal()) {
+            (Some(blind_spot), _) => blind_spot.to_string(),
+            (None, Some(signal)) => {
+                let signal = signal_name::describe(signal);
+                format!("It was killed by {signal} before it could write a dump.")
+            }
+            (None, None) => "It left no dump. It may have become a program that cannot be checked \
+                (static, set-user-ID, or without LD_PRELOAD), ended by a raw system call, \
+                or been unable to write the dump."
+                .to_owned(),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The shim's variables as flags. A new variable needs only a row in [`SETTINGS`].
+
+use anyhow::{Result, anyhow};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Arg, ArgMatches, Command};
+use leakshim_schema::settings::{self, Accepted};
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+struct Setting {
+    flag: &'static str,
+    variable: &'static str,
+    value_name: &'static str,
+    help: &'static str,
+    /// The value that the flag stands for when it is given alone, for those that are switches.
+    alone: Option<&'static str>,
+    check: fn(&OsStr) -> Result<(), Accepted>,
+}
+
+const SETTINGS: &[Setting] = &[
+    Setting {
+        flag: "out",
+        variable: settings::OUT,
+        value_name: "FILE",
+        help: "Keep the dump in FILE; %p is the pid and %q{VAR} a variable",
+        alone: None,
+        check: |value| settings::parse_path(value.as_bytes()).map(drop),
+    },
+    Setting {
+        flag: "depth",
+        variable: settings::DEPTH,
+        value_name: "N",
+        help: "Callers recorded for each allocation [default: 50, or --num-callers if more]",
+        alone: None,
+        check: |value| settings::parse_depth(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
+        flag: "unwind",
+        variable: settings::UNWIND,
+        value_name: "MODE",
+        help: "fast, reference, or verify to compare the two [default: fast]",
+        alone: None,
+        check: |value| settings::parse_unwinder(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
+        flag: "quarantine",
+        variable: settings::QUARANTINE,
+        value_name: "BYTES",
+        help: "Freed host memory held back from reuse, such as 256K",
+        alone: None,
+        check: |value| settings::parse_bytes(&value.to_string_lossy()).map(drop),
+    },
+];
+
+/// The settings that were given as flags, by variable. The rest come from the environment.
+#[derive(Clone, Debug, Default)]
+pub struct ShimSettings(BTreeMap<&'static str, OsString>);
+
+impl ShimSettings {
+    pub fn given(&self) -> impl Iterator<Item = (&&'static str, &OsString)> {
+        self.0.iter()
+    }
+
+    /// The value that the shim will see.
+    pub fn value(&self, variable: &str) -> Option<OsString> {
+        let inherited = || env::var_os(variable).filter(|value| !value.is_empty());
+        self.0.get(variable).cloned().or_else(inherited)
+    }
+
+    /// Records enough callers to fill `--num-callers`, unless the user chose a depth.
+    pub fn deep_enough_for(mut self, num_callers: u16) -> Self {
+        if usize::from(num_callers) > settings::DEFAULT_DEPTH
+            && self.value(settings::DEPTH).is_none()
+        {
+            self.0
+                .insert(settings::DEPTH, num_callers.to_string().into());
+        }
+        self
+    }
+
+    /// Refuses a bad variable once, before every process of the run complains of it.
+    pub(super) fn check_environment(&self) -> Result<()> {
+        for Setting {
+            variable, check, ..
+        } in SETTINGS
+        {
+            if let Some(value) = self.value(variable) {
+                check(&value).map_err(|accepted| anyhow!("{variable} must be {accepted}"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Setting {
+    fn argument(&'static self) -> Arg {
+        let parser = OsStringValueParser::new().try_map(|value| match (self.check)(&value) {
+            Ok(()) => Ok(value),
+            Err(accepted) => Err(format!("must be {accepted}")),
+        });
+        let argument = Arg::new(self.variable)
+            .long(self.flag)
+            .value_name(self.value_name)
+            .help(self.help)
+            .help_heading("Recording")
+            .value_parser(parser);
+        match self.alone {
+            Some(value) => argument
+                .num_args(0..=1)
+                .require_equals(true)
+                .default_missing_value(value),
+            None => argument,
+        }
+    }
+}
+
+impl clap::Args for ShimSettings {
+    fn augment_args(command: Command) -> Command {
+        command.args(SETTINGS.iter().map(Setting::argument))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for ShimSettings {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut settings = Self::default();
+        settings.update_from_arg_matches(matches)?;
+        Ok(settings)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for Setting { variable, .. } in SETTINGS {
+            let value = matches.get_one::<OsString>(variable);
+            self.0.extend(value.map(|value| (*variable, value.clone())));
+        }
+        Ok(())
+    }
+}

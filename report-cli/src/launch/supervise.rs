@@ -1,0 +1,89 @@
+//! Stands between the user and the command without being noticed.
+
+use super::StartError;
+use crate::os::signals;
+use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode, ExitStatus};
+
+/// Runs the command, passing on the signals that arrive meanwhile. Gives its pid and status.
+pub fn run(mut command: Command) -> Result<(u32, ExitStatus)> {
+    // Blocking leaves each signal's action as it was inherited, for the command to inherit in turn.
+    let mut taken = SigSet::all();
+    // Job control must stop and continue this process too, or the shell would wait for it.
+    for signal in [
+        Signal::SIGTSTP,
+        Signal::SIGTTIN,
+        Signal::SIGTTOU,
+        Signal::SIGCONT,
+    ] {
+        taken.remove(signal);
+    }
+    let arrivals = SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    let mask = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    // While SIGCHLD is ignored, the kernel discards a child's status.
+    signals::inherit(
+        &mut command,
+        mask,
+        signals::set_ignored(libc::SIGCHLD, false),
+    );
+
+    let outcome = relay(&mut command, &arrivals);
+    // What was sent to the whole process group was meant for the command, not for its report.
+    while let Ok(Some(_)) = arrivals.read_signal() {}
+    mask.thread_set_mask()?;
+    outcome
+}
+
+fn relay(command: &mut Command, arrivals: &SignalFd) -> Result<(u32, ExitStatus)> {
+    let mut child = command.spawn().map_err(|cause| StartError {
+        program: command.get_program().to_owned(),
+        cause,
+    })?;
+    loop {
+        while let Some(signal) = arrivals.read_signal()? {
+            if is_for(child.id(), &signal) {
+                signals::send(child.id(), signal.ssi_signo as i32);
+            }
+        }
+        if let Some(status) = child.try_wait()? {
+            return Ok((child.id(), status));
+        }
+        match poll(
+            &mut [PollFd::new(arrivals.as_fd(), PollFlags::POLLIN)],
+            PollTimeout::NONE,
+        ) {
+            Ok(_) | Err(nix::Error::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+fn is_for(child: u32, signal: &siginfo) -> bool {
+    match signal.ssi_signo as i32 {
+        libc::SIGCHLD => false,
+        // The terminal signals the whole group, so the command has these already.
+        libc::SIGINT | libc::SIGQUIT | libc::SIGWINCH if signal.ssi_code == libc::SI_KERNEL => {
+            false
+        }
+        _ => signal.ssi_pid != child,
+    }
+}
+
+/// Ends as the command did: returns its exit code, or dies of its signal.
+pub fn end_like(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else {
+        return (status.code().unwrap_or_default() as u8).into();
+    };
+    // A core dump of this process would replace the command's.
+    let _ = nix::sys::prctl::set_dumpable(false);
+    signals::set_ignored(signal, false);
+    let _ = SigSet::empty().thread_set_mask();
+    signals::send(std::process::id(), signal);
+    // The first process of a container cannot kill itself.
+    (128 + signal as u8).into()
+}

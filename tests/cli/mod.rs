@@ -1,0 +1,35 @@
+//! `report-cli`: its formats, its symbols, its handling of bad dumps, and `run`.
+
+mod bad_dumps;
+mod records;
+
+use crate::support::{Finish, Outcome, Scratch, repository};
+use serde_json::Value;
+
+/// A dump in format version 1 with every section. None of its binaries exists.
+fn sample_text() -> String {
+    std::fs::read_to_string(repository().join("tests/samples/dump-v1.json")).unwrap()
+}
+
+fn sample() -> Value {
+    serde_json::from_str(&sample_text()).unwrap()
+}
+
+/// `report-cli summarize OPTIONS dump.json` on a file with these contents.
+fn summarize(contents: impl AsRef<[u8]>, options: &[&str]) -> Outcome {
+    let scratch = Scratch::new();
+    scratch.write("dump.json", contents);
+    scratch
+        .cli(&[&["summarize"], options, &["dump.json"]].concat())
+        .finish()
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no `{part}` in:\n{text}");
+}
+
+#[track_caller]
+fn assert_lacks(text: &str, part: &str) {
+    assert!(!text.contains(part), "`{part}` in:\n{text}");
+}
