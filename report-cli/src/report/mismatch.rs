@@ -96,7 +96,15 @@ fn may_hide_an_operator(stack: &Stack, stacks: &Stacks) -> bool {
                 && caller.object.as_deref().is_some_and(has_own)
         }
         // This is all that a private `operator delete` is, once it has been stripped.
-        Callee::Forwarder if !stack.function().starts_with("_Z") => true,
+        Callee::Forwarder
+            if stack.function() == "free"
+                && !caller
+                    .object
+                    .as_deref()
+                    .is_some_and(Object::links_to_cxx_operators) =>
+        {
+            true
+        }
         // Some function, such as a deleting destructor, jumped on. It may be in any object.
         _ => stacks.objects.iter().any(|object| has_own(object)),
     }

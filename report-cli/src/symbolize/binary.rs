@@ -83,10 +83,14 @@ impl Binary {
         calls.callee(address, &self.table)
     }
 
+    pub fn links_to_cxx_operators(&self) -> bool {
+        self.elf.as_ref().is_some_and(links_to_cxx_operators)
+    }
+
     pub fn defines_cxx_operators(&self) -> bool {
         *self.defines_cxx_operators.get_or_init(|| {
             self.table.names().any(is_replaceable_operator)
-                || self.elf.as_ref().is_some_and(hides_cxx_runtime)
+                || self.elf.as_ref().is_some_and(hides_cxx_operators)
         })
     }
 }
@@ -98,11 +102,23 @@ fn is_replaceable_operator(name: &str) -> bool {
     !is_placement && prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// A stripped file that imports no operator, and yet holds the type name of `std::bad_alloc`,
-/// was linked with a static C++ runtime.
-fn hides_cxx_runtime(elf: &Elf) -> bool {
-    let mut names = elf.file.dynamic_symbols().flat_map(|symbol| symbol.name());
+fn links_to_cxx_operators(elf: &Elf) -> bool {
+    dynamic_names(elf).any(is_replaceable_operator)
+}
+
+fn dynamic_names(elf: &Elf) -> impl Iterator<Item = &str> {
+    elf.file.dynamic_symbols().flat_map(|symbol| symbol.name())
+}
+
+/// Hardly any C++ does without the operators, so a stripped file that imports none has its own.
+/// With a static runtime, the type name of `std::bad_alloc` may be the only sign of C++.
+fn hides_cxx_operators(elf: &Elf) -> bool {
+    let is_cxx = || {
+        dynamic_names(elf).any(|name| name.starts_with("_Z") || name == "__gxx_personality_v0")
+            || memchr::memmem::find(elf.section(".rodata"), b"St9bad_alloc").is_some()
+    };
     elf.file.symbol_table().is_none()
-        && !names.any(is_replaceable_operator)
-        && memchr::memmem::find(elf.section(".rodata"), b"St9bad_alloc").is_some()
+        && !links_to_cxx_operators(elf)
+        && dynamic_names(elf).any(|name| name == "free")
+        && is_cxx()
 }

@@ -97,6 +97,11 @@ impl Object {
             .map_or(Callee::Unknown, |binary| binary.callee(offset))
     }
 
+    /// Whether the object imports or exports a global `operator new` or `operator delete`.
+    pub fn links_to_cxx_operators(&self) -> bool {
+        self.binary().is_some_and(Binary::links_to_cxx_operators)
+    }
+
     /// Whether the object has its own copy of a global `operator new` or `operator delete`.
     pub fn defines_cxx_operators(&self) -> bool {
         self.binary().is_some_and(Binary::defines_cxx_operators)
