@@ -3,6 +3,9 @@
 use super::{assert_has, assert_lacks, sample, sample_text, summarize};
 use crate::support::{Finish, Scratch, repository};
 use serde_json::{Value, json};
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 
 /// A process that exited with these host records. Each stack is a list of callers' addresses.
 fn dump_with(stacks: &[&[u32]], records: Value) -> Value {
@@ -268,4 +271,28 @@ fn a_log_file_takes_the_report_and_never_replaces_a_dump() {
     assert_has(&refused.stderr, "cannot write dump.json: it is a dump");
     assert_has(&refused.stdout, "HEAP SUMMARY");
     assert_eq!(scratch.read("dump.json"), sample_text());
+}
+
+#[test]
+fn a_non_blocking_stream_gets_the_whole_report() {
+    let mut dump = sample();
+    dump["notes"] = json!(["long ".repeat(1 << 20)]);
+    let scratch = Scratch::new();
+    scratch.write("dump.json", dump.to_string());
+    let (mut reader, writer) = UnixStream::pair().unwrap();
+    writer.set_nonblocking(true).unwrap();
+    let mut command = scratch.cli(&["summarize", "dump.json"]);
+    let child = command
+        .stdout(OwnedFd::from(writer))
+        .stderr(std::process::Stdio::null())
+        .spawn();
+    drop(command);
+
+    // The pause lets the buffer fill.
+    reader.read_exact(&mut [0]).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    let mut report = String::new();
+    reader.read_to_string(&mut report).unwrap();
+    assert!(child.unwrap().wait().unwrap().success());
+    assert!(report.ends_with("(suppressed: 0 from 0)\n"));
 }

@@ -6,10 +6,12 @@ use crate::pipeline::Findings;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use leakshim_schema::settings::{PathPiece, parse_path};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -93,12 +95,33 @@ fn to_file(document: &Document<'_>, path: &Path) -> Result<()> {
 
 fn to_stream(document: &Document<'_>, stream: Stream) -> io::Result<()> {
     let written = match stream {
-        Stream::Stdout => document.write(&mut io::stdout().lock()),
-        Stream::Stderr => document.write(&mut io::stderr().lock()),
+        Stream::Stdout => document.write(&mut Patient(io::stdout())),
+        Stream::Stderr => document.write(&mut Patient(io::stderr())),
     };
     match written {
         // The reader has seen all that it wants.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         _ => written,
+    }
+}
+
+/// Waits for a slow reader even if the program, which shared the stream, left it non-blocking.
+struct Patient<S>(S);
+
+impl<S: AsFd> Write for Patient<S> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match nix::unistd::write(&self.0, bytes) {
+                Err(nix::Error::EAGAIN) => {
+                    let writable = PollFd::new(self.0.as_fd(), PollFlags::POLLOUT);
+                    poll(&mut [writable], PollTimeout::NONE)?;
+                }
+                written => return Ok(written?),
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
