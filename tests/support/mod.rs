@@ -10,6 +10,7 @@
 //! ```
 #![allow(dead_code, unused_imports)]
 
+mod built;
 mod process;
 mod report;
 mod scratch;

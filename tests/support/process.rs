@@ -59,35 +59,48 @@ impl Running {
     /// Waits until the command has printed `text`.
     #[track_caller]
     pub fn await_stdout(&mut self, text: &str) {
-        self.poll(|running| contents(&running.stdout).contains(text).then_some(()));
+        if poll(DEADLINE, || {
+            contents(&self.stdout).contains(text).then_some(())
+        })
+        .is_none()
+        {
+            self.fail_as_hung();
+        }
     }
 
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
-        Outcome {
-            status: self.poll(|running| running.child.try_wait().unwrap()),
+        match self.outcome_within(DEADLINE) {
+            Some(outcome) => outcome,
+            None => self.fail_as_hung(),
+        }
+    }
+
+    /// `None` if the command is still running after `limit`.
+    pub fn outcome_within(&mut self, limit: Duration) -> Option<Outcome> {
+        Some(Outcome {
+            status: poll(limit, || self.child.try_wait().unwrap())?,
             pid: self.child.id(),
             stdout: contents(&self.stdout),
             stderr: contents(&self.stderr),
             command: self.command.clone(),
-        }
+        })
     }
 
     #[track_caller]
-    fn poll<T>(&mut self, ready: impl Fn(&mut Self) -> Option<T>) -> T {
-        let start = Instant::now();
-        loop {
-            if let Some(value) = ready(self) {
-                return value;
-            }
-            assert!(
-                start.elapsed() < DEADLINE,
-                "hang: {}\n{}",
-                self.command,
-                contents(&self.stderr)
-            );
-            sleep(Duration::from_millis(2));
+    fn fail_as_hung(&self) -> ! {
+        panic!("hang: {}\n{}", self.command, contents(&self.stderr))
+    }
+}
+
+fn poll<T>(limit: Duration, mut ready: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        let value = ready();
+        if value.is_some() || start.elapsed() > limit {
+            return value;
         }
+        sleep(Duration::from_millis(2));
     }
 }
 

@@ -72,10 +72,14 @@ impl Scratch {
         flags: &[&str],
     ) -> PathBuf {
         let (source_file, output) = (source(name), self.join(output));
+        let tests = super::repository().join("tests");
         let is_c = source_file.extension() == Some(OsStr::new("c"));
         self.command(if is_c { "gcc" } else { "g++" })
-            .args(["-g", "-O2", "-pthread", "-L.", "-Wl,-rpath,$ORIGIN", "-I"])
-            .arg(super::repository().join("tests/cases"))
+            .args(["-g", "-O2", "-pthread", "-L.", "-Wl,-rpath,$ORIGIN"])
+            .args(
+                ["cases", "driver/include"]
+                    .map(|folder| format!("-I{}", tests.join(folder).display())),
+            )
             .arg(source_file)
             .arg("-o")
             .arg(&output)
