@@ -1,7 +1,7 @@
 // Every entry point, from which come the declarations, the twins and cuGetProcAddress's answers.
 //
 // ENTRY(symbol, the lowest version at which a lookup gives it, parameters)
-// TWINNED(symbol, version, the suffix of its per-thread-stream twin, how many parameters, parameters)
+// TWINNED(symbol, version, suffix of its per-thread-stream twin, parameter count, parameters)
 
 // Start-up and lookup
 ENTRY(cuInit, 2000, (unsigned flags))

@@ -67,7 +67,9 @@ void write_bytes(CUdeviceptr address, const void *bytes, size_t size) {
     const char *from = static_cast<const char *>(bytes);
     for_each_piece(
         address, size,
-        [&](int file, size_t at, size_t done, size_t n) { return pwrite(file, from + done, n, at); },
+        [&](int file, size_t at, size_t done, size_t n) {
+            return pwrite(file, from + done, n, at);
+        },
         [&](void *to, size_t done, size_t n) { memcpy(to, from + done, n); });
 }
 

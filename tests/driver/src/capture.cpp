@@ -30,7 +30,8 @@ bool blocks_legacy_stream(const Capture &capture, const Context &context) {
 void end_capture(Capture &capture) {
     capture.origin->capture = nullptr;
     for (auto &[name, object] : state->objects)
-        if (auto *stream = dynamic_cast<Stream *>(object.get()); stream && stream->capture == &capture)
+        if (auto *stream = dynamic_cast<Stream *>(object.get());
+            stream && stream->capture == &capture)
             stream->capture = nullptr;
     captures().remove_if([&](const Capture &each) { return &each == &capture; });
 }

@@ -18,11 +18,15 @@ struct Copy {
 
 enum class Call { Blocking, Async };
 
-Side host(const void *memory) { return {CU_MEMORYTYPE_HOST, reinterpret_cast<CUdeviceptr>(memory)}; }
+Side host(const void *memory) {
+    return {CU_MEMORYTYPE_HOST, reinterpret_cast<CUdeviceptr>(memory)};
+}
 Side on_device(CUdeviceptr address) { return {CU_MEMORYTYPE_DEVICE, address}; }
 Side either(CUdeviceptr address) { return {CU_MEMORYTYPE_UNIFIED, address}; }
 
-size_t span(const Side &side, const Copy &copy) { return side.pitch * (copy.height - 1) + copy.width; }
+size_t span(const Side &side, const Copy &copy) {
+    return side.pitch * (copy.height - 1) + copy.width;
+}
 
 // Checks one side, and says whether it is ordinary host memory, which the driver does not know.
 bool check_and_is_pageable(const Side &side, const Copy &copy) {
@@ -87,8 +91,8 @@ Copy rectangle(const CUDA_MEMCPY2D &p) {
         side.address += y * side.pitch + x;
         return side;
     };
-    copy.to = corner(p.dstMemoryType, p.dstHost, p.dstDevice, p.dstArray, p.dstPitch,
-                     p.dstXInBytes, p.dstY);
+    copy.to = corner(p.dstMemoryType, p.dstHost, p.dstDevice, p.dstArray, p.dstPitch, p.dstXInBytes,
+                     p.dstY);
     copy.from = corner(p.srcMemoryType, p.srcHost, p.srcDevice, p.srcArray, p.srcPitch,
                        p.srcXInBytes, p.srcY);
     return copy;

@@ -50,7 +50,8 @@ CUresult cuModuleUnload(CUmodule name) {
 }
 
 CUresult cuModuleGetFunction(CUfunction *out, CUmodule name, const char *) {
-    return entry([&] { checked(out) = reinterpret_cast<CUfunction>(&object<Module>(name).functions); });
+    return entry(
+        [&] { checked(out) = reinterpret_cast<CUfunction>(&object<Module>(name).functions); });
 }
 
 // A library belongs to no context.
@@ -73,7 +74,8 @@ CUresult cuLibraryUnload(CUlibrary name) {
 }
 
 CUresult cuLibraryGetKernel(CUkernel *out, CUlibrary name, const char *) {
-    return entry([&] { checked(out) = reinterpret_cast<CUkernel>(&object<Library>(name).functions); });
+    return entry(
+        [&] { checked(out) = reinterpret_cast<CUkernel>(&object<Library>(name).functions); });
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,

@@ -150,7 +150,8 @@ CUresult cuExternalMemoryGetMappedBuffer(CUdeviceptr *out, CUexternalMemory name
                                          const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *part) {
     return entry([&] {
         ExternalMemory &memory = object<ExternalMemory>(name);
-        require(out && checked(part).offset <= memory.size && part->size <= memory.size - part->offset);
+        require(out && checked(part).offset <= memory.size &&
+                part->size <= memory.size - part->offset);
         int file = fcntl(memory.file, F_DUPFD_CLOEXEC, 0);
         *out = import_file(file, part->offset, part->size, Kind::Imported, memory.owner).address;
     });

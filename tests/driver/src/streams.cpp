@@ -40,7 +40,9 @@ Stream &built_in_stream(Stream::Role role) {
 void add_implicit_waits(Stream &stream, std::vector<Mark> &after) {
     if (!queued_count)
         return;
-    auto waits_for = [](Stream &a, Stream &b) { return a.role == Stream::Role::Legacy && b.blocking(); };
+    auto waits_for = [](Stream &a, Stream &b) {
+        return a.role == Stream::Role::Legacy && b.blocking();
+    };
     for (Stream *other : owned_by<Stream>(*stream.owner))
         if (!other->queue.empty() && (waits_for(stream, *other) || waits_for(*other, stream)))
             after.push_back(end_of(*other));
