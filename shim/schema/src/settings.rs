@@ -5,6 +5,7 @@ pub const OUT: &str = "LEAKSHIM_OUT";
 pub const DEPTH: &str = "LEAKSHIM_DEPTH";
 pub const UNWIND: &str = "LEAKSHIM_UNWIND";
 pub const QUARANTINE: &str = "LEAKSHIM_QUARANTINE";
+pub const QUIET: &str = "LEAKSHIM_QUIET";
 
 pub const DEFAULT_DEPTH: usize = 50;
 pub const MAX_DEPTH: usize = 500;
@@ -26,6 +27,14 @@ pub fn parse_unwinder(text: &str) -> Result<Unwinder, Accepted> {
         "reference" => Ok(Unwinder::Reference),
         "verify" => Ok(Unwinder::Verify),
         _ => Err("fast, reference or verify"),
+    }
+}
+
+pub fn parse_switch(text: &str) -> Result<bool, Accepted> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "yes" | "on" | "true" => Ok(true),
+        "0" | "no" | "off" | "false" => Ok(false),
+        _ => Err("1 or 0"),
     }
 }
 

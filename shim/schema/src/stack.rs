@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 pub type StackIndex = u32;
 
 /// An executable or shared library that some frame lies in. It may have been unloaded since.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
 pub struct Module {
     /// Absolute, unless the module is no file (the vDSO). Bytes that are not UTF-8 are replaced.
     pub path: String,

@@ -1,0 +1,78 @@
+//! The settings, read from the environment once at start-up. Reading them may run anywhere.
+
+use crate::sys::loader::variable;
+use crate::sys::stderr::Line;
+use leakshim_schema::settings::{self, Accepted, PathPiece, Unwinder};
+use once_cell::race::OnceBox;
+
+pub struct Config {
+    /// The dump's path, or empty for the default. A variable's value stands in place of its name.
+    pub out: Vec<PathPiece>,
+    pub depth: usize,
+    pub unwinder: Unwinder,
+    /// `None` for the default, which shrinks as the program goes on.
+    pub quarantine: Option<usize>,
+    /// Do not name the dump on a terminal.
+    pub quiet: bool,
+    /// What new blocks are filled with: zero, or the byte that `MALLOC_PERTURB_` asks glibc for.
+    pub fill: u8,
+}
+
+static DEFAULT: Config = Config {
+    out: Vec::new(),
+    depth: settings::DEFAULT_DEPTH,
+    unwinder: Unwinder::Fast,
+    quarantine: None,
+    quiet: false,
+    fill: 0,
+};
+
+static CONFIG: OnceBox<Config> = OnceBox::new();
+
+pub fn get() -> &'static Config {
+    CONFIG.get().unwrap_or(&DEFAULT)
+}
+
+pub fn load() {
+    let perturb = variable(b"MALLOC_PERTURB_").and_then(crate::sys::procfs::decimal::<i64>);
+    let _ = CONFIG.set(Box::new(Config {
+        out: read(settings::OUT, parse_out).unwrap_or_default(),
+        depth: read_text(settings::DEPTH, settings::parse_depth).unwrap_or(DEFAULT.depth),
+        unwinder: read_text(settings::UNWIND, settings::parse_unwinder).unwrap_or_default(),
+        quarantine: read_text(settings::QUARANTINE, settings::parse_bytes).map(|n| n as usize),
+        quiet: read_text(settings::QUIET, settings::parse_switch).unwrap_or_default(),
+        fill: perturb
+            .filter(|&byte| byte != 0)
+            .map_or(0, |byte| !(byte as u8)),
+    }));
+}
+
+/// An empty variable counts as unset. A bad one gets a line, and then does too.
+fn read<T>(name: &str, parse: impl FnOnce(&[u8]) -> Result<T, Accepted>) -> Option<T> {
+    let value = variable(name.as_bytes()).filter(|value| !value.is_empty())?;
+    let complain = |accepted: &Accepted| {
+        let value = String::from_utf8_lossy(value);
+        Line::new(format_args!(
+            "{name} must be {accepted}; ignoring \"{value}\""
+        ))
+        .print();
+    };
+    parse(value).inspect_err(complain).ok()
+}
+
+fn read_text<T>(name: &str, parse: fn(&str) -> Result<T, Accepted>) -> Option<T> {
+    read(name, |value| parse(&String::from_utf8_lossy(value)))
+}
+
+fn parse_out(text: &[u8]) -> Result<Vec<PathPiece>, Accepted> {
+    let fill_in = |piece| match piece {
+        PathPiece::Variable(name) => variable(&name)
+            .map(|value| PathPiece::Variable(value.to_vec()))
+            .ok_or("a path whose %q{VARIABLE} names a variable that is set"),
+        other => Ok(other),
+    };
+    settings::parse_path(text)?
+        .into_iter()
+        .map(fill_in)
+        .collect()
+}

@@ -1,0 +1,161 @@
+//! Names the dump, and puts it in place whole or not at all, without overwriting anything of the
+//! user's or of this run's. Safe code; runs in a check.
+
+use crate::sys::file::{self, File, Status};
+use crate::sys::kernel::{self, Errno, Result};
+use crate::sys::procfs::{self, TICK};
+use leakshim_schema::settings::PathPiece;
+use leakshim_schema::{Dump, FORMAT_KEY};
+use std::io::{BufWriter, Write};
+use std::time::Duration;
+
+const DEFAULT_NAME: &[u8] = b"dump.json";
+
+pub struct Destination<'a> {
+    pub pattern: &'a [PathPiece],
+    /// The working directory at start-up, with a final slash.
+    pub directory: &'a [u8],
+    /// The user started this process, and not another that has the shim.
+    pub is_first_process: bool,
+    /// The latest moment at which the process can have started.
+    pub started: Duration,
+}
+
+/// Puts `.label` before the extension.
+fn labelled(path: &[u8], label: &str) -> Vec<u8> {
+    let name = path
+        .iter()
+        .rposition(|&byte| byte == b'/')
+        .map_or(0, |slash| slash + 1);
+    let dot = path
+        .iter()
+        .rposition(|&byte| byte == b'.')
+        .filter(|&dot| dot > name);
+    let (stem, extension) = path.split_at(dot.unwrap_or(path.len()));
+    [stem, b".", label.as_bytes(), extension].concat()
+}
+
+impl Destination<'_> {
+    /// The path that was asked for.
+    pub fn path(&self, pid: u32) -> Vec<u8> {
+        let mut path = Vec::new();
+        for piece in self.pattern {
+            match piece {
+                PathPiece::Literal(text) | PathPiece::Variable(text) => path.extend(text),
+                PathPiece::Pid => path.extend(pid.to_string().bytes()),
+            }
+        }
+        if !path.starts_with(b"/") {
+            path = [self.directory, &path].concat();
+        }
+        if !path.ends_with(b"/") && Status::of(&[&path, &b"/"[..]].concat()).is_ok() {
+            path.push(b'/');
+        }
+        if path.ends_with(b"/") {
+            path.extend(DEFAULT_NAME);
+        }
+        path
+    }
+
+    /// The names to try, best first.
+    fn names(&self, dump: &Dump) -> impl Iterator<Item = Vec<u8>> {
+        let process = &dump.process;
+        let path = self.path(process.pid);
+        let has = |wanted: fn(&PathPiece) -> bool| self.pattern.iter().any(wanted);
+        let is_one_of_ranks =
+            process.rank.is_some() && !has(|piece| matches!(piece, PathPiece::Variable(_)));
+        let label = match is_one_of_ranks {
+            true => format!("{}.{}", process.host.replace('/', "_"), process.pid),
+            false => process.pid.to_string(),
+        };
+        let is_usable =
+            has(|piece| *piece == PathPiece::Pid) || (self.is_first_process && !is_one_of_ranks);
+        let plain = [
+            is_usable.then(|| path.clone()),
+            Some(labelled(&path, &label)),
+        ];
+        let numbered = (1..10_000).map(move |number| labelled(&path, &format!("{label}.{number}")));
+        plain.into_iter().flatten().chain(numbered)
+    }
+
+    /// Returns the path that the dump got.
+    pub fn write(&self, dump: &Dump) -> Result<Vec<u8>> {
+        let path = self.path(dump.process.pid);
+        if path == b"/dev/null" {
+            return Ok(path);
+        }
+        let now = kernel::clock(libc::CLOCK_REALTIME);
+        let folder = path
+            .iter()
+            .rposition(|&byte| byte == b'/')
+            .map_or(0, |slash| slash + 1);
+        let name = format!(".leakshim.{}.{:x}.tmp", dump.process.pid, now.as_nanos());
+        let temporary = [&path[..folder], name.as_bytes()].concat();
+        let placed = write_new(&temporary, dump).and_then(|()| {
+            let mut attempts = self
+                .names(dump)
+                .map(|name| self.place(&temporary, &name, dump).map(|()| name));
+            attempts
+                .find(|attempt| *attempt != Err(Errno(libc::EEXIST)))
+                .unwrap_or(Err(Errno(libc::EEXIST)))
+        });
+        file::remove(&temporary);
+        placed
+    }
+
+    fn place(&self, temporary: &[u8], name: &[u8], dump: &Dump) -> Result<()> {
+        match Status::of_entry(name) {
+            Ok(status) if self.is_earlier_dump(name, status, dump) => file::rename(temporary, name),
+            Ok(_) => Err(Errno(libc::EEXIST)),
+            // A link fails where a rename would replace what another process has just put there.
+            Err(_) => match file::link(temporary, name) {
+                Err(Errno(libc::EPERM | libc::ENOSYS | libc::EOPNOTSUPP)) => {
+                    file::rename(temporary, name)
+                }
+                linked => linked,
+            },
+        }
+    }
+
+    fn is_earlier_dump(&self, name: &[u8], status: Status, ours: &Dump) -> bool {
+        if !status.is_regular || status.modified > self.started {
+            return false;
+        }
+        let mut head = [0; 512];
+        let length = File::open(name)
+            .and_then(|file| file.read_at(&mut head, 0))
+            .unwrap_or(0);
+        let head: String = String::from_utf8_lossy(&head[..length])
+            .split(|c: char| c.is_whitespace() || c == '\u{feff}')
+            .collect();
+        let value_of = |key| {
+            head.split_once(&format!("\"{key}\":"))?
+                .1
+                .split([',', '}'])
+                .next()
+        };
+        // Within a tick of our start, times do not tell who came first, but process ids do.
+        let checker =
+            value_of("checker_pid").and_then(|digits| procfs::decimal::<u32>(digits.as_bytes()));
+        let is_close_call = status.modified + 2 * TICK > self.started;
+        let is_later = is_close_call
+            && checker
+                .is_some_and(|checker| checker > ours.process.pid && checker < ours.checker_pid);
+        // Another host's clock may differ from ours.
+        let is_other_rank = ours.process.rank.is_some()
+            && value_of("host") != Some(&format!("\"{}\"", ours.process.host));
+        head.starts_with(&format!("{{\"{FORMAT_KEY}\":")) && !is_later && !is_other_rank
+    }
+}
+
+fn write_new(path: &[u8], dump: &Dump) -> Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, File::create_new(path)?);
+    let written = serde_json::to_writer(&mut out, dump).map_err(std::io::Error::from);
+    let written = written
+        .and_then(|()| out.write_all(b"\n"))
+        .and_then(|()| out.flush());
+    // The file system's own clock is too coarse to compare with a process's start.
+    out.get_ref()
+        .set_modified(kernel::clock(libc::CLOCK_REALTIME));
+    written.map_err(|error| Errno(error.raw_os_error().unwrap_or(libc::EIO)))
+}

@@ -1,0 +1,160 @@
+//! Every form of `operator new` and `delete`. Runs inside malloc.
+//!
+//! The shim does not link a C++ runtime. When memory runs out, `new` jumps to the definition that
+//! the caller would have had, which calls the `new_handler` and throws.
+
+use super::malloc::POSIX_MEMALIGN;
+use crate::lifecycle::{self, operators};
+use crate::sys::arch::{Caller, Outcome, export_or_defer, export_with_caller};
+use crate::sys::next::Next;
+use crate::sys::{WORD, loader};
+use crate::track::allocator::MALLOC;
+use crate::track::host::{self, Content, Request};
+use crate::track::hot;
+use crate::track::table::Family;
+use crate::unwind::Function;
+
+struct Operator {
+    function: Function,
+    next: Next,
+    family: Family,
+}
+
+impl Operator {
+    const fn new(terminated_name: &'static str, family: Family) -> Self {
+        let next = Next::named(terminated_name);
+        Self {
+            function: Function(next.name),
+            next,
+            family,
+        }
+    }
+
+    fn request(&'static self, size: usize, caller: Caller) -> Request {
+        Request {
+            function: &self.function,
+            family: self.family,
+            size,
+            caller,
+        }
+    }
+
+    /// Starts the shim, and returns the next definition if this one must only pass calls on.
+    fn forwarding_to(&self) -> Option<usize> {
+        lifecycle::start();
+        operators::are_forwarded()
+            .then(|| self.next.find())
+            .flatten()
+    }
+
+    #[inline(never)]
+    fn allocate(&'static self, size: usize, alignment: Option<usize>, caller: Caller) -> Outcome {
+        if let Some(defer_to) = self.forwarding_to() {
+            return Outcome {
+                result: 0,
+                defer_to,
+            };
+        }
+        // SAFETY: both functions take any numbers, and `block` has room for an address.
+        let allocate = || unsafe {
+            let Some(alignment) = alignment else {
+                return MALLOC.call([size]);
+            };
+            let mut block = 0;
+            POSIX_MEMALIGN.call([&raw mut block as usize, alignment.max(WORD), size]);
+            block
+        };
+        match host::allocate(&self.request(size, caller), Content::Recycled, &allocate) {
+            0 => Outcome {
+                result: 0,
+                defer_to: self.definition_for_failure(),
+            },
+            result => Outcome {
+                result,
+                defer_to: 0,
+            },
+        }
+    }
+
+    /// It is looked up afresh each time, since a runtime that came with a plugin can go with it.
+    #[cold]
+    fn definition_for_failure(&self) -> usize {
+        let found = loader::with_objects_fixed(|| crate::sys::next::after_shim(self.next.name));
+        found.map_or(0, |(_, definition)| definition.address())
+    }
+
+    #[inline(never)]
+    unsafe fn release(&'static self, arguments: [usize; 3], size: Option<usize>, caller: Caller) {
+        // SAFETY: the program's own call.
+        unsafe {
+            match self.forwarding_to() {
+                Some(_) => drop(self.next.call(arguments)),
+                None if arguments[0] != 0 => {
+                    host::release(&self.request(0, caller), arguments[0], size)
+                }
+                None => {}
+            }
+        }
+    }
+}
+
+macro_rules! operator_new {
+    ($($symbol:literal: $family:ident, aligned: $aligned:literal;)*) => {$(
+        const _: () = {
+            static OPERATOR: Operator = Operator::new(concat!($symbol, "\0"), Family::$family);
+            extern "C" fn body(size: usize, alignment: usize, caller: Caller) -> Outcome {
+                // A forwarded operator never stores a stack, so the hot path declines it.
+                if !$aligned && let Some(result) = hot::allocate(&OPERATOR.function, Family::$family, size, caller) {
+                    return Outcome { result, defer_to: 0 };
+                }
+                OPERATOR.allocate(size, $aligned.then_some(alignment), caller)
+            }
+            export_or_defer!($symbol, body);
+        };
+    )*};
+}
+
+operator_new! {
+    "_Znwm": New, aligned: false;
+    "_Znam": NewArray, aligned: false;
+    "_ZnwmRKSt9nothrow_t": New, aligned: false;
+    "_ZnamRKSt9nothrow_t": NewArray, aligned: false;
+    "_ZnwmSt11align_val_t": New, aligned: true;
+    "_ZnamSt11align_val_t": NewArray, aligned: true;
+    "_ZnwmSt11align_val_tRKSt9nothrow_t": New, aligned: true;
+    "_ZnamSt11align_val_tRKSt9nothrow_t": NewArray, aligned: true;
+}
+
+macro_rules! operator_delete {
+    ($($symbol:literal: $family:ident, sized: $sized:literal;)*) => {$(
+        const _: () = {
+            static OPERATOR: Operator = Operator::new(concat!($symbol, "\0"), Family::$family);
+            unsafe extern "C" fn body(block: usize, second: usize, third: usize, caller: Caller) {
+                let size = $sized.then_some(second);
+                // SAFETY: the program's own call. When operators are forwarded no block is of
+                // this family, so the hot path declines it.
+                unsafe {
+                    if hot::release(block, Family::$family, size).is_none() {
+                        OPERATOR.release([block, second, third], size, caller);
+                    }
+                }
+            }
+            export_with_caller!($symbol, 3, body);
+        };
+    )*};
+}
+
+operator_delete! {
+    "_ZdlPv": New, sized: false;
+    "_ZdaPv": NewArray, sized: false;
+    "_ZdlPvm": New, sized: true;
+    "_ZdaPvm": NewArray, sized: true;
+    "_ZdlPvRKSt9nothrow_t": New, sized: false;
+    "_ZdaPvRKSt9nothrow_t": NewArray, sized: false;
+    "_ZdlPvSt11align_val_t": New, sized: false;
+    "_ZdaPvSt11align_val_t": NewArray, sized: false;
+    "_ZdlPvmSt11align_val_t": New, sized: true;
+    "_ZdaPvmSt11align_val_t": NewArray, sized: true;
+    "_ZdlPvSt11align_val_tRKSt9nothrow_t": New, sized: false;
+    "_ZdaPvSt11align_val_tRKSt9nothrow_t": NewArray, sized: false;
+}

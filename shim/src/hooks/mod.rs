@@ -1,0 +1,40 @@
+//! The exports. Each starts the shim if need be, and forwards to the layers below.
+
+mod context;
+mod cxx;
+mod dl;
+mod malloc;
+mod mapping;
+mod process;
+mod signal;
+mod thread;
+mod unwind_tables;
+
+use crate::sys::next::Next;
+
+/// Every libc function that the shim stands in front of.
+fn libc_functions() -> impl Iterator<Item = &'static Next> {
+    let groups = [
+        malloc::NEXT,
+        mapping::NEXT,
+        process::NEXT,
+        signal::NEXT,
+        thread::NEXT,
+        context::NEXT,
+        dl::NEXT,
+    ];
+    groups.into_iter().flatten().copied()
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn construct() {
+        crate::lifecycle::start();
+        // A signal handler or a forked child must not be the first to look one up.
+        for function in libc_functions() {
+            function.find();
+        }
+    }
+    construct
+};

@@ -1,0 +1,71 @@
+//! Keeps the shim whole across `fork`. Runs in fork handlers, which ours are the innermost of.
+
+use super::check::{self, Requester};
+use super::process;
+use crate::scan::sites::FIRST_OWN_STACK;
+use crate::sys::lock::{self, RawLock};
+use crate::sys::{heap, procfs};
+use crate::track::{self, errors, host, thread, thread_stacks};
+use crate::unwind::{self, depot};
+use leakshim_schema::Ending;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+static HAD_OTHER_THREADS: AtomicBool = AtomicBool::new(false);
+/// The next fork is `daemon`'s, whose parent ends without passing any hook.
+pub static IS_DAEMONISING: AtomicBool = AtomicBool::new(false);
+
+/// Every lock of the shim, in the one order in which they may be nested.
+fn locks() -> impl Iterator<Item = &'static RawLock> {
+    track::locks()
+        .into_iter()
+        .chain(unwind::locks())
+        .chain([heap::lock()])
+}
+
+pub fn start() {
+    // SAFETY: the handlers last as long as the process.
+    unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
+}
+
+extern "C" fn prepare() {
+    // A signal handler that interrupted the shim cannot wait: the others may be waiting for it.
+    let limit = if lock::may_lock() {
+        Duration::MAX
+    } else {
+        Duration::from_millis(100)
+    };
+    for lock in locks() {
+        lock.freeze(limit);
+    }
+    HAD_OTHER_THREADS.store(
+        procfs::thread_count().is_some_and(|count| count > 1),
+        Relaxed,
+    );
+}
+
+extern "C" fn in_parent() {
+    locks().for_each(RawLock::thaw);
+    if IS_DAEMONISING.swap(false, Relaxed) {
+        check::at_end(Ending::Exit(0), Requester::Hook);
+    }
+}
+
+extern "C" fn in_child() {
+    locks().for_each(RawLock::thaw);
+    IS_DAEMONISING.store(false, Relaxed);
+    host::RESIZES_HELD.store(false, Relaxed);
+    process::become_child();
+    check::reset();
+    thread::keep_only_current();
+    if !lock::may_lock() {
+        return;
+    }
+    errors::clear();
+    if HAD_OTHER_THREADS.load(Relaxed) {
+        thread_stacks::keep_only_current();
+        depot::forget_all();
+        FIRST_OWN_STACK.store(depot::next_id().0, Relaxed);
+    }
+}

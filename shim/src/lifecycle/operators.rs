@@ -1,0 +1,88 @@
+//! Decides whether the shim's `operator new` and `delete` may stand in for the program's. Runs at
+//! start-up, and inside the loader's own allocations.
+//!
+//! They may replace the standard library's, or an allocator's, which only call malloc. Any other
+//! definition is the program's own, and every form must then lead where it would without us.
+
+use crate::sys::elf::Object;
+use crate::sys::loader;
+use crate::track::errors::FAMILIES_ARE_KNOWN;
+use crate::unwind::modules::Role;
+use std::ffi::CStr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+const NAMES: [&CStr; 20] = [
+    c"_Znwm",
+    c"_Znam",
+    c"_ZdlPv",
+    c"_ZdaPv",
+    c"_ZdlPvm",
+    c"_ZdaPvm",
+    c"_ZnwmRKSt9nothrow_t",
+    c"_ZnamRKSt9nothrow_t",
+    c"_ZdlPvRKSt9nothrow_t",
+    c"_ZdaPvRKSt9nothrow_t",
+    c"_ZnwmSt11align_val_t",
+    c"_ZnamSt11align_val_t",
+    c"_ZdlPvSt11align_val_t",
+    c"_ZdaPvSt11align_val_t",
+    c"_ZdlPvmSt11align_val_t",
+    c"_ZdaPvmSt11align_val_t",
+    c"_ZnwmSt11align_val_tRKSt9nothrow_t",
+    c"_ZnamSt11align_val_tRKSt9nothrow_t",
+    c"_ZdlPvSt11align_val_tRKSt9nothrow_t",
+    c"_ZdaPvSt11align_val_tRKSt9nothrow_t",
+];
+
+static ARE_FORWARDED: AtomicBool = AtomicBool::new(false);
+/// No library of the start-up defines them, so one that is loaded later would get its own.
+static ARE_UNDECIDED: AtomicBool = AtomicBool::new(false);
+
+/// Whether each form must call the next definition, and leave the tracking to malloc.
+#[inline(always)]
+pub fn are_forwarded() -> bool {
+    ARE_FORWARDED.load(Relaxed)
+}
+
+fn is_replacement(object: &Object) -> bool {
+    NAMES.iter().any(|name| object.find(name).is_some()) && Role::of(object) == Role::Program
+}
+
+pub fn start() {
+    let others = || loader::objects().filter(|object| !crate::sys::next::is_any_shim(object));
+    let first_definition = |name| others().find(|object| object.find(name).is_some());
+    let is_replaced = NAMES
+        .into_iter()
+        .filter_map(first_definition)
+        .any(is_replacement);
+    // The standard forms call whichever malloc comes first, and ours could call only the next.
+    let is_malloc_hidden = crate::sys::next::before_shim(c"malloc").is_some();
+    ARE_FORWARDED.store(is_replaced || is_malloc_hidden, Relaxed);
+    ARE_UNDECIDED.store(first_definition(NAMES[0]).is_none(), Relaxed);
+}
+
+/// The loader also allocates for each new thread, so this looks only when a library has been added.
+fn has_new_replacement() -> bool {
+    static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
+    let found = loader::find_header(|info| {
+        let is_news = LOADS_SEEN.swap(info.dlpi_adds, Relaxed) != info.dlpi_adds;
+        Some(is_news && loader::objects().any(is_replacement))
+    });
+    found == Some(true)
+}
+
+/// The loader is allocating, which it does between mapping a library and binding its symbols.
+/// If a new library brings its own operators, ours are withdrawn before it can be bound to them.
+pub fn loader_is_working() {
+    if !ARE_UNDECIDED.load(Relaxed) || !has_new_replacement() {
+        return;
+    }
+    ARE_UNDECIDED.store(false, Relaxed);
+    FAMILIES_ARE_KNOWN.store(false, Relaxed);
+    let shim = loader::shim();
+    for export in NAMES.iter().filter_map(|name| shim.find(name)) {
+        // SAFETY: later lookups find what they would have found without the shim.
+        unsafe { export.redirect(None, shim.bias) };
+    }
+}

@@ -1,0 +1,151 @@
+//! Which process this is. Start-up gathers it, since by the end the program may have changed its
+//! directory, its environment and its arguments. Reading it may run anywhere.
+
+use crate::config;
+use crate::dump::Destination;
+use crate::sys::arch::PAGE;
+use crate::sys::procfs::{self, TICK};
+use crate::sys::{file, kernel, loader, pages};
+use leakshim_schema::Process;
+use once_cell::race::OnceBox;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::time::Duration;
+
+/// What a forked child shares with its parent.
+struct Image {
+    executable: String,
+    command: Vec<String>,
+    directory: Vec<u8>,
+    rank: Option<u32>,
+    /// In a page that a fork wipes, by which a copy of the process is told from a `vfork` child.
+    is_original: Option<&'static AtomicBool>,
+}
+
+static IMAGE: OnceBox<Image> = OnceBox::new();
+static PID: AtomicI32 = AtomicI32::new(0);
+static PARENT_PID: AtomicI32 = AtomicI32::new(0);
+static STARTED_NS: AtomicU64 = AtomicU64::new(0);
+static IS_FIRST: AtomicBool = AtomicBool::new(false);
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+pub fn start() {
+    let _ = IMAGE.set(Box::new(Image {
+        executable: text(&file::read_link(b"/proc/self/exe").unwrap_or_default()),
+        command: loader::arguments().map(text).collect(),
+        directory: file::absolute(b""),
+        rank: rank(),
+        is_original: wiped_by_fork(),
+    }));
+    take_identity();
+    let birth = procfs::birth();
+    if let Some(birth) = &birth {
+        // The process may have been running other programs for a long time.
+        let age = kernel::clock(libc::CLOCK_BOOTTIME).saturating_sub(birth.since_boot + TICK);
+        STARTED_NS.fetch_sub(
+            (age.as_nanos() as u64).min(STARTED_NS.load(Relaxed)),
+            Relaxed,
+        );
+    }
+    let names_each_process = config::get()
+        .out
+        .contains(&leakshim_schema::settings::PathPiece::Pid);
+    IS_FIRST.store(
+        !names_each_process && !birth.is_some_and(|birth| has_shim(birth.parent)),
+        Relaxed,
+    );
+}
+
+/// Asks `/proc`, as a variable of our own would show in the program's environment.
+fn has_shim(process: i32) -> bool {
+    let own_name = loader::shim().file_name();
+    let is_shim = |path: &[u8]| {
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        name == own_name || name.windows(11).any(|part| part == b"libleakshim")
+    };
+    let mappings = procfs::mappings(&process.to_string()).unwrap_or_default();
+    mappings
+        .iter()
+        .any(|mapping| mapping.executable && is_shim(&mapping.name))
+}
+
+fn rank() -> Option<u32> {
+    let number = |name: &str| procfs::decimal::<u32>(loader::variable(name.as_bytes())?);
+    let from_mpi = [
+        "OMPI_COMM_WORLD_RANK",
+        "PMIX_RANK",
+        "PMI_RANK",
+        "MV2_COMM_WORLD_RANK",
+    ]
+    .into_iter()
+    .find_map(number);
+    // A batch script has a task number too, but is no parallel step.
+    let is_parallel_step = number("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks > 1);
+    let is_batch_script = loader::variable(b"SLURM_JOB_ID").is_some() && !is_parallel_step;
+    from_mpi.or_else(|| number("SLURM_PROCID").filter(|_| !is_batch_script))
+}
+
+fn wiped_by_fork() -> Option<&'static AtomicBool> {
+    let page = pages::map(PAGE)?;
+    // SAFETY: the page is new and lasting, and holds nothing but the flag.
+    unsafe {
+        pages::advise(page..page + PAGE, libc::MADV_WIPEONFORK)
+            .then(|| &*(page as *const AtomicBool))
+    }
+}
+
+fn take_identity() {
+    PID.store(kernel::pid(), Relaxed);
+    PARENT_PID.store(kernel::parent_pid(), Relaxed);
+    STARTED_NS.store(
+        kernel::clock(libc::CLOCK_REALTIME).as_nanos() as u64,
+        Relaxed,
+    );
+    if let Some(flag) = IMAGE.get().and_then(|image| image.is_original) {
+        flag.store(true, Relaxed);
+    }
+}
+
+pub fn become_child() {
+    take_identity();
+    IS_FIRST.store(false, Relaxed);
+    IS_FORKED.store(true, Relaxed);
+}
+
+/// False in a `vfork` child, whose memory is its parent's and must be left alone.
+pub fn owns_its_memory() -> bool {
+    let Some(image) = IMAGE.get() else {
+        return false;
+    };
+    // `_Fork` and the raw system call run no fork handlers.
+    if image.is_original.is_some_and(|flag| !flag.load(Relaxed)) {
+        become_child();
+    }
+    PID.load(Relaxed) == kernel::pid()
+}
+
+/// Uses the private heap.
+pub fn describe() -> Option<(Process, Destination<'static>)> {
+    let (image, started) = (IMAGE.get()?, Duration::from_nanos(STARTED_NS.load(Relaxed)));
+    let process = Process {
+        pid: PID.load(Relaxed) as u32,
+        ppid: PARENT_PID.load(Relaxed) as u32,
+        host: kernel::host_name(),
+        executable: image.executable.clone(),
+        command: image.command.clone(),
+        started_unix_ms: started.as_millis() as u64,
+        forked: IS_FORKED.load(Relaxed),
+        rank: image.rank,
+    };
+    let destination = Destination {
+        pattern: &config::get().out,
+        directory: &image.directory,
+        is_first_process: IS_FIRST.load(Relaxed),
+        started,
+    };
+    Some((process, destination))
+}

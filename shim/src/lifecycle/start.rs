@@ -1,0 +1,52 @@
+//! Start-up, which happens on the first call to any hook or else in the constructor. Either comes
+//! before a second thread can exist, and may come before libc is initialised.
+
+use super::{exit, fatal_signals, fork, operators, process};
+use crate::config;
+use crate::scan::runtime;
+use crate::sys::{heap, kernel, loader, next, stderr};
+use crate::track::gaps::Gap;
+use crate::track::table::Granule;
+use crate::track::{allocator, thread_stacks};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub fn start() {
+    if !HAS_STARTED.load(Relaxed) {
+        kernel::keeping_errno(start_now);
+    }
+}
+
+#[cold]
+fn start_now() {
+    HAS_STARTED.store(true, Relaxed);
+    loader::start();
+    stderr::remember_identity();
+    config::load();
+    allocator::start();
+    if !allocator::is_glibc() {
+        Granule::ANY.choose();
+    }
+    operators::start();
+    // Of two copies of the shim, the first does the work.
+    let hiding_malloc = next::before_shim(allocator::MALLOC.name);
+    if hiding_malloc.is_some_and(next::is_any_shim) {
+        return;
+    }
+    if hiding_malloc.is_some() {
+        Gap::HiddenAllocator.open();
+    }
+    runtime::start();
+    thread_stacks::enter_main_thread();
+    process::start();
+    std::panic::set_hook(Box::new(|panic| {
+        stderr::Line::new(format_args!("internal error: {panic}")).print();
+        heap::abandon_any_check();
+    }));
+    fork::start();
+    exit::start();
+    fatal_signals::start();
+}

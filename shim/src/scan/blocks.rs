@@ -1,0 +1,216 @@
+//! Finds the block that a word points into, and keeps a mark for each block. Safe code; runs in a
+//! check. It works on the side table in place, so a check needs one more byte for each entry.
+#![forbid(unsafe_code)]
+
+use super::memory::Memory;
+use crate::sys::Span;
+use crate::sys::arch::prefetch;
+use crate::track::table::{Block, Entry, Granule, Leaf, REGION, REGION_BITS};
+use leakshim_schema::Heuristic;
+use std::ops::Range;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A block up to this size is found by searching the table backwards; a larger one in a list.
+const NEAR: usize = 1024;
+const FILTER_SIZE: usize = 1 << 14;
+
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub enum Mark {
+    Unreached,
+    Possible,
+    Reachable,
+    /// One of the runtimes' own, which is reachable and not reported.
+    Own,
+    Indirect,
+    Definite,
+    /// Reachable through an interior pointer alone.
+    ReachableBy(Heuristic),
+}
+
+const MARKS: [Mark; 10] = [
+    Mark::Unreached,
+    Mark::Possible,
+    Mark::Reachable,
+    Mark::Own,
+    Mark::Indirect,
+    Mark::Definite,
+    Mark::ReachableBy(Heuristic::StdString),
+    Mark::ReachableBy(Heuristic::Length64),
+    Mark::ReachableBy(Heuristic::NewArray),
+    Mark::ReachableBy(Heuristic::MultipleInheritance),
+];
+
+#[derive(Clone, Copy)]
+pub struct Marked {
+    pub block: Block,
+    mark: &'static AtomicU8,
+}
+
+impl Marked {
+    #[inline(always)]
+    fn at(leaf: Leaf, index: usize) -> Option<Self> {
+        let block = leaf.block(index)?;
+        let mark = &leaf.marks()[index];
+        Some(Self { block, mark })
+    }
+
+    #[inline(always)]
+    pub fn mark(&self) -> Mark {
+        MARKS[usize::from(self.mark.load(Relaxed))]
+    }
+
+    #[inline(always)]
+    pub fn set(&self, mark: Mark) {
+        let code = MARKS.iter().position(|&known| known == mark);
+        self.mark.store(code.unwrap_or(0) as u8, Relaxed);
+    }
+
+    /// An empty block is held by a pointer to its address.
+    #[inline(always)]
+    fn holds(&self, word: usize) -> bool {
+        word.wrapping_sub(self.block.address) < self.block.size.max(1)
+    }
+}
+
+pub struct Blocks {
+    granule: Granule,
+    /// The stretches of the table that have ever been written, in order of address.
+    stretches: Vec<(Leaf, Range<usize>)>,
+    /// Those larger than [`NEAR`], in order of address.
+    large: Vec<Span>,
+    /// Every block lies in `bounds`, and in regions whose number picks a `true` here.
+    bounds: Span,
+    filter: Vec<bool>,
+}
+
+impl Blocks {
+    pub fn index(memory: &Memory<'_>) -> Self {
+        let mut index = Self {
+            granule: Granule::chosen(),
+            stretches: Vec::new(),
+            large: Vec::new(),
+            bounds: 0..0,
+            filter: vec![false; FILTER_SIZE],
+        };
+        for leaf in Leaf::all() {
+            // An earlier check may have left marks behind.
+            leaf.clear_marks();
+            let entries = leaf.entry_memory();
+            let position = |address| (address - entries.start) / size_of::<Entry>();
+            let parts = memory.written_parts(entries.clone()).into_iter();
+            index
+                .stretches
+                .extend(parts.map(|part| (leaf, position(part.start)..position(part.end))));
+            index.admit(leaf.start..leaf.start + REGION + NEAR);
+        }
+        let mut large = Vec::new();
+        for (leaf, stretch) in &index.stretches {
+            let blocks = leaf.large_blocks(stretch.clone());
+            large.extend(
+                blocks
+                    .filter(|block| block.size > NEAR)
+                    .map(|block| block.span()),
+            );
+        }
+        large.iter().for_each(|span| index.admit(span.clone()));
+        index.large = large;
+        index
+    }
+
+    fn admit(&mut self, span: Span) {
+        let known = if self.bounds.is_empty() {
+            &span
+        } else {
+            &self.bounds
+        };
+        self.bounds = known.start.min(span.start)..known.end.max(span.end);
+        for region in (span.start >> REGION_BITS..=span.end >> REGION_BITS).take(FILTER_SIZE) {
+            self.filter[region % FILTER_SIZE] = true;
+        }
+    }
+
+    /// Shows every block to `visit`, in order of address.
+    #[inline(always)]
+    pub fn for_each(&self, mut visit: impl FnMut(Marked)) {
+        for (leaf, stretch) in &self.stretches {
+            leaf.starts(stretch.clone())
+                .filter_map(|index| Marked::at(*leaf, index))
+                .for_each(&mut visit);
+        }
+    }
+
+    /// The blocks that start in `span`, and the one that reaches into it.
+    pub fn touching(&self, span: &Span) -> Vec<Block> {
+        let address = |leaf: &Leaf, index| leaf.start + index * self.granule.bytes();
+        let first = self
+            .stretches
+            .partition_point(|(leaf, stretch)| address(leaf, stretch.end) <= span.start);
+        let stretches = self.stretches[first..].iter();
+        let stretches =
+            stretches.take_while(|(leaf, stretch)| address(leaf, stretch.start) < span.end);
+        let inside = stretches.flat_map(|(leaf, stretch)| {
+            let position = |bound: usize| bound.saturating_sub(leaf.start) / self.granule.bytes();
+            let indices =
+                stretch.start.max(position(span.start))..stretch.end.min(position(span.end) + 1);
+            indices.filter_map(|index| leaf.block(index))
+        });
+        inside
+            .chain(self.find(span.start).map(|found| found.block))
+            .collect()
+    }
+
+    /// A quick test that most words fail.
+    #[inline(always)]
+    pub fn may_hold(&self, word: usize) -> bool {
+        (word.wrapping_sub(self.bounds.start) < self.bounds.len())
+            & self.filter[(word >> REGION_BITS) % FILTER_SIZE]
+    }
+
+    /// Starts to load what [`Self::find`] will need.
+    #[inline(always)]
+    pub fn prepare(&self, word: usize) {
+        if let Some(leaf) = Leaf::of(word, self.granule) {
+            let index = leaf.index_of(word);
+            prefetch(leaf.entry_memory().start + index * size_of::<Entry>());
+            prefetch(leaf.marks().as_ptr() as usize + index);
+        }
+    }
+
+    #[inline(always)]
+    pub fn find(&self, word: usize) -> Option<Marked> {
+        let here = self
+            .starting_near(word)
+            .filter(|found| found.block.address <= word);
+        let found = here.or_else(|| self.starting_before(word))?;
+        found.holds(word).then_some(found)
+    }
+
+    #[inline(always)]
+    fn starting_near(&self, address: usize) -> Option<Marked> {
+        let leaf = Leaf::of(address, self.granule)?;
+        Marked::at(leaf, leaf.index_of(address))
+    }
+
+    /// The last block that starts before the granule of `word`, if it could reach that far.
+    fn starting_before(&self, word: usize) -> Option<Marked> {
+        let step = self.granule.bytes();
+        let near = match Leaf::of(word, self.granule).filter(|_| word % REGION >= NEAR) {
+            Some(leaf) => {
+                let end = leaf.index_of(word);
+                let mut earlier = (end - NEAR / step..end).rev();
+                let index = earlier.find(|&index| leaf.entry(index).starts_block());
+                index.and_then(|index| Marked::at(leaf, index))
+            }
+            None => (1..=NEAR / step)
+                .find_map(|back| self.starting_near(word.wrapping_sub(back * step))),
+        };
+        near.or_else(|| {
+            let after = self.large.partition_point(|span| span.start <= word);
+            let span = self.large[..after]
+                .last()
+                .filter(|span| span.contains(&word))?;
+            self.starting_near(span.start)
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! The check itself: stop the threads, find the roots, classify every block.
+//!
+//! All of it runs inside a check, on the check's own stack and heap, and must never wait for
+//! anything that a stopped thread may hold.
+
+mod blocks;
+mod classify;
+mod heuristics;
+pub mod memory;
+mod roots;
+pub mod runtime;
+pub mod sites;
+mod spans;
+pub mod stop;
+pub mod tally;
+mod tracer;
+
+use crate::sys::procfs::{self, Mapping};
+use crate::track::{errors, gaps, mappings, thread, thread_stacks};
+use blocks::Blocks;
+use memory::Memory;
+use sites::Sites;
+use stop::World;
+use tally::Tally;
+
+pub struct Findings {
+    pub sites: Sites,
+    pub mappings: Vec<Mapping>,
+    pub host: Tally,
+    pub errors: Vec<errors::Error>,
+    pub incomplete: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+/// Checks the process, whose other threads `world` has stopped.
+pub fn examine(world: &World) -> Findings {
+    let mut findings = Findings {
+        sites: Sites::collect(),
+        mappings: Vec::new(),
+        host: Tally::default(),
+        errors: errors::all().unwrap_or_default(),
+        incomplete: gaps::reasons().map(String::from).collect(),
+        notes: Vec::new(),
+    };
+    for thread in thread::all() {
+        findings.host.allocs += thread.allocs.get() as u64;
+        findings.host.bytes_allocated += thread.bytes_allocated.get() as u64;
+    }
+    if let Err(reason) = classify_host(world, &mut findings) {
+        findings.incomplete.push(reason);
+    }
+    world.add_caveats(&mut findings.incomplete, &mut findings.notes);
+    if crate::sys::pages::is_scarce() {
+        let reason = "the address space ran out, and threads and errors were no longer recorded";
+        findings.incomplete.push(reason.into());
+    }
+    findings
+}
+
+fn classify_host(world: &World, findings: &mut Findings) -> Result<(), String> {
+    findings.mappings = procfs::mappings("thread-self")
+        .map_err(|cause| format!("no block was classified, as /proc cannot be read: {cause}"))?;
+    let (Some(stacks), Some(owners)) = (thread_stacks::snapshot(), mappings::all()) else {
+        return Err("no block was classified, as the process ended while it was creating a thread or a mapping".into());
+    };
+    let memory = Memory::open(&findings.mappings);
+    let blocks = Blocks::index(&memory);
+    let roots = roots::find(&memory, &blocks, &world.threads, &stacks, &owners);
+    classify::classify(
+        &memory,
+        &blocks,
+        &findings.sites,
+        &roots,
+        &mut findings.host,
+    );
+    Ok(())
+}

@@ -1,0 +1,241 @@
+//! The memory and registers from which the program can reach blocks. Safe code; runs in a check.
+#![forbid(unsafe_code)]
+
+use super::blocks::Blocks;
+use super::memory::Memory;
+use super::stop::ThreadState;
+use super::{runtime, spans};
+use crate::sys::arch::SELF_POINTER_OFFSETS;
+use crate::sys::procfs::Mapping;
+use crate::sys::{Span, WORD, pages};
+use crate::track::allocator::{self, glibc};
+use crate::track::mappings::Owner;
+use crate::track::table::Block;
+use crate::track::thread;
+use crate::track::thread_stacks::{Origin, Registry, Stack};
+use crate::unwind::modules::{self, Role};
+
+#[derive(Default)]
+pub struct Roots {
+    /// Registers, and other values that are not in the program's memory.
+    pub words: Vec<usize>,
+    pub spans: Vec<Span>,
+    /// libc's data, kept apart since the allocator's own pointers are among it.
+    pub libc_data: Vec<Span>,
+    /// The roots from which the runtimes reach their own blocks.
+    pub runtime: Vec<Span>,
+}
+
+pub fn find(
+    memory: &Memory<'_>,
+    blocks: &Blocks,
+    threads: &[ThreadState],
+    registry: &Registry,
+    owners: &[(Span, Owner)],
+) -> Roots {
+    let candidates = memory
+        .mappings
+        .iter()
+        .filter(|mapping| may_hold_pointers(mapping));
+    let candidates = candidates.map(|mapping| mapping.span.clone()).collect();
+    let mut holes: Vec<Span> = pages::own_mappings().collect();
+    holes.extend(modules_with(&[Role::Shim, Role::Allocator]));
+    holes.extend(allocator_memory(memory, owners));
+    holes.extend(dead_stack_parts(memory, threads, registry));
+    let candidates = spans::subtract(candidates, holes);
+    let inside = candidates.iter().flat_map(|span| blocks.touching(span));
+    let holes = inside.map(|block| footprint(memory, &block)).collect();
+    let all = spans::subtract(candidates, holes).into_iter();
+    let all: Vec<Span> = all.flat_map(|span| memory.written_parts(span)).collect();
+
+    let within = |module: Span| {
+        all.iter()
+            .map(move |span| spans::overlap(span, &module))
+            .filter(|span| !span.is_empty())
+    };
+    let mut roots = Roots {
+        libc_data: within(runtime::libc_span()).collect(),
+        runtime: modules_with(&[Role::Runtime, Role::Loader])
+            .flat_map(within)
+            .collect(),
+        ..Roots::default()
+    };
+    roots.spans = spans::subtract(all, vec![runtime::libc_span()]);
+    for thread in threads {
+        roots.add_thread(thread, blocks, registry);
+    }
+    roots
+        .words
+        .extend(registry.launches.values().map(|launch| launch.argument));
+    for thread in thread::all() {
+        let [address, size] = thread.resizing.each_ref().map(|gauge| gauge.get());
+        roots
+            .spans
+            .extend((address != 0).then(|| address..address + size));
+    }
+    roots
+}
+
+impl Roots {
+    fn add_thread(&mut self, thread: &ThreadState, blocks: &Blocks, registry: &Registry) {
+        self.words.extend(&thread.registers);
+        self.spans.push(thread.saved_vectors.clone());
+        // A stack that is a heap block, or our own signal stack, is live from the stack pointer.
+        let in_block = blocks
+            .find(thread.live_from)
+            .map(|found| found.block.span());
+        let signal_stacks = thread::all().map(|state| state.signal_stack.clone());
+        let stack = in_block
+            .into_iter()
+            .chain(signal_stacks)
+            .find(|stack| stack.contains(&thread.live_from));
+        self.spans
+            .extend(stack.map(|stack| thread.live_from..stack.end));
+        if let Some(pointer) = thread.pointer {
+            self.words
+                .extend(registry.stacks.get(&pointer).map(|stack| stack.argument));
+            self.runtime.extend([
+                runtime::control_block(pointer),
+                runtime::libc_locals(pointer),
+            ]);
+        }
+    }
+}
+
+fn may_hold_pointers(mapping: &Mapping) -> bool {
+    let starts = |prefix: &str| mapping.name.starts_with(prefix.as_bytes());
+    // Reading a device's memory can be slow, or have effects.
+    let is_device = starts("/dev/")
+        && !starts("/dev/zero")
+        && !starts("/dev/shm/")
+        && !starts("/dev/hugepages/");
+    let is_special = ["[v", "anon_inode:", "socket:", "/dmabuf", "/sys/", "/proc/"]
+        .into_iter()
+        .any(starts);
+    let is_constant =
+        !mapping.writable && (mapping.shared || mapping.executable && mapping.is_file());
+    mapping.readable && !is_device && !is_special && !is_constant
+}
+
+fn modules_with(roles: &[Role]) -> impl Iterator<Item = Span> {
+    let modules =
+        modules::all().filter(|module| module.is_loaded() && roles.contains(&module.role));
+    modules.map(|module| module.span.clone())
+}
+
+/// Freed blocks lie here with their old content.
+fn allocator_memory(memory: &Memory<'_>, owners: &[(Span, Owner)]) -> Vec<Span> {
+    let owned_by = |wanted| {
+        owners
+            .iter()
+            .filter(move |(_, owner)| *owner == wanted)
+            .map(|(span, _)| span.clone())
+    };
+    let mut found = spans::subtract(
+        vec![runtime::break_segment()],
+        owned_by(Owner::Program).collect(),
+    );
+    found.extend(owned_by(Owner::Allocator));
+    let anonymous = memory
+        .mappings
+        .iter()
+        .filter(|mapping| mapping.writable && !mapping.is_file());
+    for Mapping { span, .. } in anonymous.filter(|mapping| may_hold_pointers(mapping)) {
+        for start in
+            (span.start.next_multiple_of(glibc::HEAP_SIZE)..span.end).step_by(glibc::HEAP_SIZE)
+        {
+            let header = memory
+                .words(start)
+                .filter(|&header| glibc::is_heap_header(header));
+            found.extend(header.map(|[.., accessible]| start..start + accessible));
+        }
+    }
+    found
+}
+
+/// A block with all that the allocator keeps around it.
+fn footprint(memory: &Memory<'_>, block: &Block) -> Span {
+    let header = allocator::is_glibc()
+        .then(|| memory.words(block.address - WORD))
+        .flatten();
+    match header {
+        Some([header]) if header & glibc::IS_MAPPED != 0 => {
+            pages::around(block.address - glibc::HEADER..block.span().end)
+        }
+        _ => block.span(),
+    }
+}
+
+/// The part of each thread's stack below its stack pointer, and all of a finished thread's.
+fn dead_stack_parts(
+    memory: &Memory<'_>,
+    threads: &[ThreadState],
+    registry: &Registry,
+) -> Vec<Span> {
+    // Threads that libc starts for itself do not come through `pthread_create`.
+    let unannounced = threads.iter().filter_map(|thread| thread.pointer);
+    let unannounced = unannounced
+        .filter(|pointer| !registry.stacks.contains_key(pointer))
+        .map(|pointer| {
+            let stack = Stack {
+                origin: Origin::Guarded,
+                span: pointer..pointer,
+                argument: 0,
+                nested: 0..0,
+            };
+            (pointer, stack)
+        });
+    let announced = registry
+        .stacks
+        .iter()
+        .map(|(&pointer, stack)| (pointer, stack.clone()));
+    let dead_part = |(pointer, stack): (usize, Stack)| {
+        let is_intact = SELF_POINTER_OFFSETS
+            .iter()
+            .all(|offset| memory.words(pointer + offset) == Some([pointer]));
+        let whole = stack_start(memory, &stack).filter(|_| is_intact)?..stack.span.end;
+        let is_user = |thread: &&ThreadState| {
+            thread.pointer == Some(pointer) || whole.contains(&thread.stack_live_from)
+        };
+        let mut users = threads
+            .iter()
+            .filter(is_user)
+            .map(|thread| thread.stack_live_from);
+        let end = match (users.next(), users.next()) {
+            (Some(live), None) if whole.contains(&live) && !stack.nested.contains(&live) => live,
+            // The thread is on another stack, or has not said where it is.
+            (Some(_), _) => return None,
+            (None, _) if threads.iter().any(ThreadState::is_unplaced) => return None,
+            (None, _) => match stack.origin {
+                Origin::Provided => return None,
+                // The control block holds the thread's result until that is fetched.
+                _ if stack.origin == Origin::Main || registry.joinable.contains(&pointer) => {
+                    whole.end
+                }
+                _ => runtime::control_block(pointer).end,
+            },
+        };
+        Some(whole.start..end)
+    };
+    announced.chain(unannounced).filter_map(dead_part).collect()
+}
+
+fn stack_start(memory: &Memory<'_>, stack: &Stack) -> Option<usize> {
+    let mapping = memory.mapping_at(stack.span.end)?.span.start;
+    let is_guarded = memory
+        .mapping_at(mapping - 1)
+        .is_some_and(|below| !below.readable);
+    match stack.origin {
+        Origin::Main => Some(mapping),
+        // A guard that is not a mapping of its own lets neighbouring stacks merge into one.
+        Origin::Guarded if is_guarded && stack.span.end - mapping <= 4 * stack.span.len() => {
+            Some(mapping)
+        }
+        Origin::Guarded
+            if is_guarded && stack.span.is_empty() && stack.span.end - mapping <= 8 << 20 =>
+        {
+            Some(mapping)
+        }
+        _ => Some(stack.span.start),
+    }
+}

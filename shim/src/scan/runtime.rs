@@ -1,0 +1,111 @@
+//! What a check needs to know about libc, gathered at start-up while the loader can be asked.
+//! Reading it may run anywhere.
+
+use super::memory::Memory;
+use crate::sys::arch::thread_pointer;
+use crate::sys::elf::Definition;
+use crate::sys::{Span, kernel, loader};
+use crate::unwind::modules;
+use once_cell::race::OnceBox;
+
+#[derive(Default)]
+struct Libc {
+    span: Span,
+    /// Where its thread-local variables lie below a thread pointer, and their size.
+    locals: (usize, usize),
+    control_block_size: usize,
+    string_copiers: Vec<Span>,
+    abort: Span,
+    stream_list: usize,
+    standard_streams: Vec<usize>,
+    first_break: usize,
+}
+
+static LIBC: OnceBox<Libc> = OnceBox::new();
+
+pub fn start() {
+    let Some(libc) =
+        loader::objects().find(|object| object.find(c"gnu_get_libc_version").is_some())
+    else {
+        return;
+    };
+    // The executable may have its own copy of a variable, which libc then uses.
+    let variable = |name| loader::objects().find_map(|object| object.find(name));
+    let address = |found: Definition| found.span().start;
+    let locals = loader::find_header(|info| {
+        let locals = loader::headers_of(info)
+            .iter()
+            .find(|header| header.p_type == libc::PT_TLS)?;
+        let distance = thread_pointer().wrapping_sub(info.dlpi_tls_data as usize);
+        (info.dlpi_addr as usize == libc.bias).then_some((distance, locals.p_memsz as usize))
+    });
+    // SAFETY: glibc exports this 32-bit constant for debuggers.
+    let read_size = |found| unsafe { *(address(found) as *const u32) } as usize;
+    let copiers = [c"strdup", c"strndup", c"wcsdup"].map(|name| libc.find(name));
+    let streams = [c"_IO_2_1_stdin_", c"_IO_2_1_stdout_", c"_IO_2_1_stderr_"].map(variable);
+    let _ = LIBC.set(Box::new(Libc {
+        span: modules::note_at(libc.landmark()).map_or(0..0, |module| module.span.clone()),
+        locals: locals.unwrap_or_default(),
+        control_block_size: variable(c"_thread_db_sizeof_pthread").map_or(2304, read_size),
+        string_copiers: copiers.iter().flatten().map(Definition::span).collect(),
+        abort: libc.find(c"abort").map_or(0..0, |abort| abort.span()),
+        stream_list: variable(c"_IO_list_all").map_or(0, address),
+        standard_streams: streams.into_iter().flatten().map(address).collect(),
+        first_break: kernel::program_break(),
+    }));
+}
+
+fn with<T: Default>(read: impl FnOnce(&Libc) -> T) -> T {
+    LIBC.get().map(read).unwrap_or_default()
+}
+
+pub fn libc_span() -> Span {
+    with(|libc| libc.span.clone())
+}
+
+pub fn is_string_copier(address: usize) -> bool {
+    with(|libc| {
+        libc.string_copiers
+            .iter()
+            .any(|code| code.contains(&address))
+    })
+}
+
+pub fn is_abort(address: usize) -> bool {
+    with(|libc| libc.abort.contains(&address))
+}
+
+pub fn control_block(thread: usize) -> Span {
+    with(|libc| thread..thread + libc.control_block_size)
+}
+
+pub fn libc_locals(thread: usize) -> Span {
+    with(|libc| {
+        let start = thread.wrapping_sub(libc.locals.0);
+        start..start.saturating_add(libc.locals.1)
+    })
+}
+
+/// The part of the break segment that has been added since start-up.
+pub fn break_segment() -> Span {
+    with(|libc| libc.first_break..kernel::program_break().next_multiple_of(crate::sys::arch::PAGE))
+}
+
+/// The streams that the program has opened and not closed.
+pub fn open_streams(memory: &Memory<'_>) -> Vec<usize> {
+    const CHAIN_OFFSET: usize = 13 * crate::sys::WORD;
+    let follow = |link: usize| {
+        memory
+            .words(link)
+            .map(|[next]| next)
+            .filter(|&next| next != 0)
+    };
+    with(|libc| {
+        let all = std::iter::successors(follow(libc.stream_list), |stream| {
+            follow(stream + CHAIN_OFFSET)
+        });
+        all.take(1 << 20)
+            .filter(|stream| !libc.standard_streams.contains(stream))
+            .collect()
+    })
+}

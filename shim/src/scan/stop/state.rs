@@ -1,0 +1,92 @@
+//! What of a thread's registers and stack is live. Runs in a check.
+
+use crate::scan::runtime;
+use crate::sys::Span;
+use crate::sys::arch::{RED_ZONE, Registers, SignalContext};
+use crate::sys::procfs::Blocked;
+use crate::unwind::full_walk::Cursor;
+
+#[derive(Clone, Default)]
+pub struct ThreadState {
+    /// The thread pointer, where it is known.
+    pub pointer: Option<usize>,
+    /// The lowest live address of the stack that the thread is running on.
+    pub live_from: usize,
+    /// The same for the thread's own stack, where it is known to be on a signal stack.
+    pub stack_live_from: usize,
+    pub registers: Vec<usize>,
+    /// Where the kernel has put the vector registers.
+    pub saved_vectors: Span,
+}
+
+impl ThreadState {
+    /// A thread inside a call, where the red zone and the vector registers hold only leftovers.
+    pub fn in_call(pointer: usize, registers: Registers) -> Self {
+        Self {
+            pointer: Some(pointer),
+            live_from: registers.sp(),
+            stack_live_from: registers.sp(),
+            registers: registers.0.to_vec(),
+            saved_vectors: 0..0,
+        }
+    }
+
+    /// A thread that was stopped at any instruction. `add_vectors` is called unless that was a
+    /// system call of libc's, which is as good as a call.
+    pub(super) fn interrupted(
+        pointer: usize,
+        registers: Registers,
+        in_syscall: bool,
+        add_vectors: impl FnOnce(&mut Self),
+    ) -> Self {
+        let mut state = Self::in_call(pointer, registers);
+        if !(in_syscall && runtime::libc_span().contains(&registers.pc())) {
+            state.live_from = registers.sp().saturating_sub(RED_ZONE);
+            state.stack_live_from = state.live_from;
+            add_vectors(&mut state);
+        }
+        state
+    }
+
+    /// A thread that stays in the signal handler which was given `context`.
+    pub fn signalled(pointer: usize, context: &SignalContext) -> Self {
+        let add_vectors = |state: &mut Self| state.saved_vectors = context.vectors();
+        Self::interrupted(
+            pointer,
+            context.registers(),
+            context.in_syscall(),
+            add_vectors,
+        )
+    }
+
+    pub(super) fn asleep(blocked: Blocked) -> Self {
+        let live_from = blocked.sp.saturating_sub(RED_ZONE);
+        Self {
+            live_from,
+            stack_live_from: live_from,
+            registers: blocked.arguments,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn unplaced() -> Self {
+        Self::default()
+    }
+
+    /// Nothing is known of where the thread is, so any stack may be its own.
+    pub fn is_unplaced(&self) -> bool {
+        self.live_from == 0
+    }
+
+    /// For a thread in a signal handler on another stack, finds where its own was interrupted.
+    pub fn find_own_stack(&mut self, mut cursor: Cursor, own: &Span) {
+        for _ in 0..1000 {
+            if own.is_empty() || own.contains(&self.stack_live_from) || cursor.step().is_none() {
+                return;
+            }
+            if own.contains(&cursor.registers.sp()) {
+                self.stack_live_from = cursor.registers.sp() - RED_ZONE;
+            }
+        }
+    }
+}

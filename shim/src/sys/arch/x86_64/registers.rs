@@ -1,0 +1,162 @@
+//! Registers, as the unwinder, a signal handler and `ptrace` see them. May run anywhere.
+
+use crate::sys::Span;
+use std::arch::asm;
+
+/// DWARF's numbers for the frame pointer, the stack pointer and the program counter.
+pub const FP: usize = 6;
+pub const SP: usize = 7;
+pub const PC: usize = 16;
+pub const REGISTER_COUNT: usize = 17;
+
+/// The general registers, in DWARF's order.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct Registers(pub [usize; REGISTER_COUNT]);
+
+impl Registers {
+    /// Those that a call preserves; the rest are zero. They describe the calling function's
+    /// frame, and so hold only until it returns.
+    #[inline(always)]
+    pub fn capture() -> Self {
+        let mut registers = Self::default();
+        // SAFETY: the stores stay inside `registers`.
+        unsafe {
+            asm!("mov [rdi + 3 * 8], rbx", "mov [rdi + 6 * 8], rbp", "mov [rdi + 7 * 8], rsp",
+                "mov [rdi + 12 * 8], r12", "mov [rdi + 13 * 8], r13",
+                "mov [rdi + 14 * 8], r14", "mov [rdi + 15 * 8], r15",
+                "lea rax, [rip]", "mov [rdi + 16 * 8], rax",
+                in("rdi") &raw mut registers, out("rax") _, options(nostack, preserves_flags));
+        }
+        registers
+    }
+
+    pub fn sp(&self) -> usize {
+        self.0[SP]
+    }
+
+    pub fn pc(&self) -> usize {
+        self.0[PC]
+    }
+}
+
+/// What the kernel passes to a signal handler.
+#[repr(transparent)]
+pub struct SignalContext(libc::ucontext_t);
+
+const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
+/// Where the vector registers start in a saved extended state, and where its software bytes are.
+pub const VECTORS_OFFSET: usize = 160;
+const SOFTWARE_BYTES: usize = 464;
+
+impl SignalContext {
+    fn get(&self, register: libc::c_int) -> usize {
+        self.0.uc_mcontext.gregs[register as usize] as usize
+    }
+
+    fn set(&mut self, register: libc::c_int, value: usize) {
+        self.0.uc_mcontext.gregs[register as usize] = value as i64;
+    }
+
+    pub fn pc(&self) -> usize {
+        self.get(libc::REG_RIP)
+    }
+
+    pub fn set_pc(&mut self, pc: usize) {
+        self.set(libc::REG_RIP, pc);
+    }
+
+    pub fn registers(&self) -> Registers {
+        use libc::*;
+        let order = [
+            REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9,
+            REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP,
+        ];
+        Registers(order.map(|register| self.get(register)))
+    }
+
+    /// Where the kernel saved the vector registers.
+    pub fn vectors(&self) -> Span {
+        const XSTATE_MAGIC: u32 = 0x4650_5853;
+        let state = self.0.uc_mcontext.fpregs as usize;
+        if state == 0 {
+            return 0..0;
+        }
+        // SAFETY: the legacy area is 512 bytes long and ends with the software bytes.
+        let software = unsafe { &*((state + SOFTWARE_BYTES) as *const [u32; 5]) };
+        let extended = software[0] == XSTATE_MAGIC;
+        let size = if extended { software[4] as usize } else { 416 };
+        state + VECTORS_OFFSET..state + size
+    }
+
+    /// Whether the signal arrived in, or right after, a system call. `syscall` leaves the
+    /// address of the next instruction in rcx.
+    pub fn in_syscall(&self) -> bool {
+        let after = self.get(libc::REG_RCX);
+        after == self.pc() || after == self.pc() + SYSCALL_INSTRUCTION.len()
+    }
+
+    pub fn syscall_was_interrupted(&self) -> bool {
+        self.get(libc::REG_RCX) == self.pc() && self.get(libc::REG_RAX) == -libc::EINTR as usize
+    }
+
+    pub fn restart_syscall(&mut self, number: usize) {
+        self.set(libc::REG_RAX, number);
+        self.set_pc(self.pc() - SYSCALL_INSTRUCTION.len());
+    }
+
+    /// Takes a signal out of the mask that the thread returns to. `sigsuspend` and its kin let a
+    /// signal in for one delivery only.
+    pub fn unblock(&mut self, signal: i32) {
+        // SAFETY: the set is valid, and the kernel's part of it holds every signal.
+        unsafe { libc::sigdelset(&raw mut self.0.uc_sigmask, signal) };
+    }
+
+    pub fn fail_syscall(&mut self, errno: i32) {
+        self.set(libc::REG_RAX, -errno as usize);
+    }
+}
+
+/// What `PTRACE_GETREGS` fills in.
+#[repr(transparent)]
+pub struct TracedRegisters(libc::user_regs_struct);
+
+/// The register set that holds the vector registers.
+pub const VECTOR_REGISTER_SETS: [usize; 2] = [0x202, libc::NT_PRFPREG as usize];
+
+impl TracedRegisters {
+    pub fn zeroed() -> Self {
+        // SAFETY: the structure is all integers.
+        Self(unsafe { std::mem::zeroed() })
+    }
+
+    pub fn registers(&self) -> Registers {
+        let r = &self.0;
+        let order = [
+            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11,
+            r.r12, r.r13, r.r14, r.r15, r.rip,
+        ];
+        Registers(order.map(|value| value as usize))
+    }
+
+    pub fn thread_pointer(&self) -> usize {
+        self.0.fs_base as usize
+    }
+
+    pub fn in_syscall(&self) -> bool {
+        self.0.orig_rax as i64 >= 0
+    }
+
+    /// Some calls, `epoll_wait` among them, fail with `EINTR` when a tracer stops them. This
+    /// asks the kernel to restart such a call unless a real handler runs. Returns whether it did.
+    pub fn undo_interruption(&mut self) -> bool {
+        const ERESTARTNOHAND: i64 = 514;
+        let interrupted = self.in_syscall()
+            && self.0.rax as i64 == -i64::from(libc::EINTR)
+            && self.0.orig_rax as i64 != libc::SYS_close;
+        if interrupted {
+            self.0.rax = -ERESTARTNOHAND as u64;
+        }
+        interrupted
+    }
+}

@@ -1,0 +1,24 @@
+//! The shim's thread-local words. May run anywhere.
+
+use super::arch::{tls_read, tls_write};
+
+pub struct Slot<const INDEX: usize>;
+
+impl<const INDEX: usize> Slot<INDEX> {
+    #[inline(always)]
+    pub fn get(&self) -> usize {
+        tls_read::<INDEX>()
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: usize) {
+        tls_write::<INDEX>(value);
+    }
+}
+
+/// The address of this thread's state, or zero before it has one.
+pub static THREAD: Slot<0> = Slot;
+/// How many of the shim's locks this thread holds or waits for.
+pub static LOCKS: Slot<1> = Slot;
+/// While this thread makes a check, the way out of it for [`abandon`](super::arch::abandon).
+pub static CHECK: Slot<2> = Slot;

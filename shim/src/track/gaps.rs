@@ -1,0 +1,57 @@
+//! Things that happened while the program ran and that make any later check incomplete.
+//! May run anywhere.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+#[derive(Clone, Copy)]
+pub enum Gap {
+    BlockNotRecorded,
+    HiddenAllocator,
+    DeepBinding,
+    OtherNamespace,
+}
+
+const REASONS: [(Gap, &str); 4] = [
+    (
+        Gap::BlockNotRecorded,
+        "some blocks were not recorded, as there was no address space left for their records",
+    ),
+    (
+        Gap::HiddenAllocator,
+        "the program's allocations were not seen: malloc is defined in the executable, or in a \
+         library that is loaded before libleakshim.so",
+    ),
+    (
+        Gap::DeepBinding,
+        "a library was loaded with RTLD_DEEPBIND, and its allocations could not be followed",
+    ),
+    (
+        Gap::OtherNamespace,
+        "a library was loaded into another namespace with dlmopen, and its allocations were not seen",
+    ),
+];
+
+static SEEN: AtomicU32 = AtomicU32::new(0);
+
+impl Gap {
+    #[cold]
+    pub fn open(self) {
+        SEEN.fetch_or(1 << self as u32, Relaxed);
+    }
+
+    pub fn close(self) {
+        if self.is_open() {
+            SEEN.fetch_and(!(1 << self as u32), Relaxed);
+        }
+    }
+
+    pub fn is_open(self) -> bool {
+        SEEN.load(Relaxed) & 1 << self as u32 != 0
+    }
+}
+
+pub fn reasons() -> impl Iterator<Item = &'static str> {
+    let open = REASONS.into_iter().filter(|(gap, _)| gap.is_open());
+    open.map(|(_, reason)| reason)
+}

@@ -1,0 +1,224 @@
+//! Allocating, resizing and releasing host blocks, for every case. May run inside malloc, and in
+//! a signal handler that interrupted it.
+//!
+//! The stack is captured before the allocator is called, so that the unwinder's frames leave no
+//! copy of the new address on the program's stack.
+
+use super::allocator::{self, glibc};
+use super::gaps::Gap;
+use super::table::{self, Block, Family};
+use super::thread::{self, Thread};
+use super::{clear, errors};
+use crate::sys::arch::{Caller, scrub_dead_stack};
+use crate::sys::kernel;
+use crate::unwind::{Function, StackId};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence};
+use std::time::Duration;
+
+/// While the quarantine is long, `realloc` moves blocks up to this size, as Memcheck's does.
+const ALWAYS_MOVED: usize = 64 << 10;
+
+/// A check is about to stop the threads, so no block should be left without a record.
+pub static RESIZES_HELD: AtomicBool = AtomicBool::new(false);
+
+pub struct Request {
+    pub function: &'static Function,
+    pub family: Family,
+    pub size: usize,
+    pub caller: Caller,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Content {
+    Recycled,
+    Zeroed,
+}
+
+/// Calls the allocator, and again if it fails while the quarantine holds memory.
+#[inline(always)]
+fn obtain(thread: Option<&Thread>, allocate: &dyn Fn() -> usize) -> usize {
+    let errno = kernel::errno();
+    match allocate() {
+        0 if thread.is_some_and(|thread| kernel::keeping_errno(|| thread.quarantine.empty())) => {
+            kernel::set_errno(errno);
+            allocate()
+        }
+        block => block,
+    }
+}
+
+/// Wipes the block from `offset` on, with the slack that the program is entitled to use.
+///
+/// # Safety
+/// The block must be live, and nothing may use that part of it yet.
+#[inline]
+unsafe fn wipe_from(offset: usize, address: usize, size: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let end = match allocator::is_glibc() {
+            true if allocator::has_own_mapping(address) => return,
+            true => glibc::least_usable_size(size),
+            false if allocator::slack_is_used() => allocator::usable_size(address),
+            false => size,
+        };
+        clear::any(address + offset.min(end)..address + end);
+    }
+}
+
+#[inline(always)]
+fn record(thread: Option<&Thread>, request: &Request, address: usize, stack: StackId) {
+    table::insert(Block {
+        address,
+        size: request.size,
+        family: request.family,
+        stack,
+    });
+    if let Some(thread) = thread {
+        thread.count(request.size);
+    }
+}
+
+/// Returns the block that `allocate` gives, or zero.
+#[inline(never)]
+pub fn allocate(request: &Request, content: Content, allocate: &dyn Fn() -> usize) -> usize {
+    let thread = Thread::current_or_new();
+    let stack = thread::capture(request.function, request.caller);
+    let address = obtain(thread, allocate);
+    if address != 0 {
+        if content == Content::Recycled {
+            // SAFETY: the block is new.
+            unsafe { wipe_from(0, address, request.size) };
+        }
+        record(thread, request, address, stack);
+        // An executable's own malloc that forwards to ours hides nothing.
+        if request.family == Family::Malloc {
+            Gap::HiddenAllocator.close();
+        }
+        scrub_dead_stack();
+    }
+    address
+}
+
+/// A block that is freed twice must reach the allocator twice, so that it aborts as it would
+/// have without us.
+#[cold]
+fn settle_unknown(address: usize) {
+    if table::was_freed(address) {
+        thread::all().for_each(|thread| thread.quarantine.expel(address));
+    }
+}
+
+/// `request.size` is ignored; `stated_size` is that of a sized `delete`.
+///
+/// # Safety
+/// The program must be freeing `address`, which is not zero.
+#[inline(never)]
+pub unsafe fn release(request: &Request, address: usize, stated_size: Option<usize>) {
+    let Some((leaf, block)) = table::find(address) else {
+        settle_unknown(address);
+        // SAFETY: the caller's promise.
+        return unsafe { allocator::release(address) };
+    };
+    errors::check_release(request, &block, stated_size);
+    leaf.remove(address);
+    // SAFETY: the caller's promise.
+    unsafe { retire(Thread::current_or_new(), &block) };
+}
+
+/// # Safety
+/// The program must just have given the block up.
+#[inline]
+unsafe fn retire(thread: Option<&Thread>, block: &Block) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match thread {
+            Some(thread) => thread.quarantine.admit(block.address, block.size),
+            None => allocator::release(block.address),
+        }
+    }
+}
+
+/// `realloc`.
+///
+/// # Safety
+/// The program must be resizing `address`, which is not zero.
+#[inline(never)]
+pub unsafe fn resize(request: &Request, address: usize) -> usize {
+    let thread = Thread::current_or_new();
+    let stack = thread::capture(request.function, request.caller);
+    let found = table::find(address);
+    match &found {
+        Some((_, old)) => errors::check_release(request, old, None),
+        None => settle_unknown(address),
+    }
+    let is_careful = thread.is_some_and(|thread| thread.quarantine.is_long());
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Some((leaf, old)) = found else {
+            let moved = allocator::REALLOC.call([address, request.size]);
+            if moved != 0 {
+                record(thread, request, moved, stack);
+            }
+            return moved;
+        };
+        let kept = allocator::usable_size(address).min(request.size);
+        if is_careful && (1..=ALWAYS_MOVED).contains(&request.size) {
+            let moved = obtain(thread, &|| allocator::MALLOC.call([request.size]));
+            if moved != 0 {
+                (moved as *mut u8).copy_from_nonoverlapping(address as *const u8, kept);
+                wipe_from(kept, moved, request.size);
+                record(thread, request, moved, stack);
+                leaf.remove(address);
+                retire(thread, &old);
+                scrub_dead_stack();
+            }
+            return moved;
+        }
+        let _resizing = thread.map(|thread| Resizing::begin(thread, &old));
+        leaf.remove(address);
+        let reallocate = || allocator::REALLOC.call([address, request.size]);
+        // With a size of zero, a null result means that the block was freed.
+        let moved = if request.size == 0 {
+            reallocate()
+        } else {
+            obtain(thread, &reallocate)
+        };
+        if moved != 0 {
+            wipe_from(kept, moved, request.size);
+            record(thread, request, moved, stack);
+        } else if request.size != 0 {
+            leaf.insert(old);
+        }
+        moved
+    }
+}
+
+/// Tells a check that this thread has a block without a record.
+struct Resizing<'a>(&'a Thread);
+
+impl<'a> Resizing<'a> {
+    #[inline(always)]
+    fn begin(thread: &'a Thread, block: &Block) -> Self {
+        if RESIZES_HELD.load(Relaxed) {
+            Self::wait_for_check();
+        }
+        thread.resizing[1].set(block.size);
+        thread.resizing[0].set(block.address);
+        compiler_fence(SeqCst);
+        Self(thread)
+    }
+
+    #[cold]
+    fn wait_for_check() {
+        kernel::wait_until(Duration::from_secs(5), || !RESIZES_HELD.load(Relaxed));
+    }
+}
+
+impl Drop for Resizing<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        self.0.resizing[0].set(0);
+    }
+}

@@ -1,0 +1,20 @@
+//! What the program holds: its blocks, its threads' stacks and the mappings that are not its own.
+
+pub mod allocator;
+mod clear;
+pub mod errors;
+pub mod gaps;
+pub mod host;
+pub mod hot;
+pub mod mappings;
+mod quarantine;
+pub mod table;
+pub mod thread;
+pub mod thread_stacks;
+
+use crate::sys::lock::RawLock;
+
+/// This layer's locks, outermost first. They guard all that a check reads and that can change.
+pub fn locks() -> [&'static RawLock; 3] {
+    [thread_stacks::lock(), mappings::lock(), errors::lock()]
+}

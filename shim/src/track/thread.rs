@@ -1,0 +1,224 @@
+//! Each thread's own state, which lets the hooks work without locks. May run anywhere.
+//!
+//! A state is never destroyed, since a thread allocates until its very last instruction. A new
+//! thread takes over that of one which the kernel no longer knows.
+
+use super::allocator;
+use super::quarantine::{self, Quarantine, Slot};
+use crate::config;
+use crate::sys::arch::Caller;
+use crate::sys::chain::{Chain, Link};
+use crate::sys::kernel::{self, Errno};
+use crate::sys::{Span, pages, signal, tls};
+use crate::unwind::{self, Function, StackId, Trace, depot};
+use leakshim_schema::settings::Unwinder;
+use std::cell::{Cell, RefCell};
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+
+/// Lets the handler of a fatal signal run after a stack overflow. A handler of the program's that
+/// asks for an alternate stack gets this one too, so it is generous; untouched, it costs nothing.
+const SIGNAL_STACK: usize = 256 << 10;
+/// After this many allocations a thread gives up its long quarantine and takes the hot path.
+const BUSY_AFTER: u64 = 50_000;
+/// Threads after these get an eighth of the default quarantine.
+const WELL_SERVED_THREADS: usize = 32;
+
+/// A number that one thread writes and others may read.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Gauge(AtomicUsize);
+
+impl Gauge {
+    #[inline(always)]
+    pub fn get(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: usize) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn add(&self, amount: usize) {
+        self.set(self.get().wrapping_add(amount));
+    }
+}
+
+#[repr(C, align(64))]
+pub struct Thread {
+    /// Blocks below this size may take the hot path. Zero while anything asks for more care.
+    pub hot_limit: Gauge,
+    pub allocs: Gauge,
+    pub bytes_allocated: Gauge,
+    pub quarantine: Quarantine,
+    /// The address and size of a block that has no record while the allocator resizes it.
+    pub resizing: [Gauge; 2],
+    /// The process's id above the thread's.
+    owner: AtomicU64,
+    stack: Cell<(usize, usize)>,
+    pub signal_stack: Span,
+    /// Stays borrowed if a signal handler allocates during a walk.
+    trace: RefCell<&'static mut Trace>,
+}
+
+// SAFETY: other threads use only the atomic fields, `signal_stack` and `Quarantine::expel`.
+unsafe impl Sync for Thread {}
+
+static THREADS: Chain<Thread> = Chain::new();
+static THREAD_COUNT: AtomicUsize = AtomicUsize::new(0);
+/// Where the search for an abandoned state goes on.
+static NEXT_CANDIDATE: AtomicPtr<Link<Thread>> = AtomicPtr::new(ptr::null_mut());
+
+pub fn all() -> impl Iterator<Item = &'static Thread> {
+    THREADS.iter()
+}
+
+fn identity() -> u64 {
+    (kernel::pid() as u64) << 32 | kernel::tid() as u64
+}
+
+impl Thread {
+    /// `None` until the thread has been through [`Self::current_or_new`].
+    #[inline(always)]
+    pub fn current() -> Option<&'static Self> {
+        // SAFETY: the word is zero or the address of a state, and states last.
+        unsafe { (tls::THREAD.get() as *const Self).as_ref() }
+    }
+
+    /// Fails only when the address space is used up.
+    #[inline]
+    pub fn current_or_new() -> Option<&'static Self> {
+        Self::current().or_else(Self::adopt)
+    }
+
+    #[cold]
+    fn adopt() -> Option<&'static Self> {
+        let me = identity();
+        let thread = Self::take_abandoned(me).or_else(|| Self::create(me))?;
+        thread.stack.set((0, 0));
+        tls::THREAD.set(ptr::from_ref(thread) as usize);
+        if signal::alternate_stack().is_none() {
+            // SAFETY: the memory passes to another thread only when this one is gone.
+            unsafe { signal::set_alternate_stack(thread.signal_stack.clone()) };
+        }
+        Some(thread)
+    }
+
+    /// Looks at only a few states, so that starting a thread does not cost more with each.
+    fn take_abandoned(me: u64) -> Option<&'static Self> {
+        for _ in 0..THREAD_COUNT.load(Relaxed).min(8) {
+            // SAFETY: only lasting links are stored.
+            let link = unsafe { NEXT_CANDIDATE.load(Acquire).as_ref() }.or(THREADS.newest())?;
+            NEXT_CANDIDATE.store(
+                link.older().map_or(ptr::null(), ptr::from_ref).cast_mut(),
+                Relaxed,
+            );
+            let owner = link.value.owner.load(Acquire);
+            let (pid, tid) = ((owner >> 32) as i32, owner as i32);
+            if owner >> 32 == me >> 32
+                && signal::send(pid, tid, 0) == Err(Errno(libc::ESRCH))
+                && link
+                    .value
+                    .owner
+                    .compare_exchange(owner, me, Acquire, Relaxed)
+                    .is_ok()
+            {
+                return Some(&link.value);
+            }
+        }
+        None
+    }
+
+    fn create(me: u64) -> Option<&'static Self> {
+        let share = if THREAD_COUNT.load(Relaxed) < WELL_SERVED_THREADS {
+            1
+        } else {
+            8
+        };
+        let budget = config::get()
+            .quarantine
+            .unwrap_or(quarantine::DEFAULT_BYTES / share);
+        let slot_count = quarantine::slots_for(budget);
+        let length = SIGNAL_STACK + size_of::<Link<Self>>() + size_of::<Trace>();
+        let start = pages::map(length + slot_count * size_of::<Slot>())?;
+        let link = (start + SIGNAL_STACK) as *mut Link<Self>;
+        // SAFETY: the parts lie one after another in a new, lasting mapping, each aligned, and
+        // zeroes are a valid trace and valid slots.
+        let link = unsafe {
+            let trace = link.add(1).cast::<Trace>();
+            let slots = std::slice::from_raw_parts(trace.add(1).cast(), slot_count);
+            link.write(Link::new(Self {
+                hot_limit: Gauge::default(),
+                allocs: Gauge::default(),
+                bytes_allocated: Gauge::default(),
+                quarantine: Quarantine::new(budget, slots),
+                resizing: Default::default(),
+                owner: AtomicU64::new(me),
+                stack: Cell::new((0, 0)),
+                signal_stack: start..start + SIGNAL_STACK,
+                trace: RefCell::new(&mut *trace),
+            }));
+            &*link
+        };
+        THREAD_COUNT.fetch_add(1, Relaxed);
+        Some(THREADS.push(link))
+    }
+
+    /// The thread's stack as far as it is known. From any stack pointer inside it, the rest is
+    /// readable.
+    pub fn stack(&self) -> Span {
+        let (start, end) = self.stack.get();
+        start..end
+    }
+
+    pub fn set_stack(&self, stack: Span) {
+        self.stack.set((stack.start, stack.end));
+    }
+
+    /// Counts an allocation that did not take the hot path, and opens that path when it is time.
+    #[inline]
+    pub fn count(&self, size: usize) {
+        self.allocs.add(1);
+        self.bytes_allocated.add(size);
+        if self.quarantine.is_long() && self.allocs.get() as u64 >= BUSY_AFTER {
+            self.become_busy();
+        }
+    }
+
+    fn become_busy(&self) {
+        let config = config::get();
+        if config.quarantine.is_none() {
+            self.quarantine.shorten();
+            if allocator::is_glibc() && config.unwinder == Unwinder::Fast && config.fill == 0 {
+                self.hot_limit.set(quarantine::SMALL);
+            }
+        }
+    }
+}
+
+/// The stack of the call that a hook is serving.
+#[inline]
+pub fn capture(function: &'static Function, caller: Caller) -> StackId {
+    let is_fast = config::get().unwinder == Unwinder::Fast;
+    let known = is_fast.then(|| depot::recall(function, caller)).flatten();
+    let node = known.or_else(|| {
+        let thread = Thread::current_or_new()?;
+        let mut trace = thread.trace.try_borrow_mut().ok()?;
+        unwind::capture(function, caller, thread.stack(), &mut trace)
+    });
+    node.map_or(StackId::UNKNOWN, |node| node.id)
+}
+
+/// In a forked child. The other threads' states may be in mid-change, and are never reused, as
+/// they still name the parent.
+pub fn keep_only_current() {
+    for thread in all() {
+        thread.resizing[0].set(0);
+    }
+    if let Some(thread) = Thread::current() {
+        thread.owner.store(identity(), Relaxed);
+    }
+}

@@ -1,0 +1,143 @@
+//! Walks a stack with every register, straight from the tables: through signal frames, the
+//! loader's trampolines and any DWARF expression. Slow, and seldom needed. May run inside malloc
+//! and in a check.
+
+use super::cfi::{Bytes, Entry, Row};
+use super::stack_reader::StackReader;
+use super::trace::Trace;
+use super::{jit, modules};
+use crate::config;
+use crate::sys::arch::{Caller, PC, Registers, SP};
+use crate::sys::{Span, loader};
+use gimli::{
+    CfaRule, Evaluation, EvaluationResult, Location, RegisterRule, UnwindExpression, Value,
+};
+
+pub struct Cursor {
+    pub registers: Registers,
+    /// The program counter is an interrupted instruction, and not a return address.
+    is_interrupted: bool,
+    stack: StackReader,
+}
+
+impl Cursor {
+    /// The frames that `registers` describe must outlive the cursor.
+    pub fn new(registers: Registers, thread_stack: Span) -> Self {
+        Self {
+            registers,
+            is_interrupted: true,
+            stack: StackReader::new(registers.sp(), thread_stack),
+        }
+    }
+
+    /// An address inside the instruction that this frame is at.
+    pub fn address(&self) -> usize {
+        let pc = self.registers.pc();
+        pc.wrapping_sub(usize::from(!self.is_interrupted))
+    }
+
+    /// Moves to the caller's frame, if there is one.
+    pub fn step(&mut self) -> Option<()> {
+        let address = self.address();
+        let entry = jit::entry_covering(address, loader::locate(address).as_ref())?;
+        self.registers = entry.with_row(address, |row| self.apply(&entry, row))??;
+        self.is_interrupted = entry.is_signal_frame();
+        Some(())
+    }
+
+    fn register(&self, register: gimli::Register) -> Option<usize> {
+        self.registers.0.get(usize::from(register.0)).copied()
+    }
+
+    fn apply(&mut self, entry: &Entry, row: &Row) -> Option<Registers> {
+        let frame = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                self.register(*register)?.wrapping_add(*offset as usize)
+            }
+            CfaRule::Expression(expression) => self.evaluate(entry, expression, None)?,
+        };
+        let mut outer = self.registers;
+        (outer.0[SP], outer.0[PC]) = (frame, 0);
+        for (register, rule) in row.registers() {
+            if let Some(value) = outer.0.get_mut(usize::from(register.0)) {
+                *value = self.recover(entry, *register, rule, frame).unwrap_or(0);
+            }
+        }
+        (outer.pc() != 0).then_some(outer)
+    }
+
+    fn recover(
+        &mut self,
+        entry: &Entry,
+        register: gimli::Register,
+        rule: &RegisterRule<usize>,
+        frame: usize,
+    ) -> Option<usize> {
+        match rule {
+            RegisterRule::SameValue => self.register(register),
+            RegisterRule::Register(other) => self.register(*other),
+            RegisterRule::Offset(offset) => self.stack.read(frame.wrapping_add(*offset as usize)),
+            RegisterRule::ValOffset(offset) => Some(frame.wrapping_add(*offset as usize)),
+            RegisterRule::Expression(expression) => {
+                let address = self.evaluate(entry, expression, Some(frame))?;
+                self.stack.read(address)
+            }
+            RegisterRule::ValExpression(expression) => {
+                self.evaluate(entry, expression, Some(frame))
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn evaluate(
+        &mut self,
+        entry: &Entry,
+        expression: &UnwindExpression<usize>,
+        initial: Option<usize>,
+    ) -> Option<usize> {
+        let code = expression.get(&entry.section.frames).ok()?.0;
+        let mut machine = Evaluation::<Bytes>::new(code, entry.description.cie().encoding());
+        machine.set_max_iterations(1000);
+        if let Some(value) = initial {
+            machine.set_initial_value(value as u64);
+        }
+        let mut state = machine.evaluate();
+        loop {
+            state = match state.ok()? {
+                EvaluationResult::Complete => break,
+                EvaluationResult::RequiresRegister { register, .. } => {
+                    machine.resume_with_register(Value::Generic(self.register(register)? as u64))
+                }
+                EvaluationResult::RequiresMemory {
+                    address, size: 8, ..
+                } => machine
+                    .resume_with_memory(Value::Generic(self.stack.read(address as _)? as u64)),
+                _ => return None,
+            };
+        }
+        match machine.as_result().first()?.location {
+            Location::Address { address } => Some(address as usize),
+            _ => None,
+        }
+    }
+}
+
+/// Starts in its own frame, since only there are all registers known, and climbs out of the shim.
+#[cold]
+#[inline(never)]
+pub fn walk(caller: Caller, stack: Span, trace: &mut Trace) {
+    trace.restart(caller, false);
+    let mut cursor = Cursor::new(Registers::capture(), stack);
+    while cursor.registers.sp() <= caller.base() {
+        if cursor.step().is_none() {
+            return;
+        }
+    }
+    while trace.frame_count() < config::get().depth
+        && cursor.step().is_some()
+        && trace.push_frame(0, cursor.address().wrapping_add(1))
+    {
+        modules::note_at(cursor.address());
+    }
+}

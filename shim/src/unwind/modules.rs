@@ -1,0 +1,149 @@
+//! The executable and the libraries that stacks have passed through, unloaded ones included.
+//! Adding one may run inside malloc. The list may be read anywhere.
+
+use super::node::{StackId, next_id};
+use crate::sys::arch::PAGE;
+use crate::sys::chain::{Chain, Link};
+use crate::sys::file::{self, Status};
+use crate::sys::loader::{self, Placement};
+use crate::sys::lock::{Lock, RawLock};
+use crate::sys::{Span, elf, next};
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// What a module's allocations and data mean for the check.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Role {
+    Program,
+    /// Part of the C or C++ runtime, which keeps buffers of its own until the process ends.
+    Runtime,
+    Loader,
+    /// A replacement for malloc, such as jemalloc.
+    Allocator,
+    Shim,
+}
+
+const RUNTIME_PREFIXES: [&str; 11] = [
+    "libc.so",
+    "libc-2",
+    "libpthread",
+    "libdl.so",
+    "libresolv",
+    "libnss_",
+    "libgcc_s.so",
+    "libstdc++.so",
+    "libc++.so",
+    "libc++abi.so",
+    "libunwind.so",
+];
+
+impl Role {
+    pub fn of(object: &elf::Object) -> Self {
+        let name = object.file_name();
+        let is_runtime = |prefix: &&str| name.starts_with(prefix.as_bytes());
+        // A larger library that merely contains an allocator also holds the program's data.
+        let is_allocator = || {
+            let named = name.windows(5).any(|part| part == b"alloc");
+            named && object.find(c"malloc").is_some()
+        };
+        if next::is_any_shim(object) {
+            Self::Shim
+        } else if object.find(c"_rtld_global").is_some() {
+            Self::Loader
+        } else if RUNTIME_PREFIXES.iter().any(is_runtime) {
+            Self::Runtime
+        } else if is_allocator() {
+            Self::Allocator
+        } else {
+            Self::Program
+        }
+    }
+}
+
+pub struct Module {
+    pub span: Span,
+    pub bias: usize,
+    pub path: Vec<u8>,
+    pub build_id: Option<Vec<u8>>,
+    /// Only where there is no build id to tell a rebuilt file by.
+    pub file: Option<Status>,
+    pub role: Role,
+    /// The ids of the stacks that were stored while it was loaded.
+    first_stack: StackId,
+    end_stack: AtomicU32,
+}
+
+impl Module {
+    fn describe(placement: &Placement) -> Self {
+        let object = placement.object();
+        let (path, start) = match object.path() {
+            // Where the executable's segments have gaps, the placement is that of one alone.
+            b"" => (
+                file::read_link(b"/proc/thread-self/exe").unwrap_or_default(),
+                loader::executable_headers() & !(PAGE - 1),
+            ),
+            path if path.contains(&b'/') => (file::absolute(path), placement.span().start),
+            name => (name.to_vec(), placement.span().start),
+        };
+        // SAFETY: the object is in use, and `start` is where it is mapped.
+        let (headers, build_id) = unsafe {
+            let headers = elf::program_headers(start);
+            (headers, elf::build_id(headers, object.bias))
+        };
+        let loads = headers
+            .iter()
+            .filter(|header| header.p_type == libc::PT_LOAD);
+        let loads = loads.map(|header| elf::segment(header, object.bias));
+        Self {
+            span: loads.fold(placement.span(), |a, b| {
+                a.start.min(b.start)..a.end.max(b.end)
+            }),
+            bias: object.bias,
+            file: build_id.is_none().then(|| Status::of(&path).ok()).flatten(),
+            path,
+            build_id: build_id.map(<[u8]>::to_vec),
+            role: Role::of(object),
+            first_stack: next_id(),
+            end_stack: AtomicU32::new(u32::MAX),
+        }
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.end_stack.load(Relaxed) == u32::MAX
+    }
+
+    pub fn was_loaded_for(&self, stack: StackId) -> bool {
+        (self.first_stack.0..self.end_stack.load(Relaxed)).contains(&stack.0)
+    }
+}
+
+static ALL: Chain<Module> = Chain::new();
+/// By the address of their `link_map`.
+static LOADED: Lock<BTreeMap<usize, &Module>> = Lock::new(BTreeMap::new());
+
+pub fn lock() -> &'static RawLock {
+    LOADED.raw()
+}
+
+pub fn all() -> impl Iterator<Item = &'static Module> {
+    ALL.iter()
+}
+
+/// Puts the module on the list, if it is not there yet.
+pub fn note(placement: &Placement) -> &'static Module {
+    let key = std::ptr::from_ref(placement.object()) as usize;
+    let add = || ALL.push(Box::leak(Box::new(Link::new(Module::describe(placement)))));
+    LOADED.lock().entry(key).or_insert_with(add)
+}
+
+pub fn note_at(address: usize) -> Option<&'static Module> {
+    loader::locate(address).as_ref().map(note)
+}
+
+/// Returns the module's addresses, if `link_map` is that of a module on the list.
+pub fn unload(link_map: usize) -> Option<Span> {
+    let module = LOADED.lock().remove(&link_map)?;
+    module.end_stack.store(next_id().0, Relaxed);
+    Some(module.span.clone())
+}

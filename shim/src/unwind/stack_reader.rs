@@ -1,0 +1,34 @@
+//! Reads a stack without trusting its unwind tables, which hand-written code often gets wrong.
+//! May run anywhere.
+
+use crate::sys::arch::PAGE;
+use crate::sys::{Span, WORD, kernel};
+
+pub struct StackReader {
+    /// The live part of the thread's own stack. Empty on a coroutine or an alternate stack.
+    pub known: Span,
+    last_readable_page: usize,
+}
+
+impl StackReader {
+    pub fn new(sp: usize, thread_stack: Span) -> Self {
+        let is_own = thread_stack.contains(&sp);
+        Self {
+            known: if is_own { sp..thread_stack.end } else { 0..0 },
+            last_readable_page: sp / PAGE,
+        }
+    }
+
+    #[inline]
+    pub fn read(&mut self, address: usize) -> Option<usize> {
+        if !address.is_multiple_of(WORD) {
+            return None;
+        }
+        if !self.known.contains(&address) && address / PAGE != self.last_readable_page {
+            kernel::is_readable(address).then_some(())?;
+            self.last_readable_page = address / PAGE;
+        }
+        // SAFETY: the word is aligned, and in the live stack or in a page that was just read.
+        Some(unsafe { (address as *const usize).read_volatile() })
+    }
+}
