@@ -42,7 +42,8 @@ fn prepare_for(flags: i32) {
     }
     // The loader's lock keeps two threads from changing the same pages' protection at once.
     loader::with_objects_fixed(|| {
-        if !IS_REDIRECTED.load(Acquire) && !(allocator::is_glibc() && redirect_libc()) {
+        let is_covered = IS_REDIRECTED.load(Acquire) || allocator::is_glibc() && redirect_libc();
+        if !is_covered {
             Gap::DeepBinding.open();
         }
         IS_REDIRECTED.store(true, Release);

@@ -116,8 +116,14 @@ struct Job<'a> {
     ending: &'a Ending,
     target: Target,
     requester: ThreadState,
-    /// Where the dump went, or why it did not. Set when the work is done.
-    outcome: Cell<Option<Result<Line, Line>>>,
+    /// Set when the work is done.
+    outcome: Cell<Option<Outcome>>,
+}
+
+/// Where the dump went, or why it did not.
+enum Outcome {
+    Written(Line),
+    Failed(Line),
 }
 
 fn coordinate(ending: &Ending, requester: Requester<'_>, registers: Registers) {
@@ -136,9 +142,11 @@ fn coordinate(ending: &Ending, requester: Requester<'_>, registers: Registers) {
     track::locks().into_iter().for_each(RawLock::thaw);
     host::RESIZES_HELD.store(false, Relaxed);
     match job.outcome.take() {
-        Some(Ok(line)) if !config::get().quiet && stderr::is_terminal() => line.print(),
-        Some(Ok(_)) => {}
-        Some(Err(line)) => line.print(),
+        Some(Outcome::Written(line)) if !config::get().quiet && stderr::is_terminal() => {
+            line.print()
+        }
+        Some(Outcome::Written(_)) => {}
+        Some(Outcome::Failed(line)) => line.print(),
         None => Line::new(format_args!(
             "no dump: the check ran out of memory or crashed"
         ))
@@ -203,11 +211,11 @@ impl Job<'_> {
             let dump = dump::assemble(scan::examine(&world), process, self.ending.clone());
             let shown = |path: &[u8]| String::from_utf8_lossy(path).into_owned();
             self.outcome.set(Some(match destination.write(&dump) {
-                Ok(path) => Ok(Line::new(format_args!("wrote {}", shown(&path)))),
+                Ok(path) => Outcome::Written(Line::new(format_args!("wrote {}", shown(&path)))),
                 Err(cause) => {
                     signal::discard_pending(libc::SIGXFSZ);
                     let path = shown(&destination.path(dump.process.pid));
-                    Err(Line::new(format_args!("cannot write {path}: {cause}")))
+                    Outcome::Failed(Line::new(format_args!("cannot write {path}: {cause}")))
                 }
             }));
         })
@@ -257,7 +265,7 @@ impl Job<'_> {
         let outcome = self.outcome.take();
         // Emulators turn this kind of clone into a fork, so that only the status comes back.
         let is_done = outcome.is_some() || status == 0;
-        let unnamed = || Ok(Line::new(format_args!("wrote the dump")));
+        let unnamed = || Outcome::Written(Line::new(format_args!("wrote the dump")));
         self.outcome.set(outcome.or_else(|| is_done.then(unnamed)));
         is_done
     }

@@ -21,7 +21,10 @@ pub struct Error {
     pub allocated_at: Option<StackId>,
 }
 
-static ERRORS: Lock<BTreeMap<(StackId, Option<StackId>), Vec<Error>>> = Lock::new(BTreeMap::new());
+/// The stack of the faulty call, and that of the allocation.
+type Stacks = (StackId, Option<StackId>);
+
+static ERRORS: Lock<BTreeMap<Stacks, Vec<Error>>> = Lock::new(BTreeMap::new());
 
 /// Cleared once some calls to `new` and `delete` reach the shim and others do not.
 pub static FAMILIES_ARE_KNOWN: AtomicBool = AtomicBool::new(true);
