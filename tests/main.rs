@@ -1,5 +1,9 @@
 //! The integration tests: one module per topic, all running the release-built library.
 
+mod cases;
 mod cli;
+mod gemm;
+mod heap_graphs;
 mod stand_in_driver;
+mod stress;
 mod support;
