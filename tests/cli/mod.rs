@@ -1,7 +1,10 @@
 //! `report-cli`: its formats, its symbols, its handling of bad dumps, and `run`.
 
 mod bad_dumps;
+mod mismatches;
 mod records;
+mod run;
+mod symbols;
 
 use crate::support::{Finish, Outcome, Scratch, repository};
 use serde_json::Value;

@@ -11,7 +11,7 @@ use crate::signal_name;
 use anyhow::Result;
 use blind_spot::BlindSpot;
 use dumps::Dumps;
-use leakshim_schema::settings::OUT;
+use leakshim_schema::settings::{OUT, QUIET};
 use library::Library;
 pub use settings::ShimSettings;
 use std::ffi::{OsStr, OsString};
@@ -80,9 +80,7 @@ pub fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> 
     command.args(arguments);
     if blind_spot.as_ref().is_none_or(BlindSpot::tolerates_preload) {
         command.envs(settings.given());
-        command
-            .env(OUT, dumps.template())
-            .env("LEAKSHIM_QUIET", "1");
+        command.env(OUT, dumps.template()).env(QUIET, "1");
         command.env("LD_PRELOAD", preload_list(library.path()));
         // Else a descendant built with ASan would refuse to start behind a preloaded library.
         let asan = [
