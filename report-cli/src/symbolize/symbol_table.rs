@@ -23,7 +23,7 @@ impl SymbolTable {
                     start: symbol.address(),
                     end: symbol.address().checked_add(symbol.size())?,
                     reach: 0,
-                    name: symbol.name().ok().filter(|name| !name.is_empty())?,
+                    name: whole_function(symbol.name().ok().filter(|name| !name.is_empty())?),
                 })
             })
             .collect();
@@ -52,6 +52,12 @@ impl SymbolTable {
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.0.iter().map(|function| function.name)
     }
+}
+
+/// The compiler moves a function's unlikely paths, such as all that follows a `catch`, into a
+/// symbol of their own. They are still that function, whichever way a rebuild splits it.
+fn whole_function(name: &str) -> &str {
+    name.strip_suffix(".cold").unwrap_or(name)
 }
 
 /// Memcheck's choice among aliases, which suppressions depend on: the shortest name, then a

@@ -5,12 +5,11 @@ use super::blocks::Blocks;
 use super::memory::Memory;
 use super::stop::ThreadState;
 use super::{runtime, spans};
-use crate::sys::arch::SELF_POINTER_OFFSETS;
+use crate::sys::arch::{PAGE, SELF_POINTER_OFFSETS};
 use crate::sys::procfs::Mapping;
 use crate::sys::{Span, WORD, pages};
 use crate::track::allocator::{self, glibc};
 use crate::track::mappings::Owner;
-use crate::track::table::Block;
 use crate::track::thread;
 use crate::track::thread_stacks::{Origin, Registry, Stack};
 use crate::unwind::modules::{self, Role};
@@ -44,7 +43,11 @@ pub fn find(
     holes.extend(dead_stack_parts(memory, threads, registry));
     let candidates = spans::subtract(candidates, holes);
     let inside = candidates.iter().flat_map(|span| blocks.touching(span));
-    let holes = inside.map(|block| footprint(memory, &block)).collect();
+    let live = inside.map(|block| own_mapping(memory, block.address).unwrap_or(block.span()));
+    let freed = thread::all().flat_map(|thread| thread.quarantine.queued());
+    let holes = live
+        .chain(freed.filter_map(|block| own_mapping(memory, block)))
+        .collect();
     let all = spans::subtract(candidates, holes).into_iter();
     let all: Vec<Span> = all.flat_map(|span| memory.written_parts(span)).collect();
 
@@ -153,17 +156,13 @@ fn allocator_memory(memory: &Memory<'_>, owners: &[(Span, Owner)]) -> Vec<Span> 
     found
 }
 
-/// A block with all that the allocator keeps around it.
-fn footprint(memory: &Memory<'_>, block: &Block) -> Span {
-    let header = allocator::is_glibc()
-        .then(|| memory.words(block.address - WORD))
-        .flatten();
-    match header {
-        Some([header]) if header & glibc::IS_MAPPED != 0 => {
-            pages::around(block.address - glibc::HEADER..block.span().end)
-        }
-        _ => block.span(),
-    }
+/// The mapping that glibc made for the block at `address` alone, if it did.
+fn own_mapping(memory: &Memory<'_>, address: usize) -> Option<Span> {
+    let [header] = memory
+        .words(address - WORD)
+        .filter(|_| allocator::is_glibc())?;
+    let chunk = address - glibc::HEADER..address.saturating_add(glibc::usable_size(header));
+    (header & glibc::IS_MAPPED != 0 && chunk.end.is_multiple_of(PAGE)).then(|| pages::around(chunk))
 }
 
 /// The part of each thread's stack below its stack pointer, and all of a finished thread's.

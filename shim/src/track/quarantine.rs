@@ -158,6 +158,17 @@ impl Quarantine {
         held_any
     }
 
+    /// For a check: the blocks in the queue.
+    pub fn queued(&self) -> impl Iterator<Item = usize> {
+        // A slot that has been used keeps its charge, and they are used in order.
+        let used = self
+            .slots
+            .iter()
+            .take_while(|[_, charge]| charge.load(Relaxed) != 0);
+        used.map(|[held, _]| held.load(Relaxed))
+            .filter(|&block| block != 0)
+    }
+
     /// Frees `block` now, if it is here. Any thread may call this.
     pub fn expel(&self, block: usize) {
         let queued = self.slots.iter().map(|[held, _]| held);

@@ -64,7 +64,7 @@ pub struct Thread {
     trace: RefCell<&'static mut Trace>,
 }
 
-// SAFETY: other threads use only the atomic fields, `signal_stack` and `Quarantine::expel`.
+// SAFETY: other threads use only the atomic fields, `signal_stack` and the quarantine's slots.
 unsafe impl Sync for Thread {}
 
 static THREADS: Chain<Thread> = Chain::new();
