@@ -2,33 +2,10 @@
 
 use super::Policy;
 use crate::symbolize::{Stack, Stacks};
+pub use leakshim_schema::{Amount, Space as Memory};
 use leakshim_schema::{Heap, Heuristic, Kind};
-use serde::Serialize;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
-
-#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Memory {
-    Host,
-    Device,
-    Pinned,
-    /// Counted in `blocks`, with no bytes.
-    Handles,
-}
-
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize)]
-pub struct Amount {
-    pub bytes: u64,
-    pub blocks: u64,
-}
-
-impl std::ops::AddAssign for Amount {
-    fn add_assign(&mut self, other: Self) {
-        self.bytes += other.bytes;
-        self.blocks += other.blocks;
-    }
-}
 
 /// The unfreed blocks of one kind from one stack.
 pub struct LossRecord {

@@ -3,6 +3,34 @@
 use crate::{StackIndex, is_default};
 use serde::{Deserialize, Serialize};
 
+/// The kinds of memory, each of which has a [`Heap`] in the dump.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Space {
+    Host,
+    Device,
+    Pinned,
+    /// Counted in `blocks`, with no bytes.
+    Handles,
+}
+
+impl Space {
+    pub const ALL: [Self; 4] = [Self::Host, Self::Device, Self::Pinned, Self::Handles];
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Amount {
+    pub bytes: u64,
+    pub blocks: u64,
+}
+
+impl std::ops::AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.blocks += other.blocks;
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Heap {
     pub allocs: u64,

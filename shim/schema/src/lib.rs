@@ -11,8 +11,8 @@ pub mod settings;
 mod stack;
 
 pub use error::{Error, Fault};
-pub use heap::{Heap, Heuristic, Kind, Record};
-pub use process::{Ending, Process};
+pub use heap::{Amount, Heap, Heuristic, Kind, Record, Space};
+pub use process::{Ending, Process, Reason, Snapshot};
 use serde::{Deserialize, Serialize};
 pub use stack::{Frame, Module, Stack, StackIndex};
 
@@ -56,6 +56,17 @@ pub struct Dump {
     /// Present under `LEAKSHIM_UNWIND=verify`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verification: Option<Verification>,
+}
+
+impl Dump {
+    pub fn heap(&self, space: Space) -> Option<&Heap> {
+        match space {
+            Space::Host => Some(&self.host),
+            Space::Device => self.device.as_ref(),
+            Space::Pinned => self.pinned.as_ref(),
+            Space::Handles => self.handles.as_ref(),
+        }
+    }
 }
 
 /// How the fast unwinder compared with the reference one.

@@ -1,6 +1,6 @@
 //! Which process was checked, and at what moment.
 
-use crate::is_default;
+use crate::{Space, is_default};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -28,6 +28,26 @@ pub enum Ending {
     Exit(i32),
     /// The default action of this signal.
     Signal(i32),
+    /// The process was checked and went on running.
+    Running(Snapshot),
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Snapshot {
+    /// Counts the snapshots of one process, from 1.
+    pub number: u32,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// `LEAKSHIM_SIGNAL`, which is this one.
+    Signal(i32),
+    /// The live bytes passed `LEAKSHIM_SOFT_MAX`, which had by then risen to `limit`.
+    SoftMax { space: Space, limit: u64 },
+    /// The program asked for it, under this name, which may be empty.
+    Request(String),
 }
 
 impl Default for Ending {

@@ -5,7 +5,7 @@ use crate::sys::file::{self, File, Status};
 use crate::sys::kernel::{self, Errno, Result};
 use crate::sys::procfs::{self, TICK};
 use leakshim_schema::settings::PathPiece;
-use leakshim_schema::{Dump, FORMAT_KEY};
+use leakshim_schema::{Dump, Ending, FORMAT_KEY, Reason, Snapshot};
 use std::io::{BufWriter, Write};
 use std::time::Duration;
 
@@ -33,6 +33,25 @@ fn labelled(path: &[u8], label: &str) -> Vec<u8> {
         .filter(|&dot| dot > name);
     let (stem, extension) = path.split_at(dot.unwrap_or(path.len()));
     [stem, b".", label.as_bytes(), extension].concat()
+}
+
+/// `snapshot-001`, and then whatever of its name is safe in a file's.
+fn snapshot_label(snapshot: &Snapshot) -> String {
+    let mut label = format!("snapshot-{:03}", snapshot.number);
+    if let Reason::Request(name) = &snapshot.reason
+        && !name.is_empty()
+    {
+        let safe = |c: char| {
+            if c.is_ascii_alphanumeric() || c == '-' {
+                c
+            } else {
+                '_'
+            }
+        };
+        label.push('-');
+        label.extend(name.chars().take(64).map(safe));
+    }
+    label
 }
 
 impl Destination<'_> {
@@ -64,12 +83,16 @@ impl Destination<'_> {
         let has = |wanted: fn(&PathPiece) -> bool| self.pattern.iter().any(wanted);
         let is_one_of_ranks =
             process.rank.is_some() && !has(|piece| matches!(piece, PathPiece::Variable(_)));
-        let label = match is_one_of_ranks {
+        let mut label = match is_one_of_ranks {
             true => format!("{}.{}", process.host.replace('/', "_"), process.pid),
             false => process.pid.to_string(),
         };
-        let is_usable =
-            has(|piece| *piece == PathPiece::Pid) || (self.is_first_process && !is_one_of_ranks);
+        let has_pid = has(|piece| *piece == PathPiece::Pid);
+        let mut is_usable = has_pid || (self.is_first_process && !is_one_of_ranks);
+        if let Ending::Running(snapshot) = &dump.ending {
+            is_usable = false;
+            label = if has_pid { String::new() } else { label + "." } + &snapshot_label(snapshot);
+        }
         let plain = [
             is_usable.then(|| path.clone()),
             Some(labelled(&path, &label)),

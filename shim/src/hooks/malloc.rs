@@ -2,8 +2,8 @@
 
 use crate::lifecycle::{self, operators};
 use crate::sys::arch::{Caller, PAGE, export_with_caller};
+use crate::sys::loader;
 use crate::sys::next::Next;
-use crate::sys::{kernel, loader};
 use crate::track::allocator::{self, CALLOC, FREE, MALLOC, REALLOC, USABLE_SIZE};
 use crate::track::host::{self, Content, Request};
 use crate::track::hot;
@@ -89,7 +89,7 @@ extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
     static FUNCTION: Function = Function(c"calloc");
     #[inline(never)]
     fn general(count: usize, each: usize, caller: Caller) -> usize {
-        let request = request(&FUNCTION, count.wrapping_mul(each), caller);
+        let request = request(&FUNCTION, count.saturating_mul(each), caller);
         // SAFETY: calloc takes any numbers.
         host::allocate(&request, Content::Zeroed, &|| unsafe {
             CALLOC.call([count, each])
@@ -129,10 +129,8 @@ unsafe extern "C" fn reallocarray(
     caller: Caller,
 ) -> usize {
     static FUNCTION: Function = Function(c"reallocarray");
-    let Some(size) = count.checked_mul(each) else {
-        kernel::set_errno(libc::ENOMEM);
-        return 0;
-    };
+    // No allocator can grant the size that stands for an overflow.
+    let size = count.saturating_mul(each);
     // SAFETY: the program's own call.
     unsafe { resize(&FUNCTION, block, size, caller) }
 }

@@ -17,7 +17,7 @@ static HAD_OTHER_THREADS: AtomicBool = AtomicBool::new(false);
 pub static IS_DAEMONISING: AtomicBool = AtomicBool::new(false);
 
 /// Every lock of the shim, in the one order in which they may be nested.
-fn locks() -> impl Iterator<Item = &'static RawLock> {
+pub fn locks() -> impl Iterator<Item = &'static RawLock> {
     track::locks()
         .into_iter()
         .chain(unwind::locks())

@@ -1,11 +1,15 @@
 //! The life of the process as the shim sees it: start-up, forks, signals and the end.
 
+#[allow(dead_code)]
 pub mod check;
 pub mod exit;
 pub mod fatal_signals;
 pub mod fork;
+mod inspector;
 pub mod operators;
 pub mod process;
+#[allow(dead_code)]
+mod requester;
 mod start;
 
 pub use start::start;

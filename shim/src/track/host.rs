@@ -6,8 +6,9 @@
 
 use super::allocator::{self, glibc};
 use super::gaps::Gap;
-use super::table::{self, Block, Family};
+use super::table::{self, Block, Family, Leaf};
 use super::thread::{self, Thread};
+use super::watch::{self, Allocation, Call, Space};
 use super::{clear, errors};
 use crate::sys::arch::{Caller, scrub_dead_stack};
 use crate::sys::kernel;
@@ -67,16 +68,34 @@ unsafe fn wipe_from(offset: usize, address: usize, size: usize) {
 }
 
 #[inline(always)]
-fn record(thread: Option<&Thread>, request: &Request, address: usize, stack: StackId) {
-    table::insert(Block {
+fn record(thread: Option<&Thread>, request: &Request, address: usize, stack: StackId) -> Block {
+    let block = Block {
         address,
         size: request.size,
         family: request.family,
         stack,
-    });
+    };
+    table::insert(block);
     if let Some(thread) = thread {
         thread.count(request.size);
     }
+    block
+}
+
+#[inline(always)]
+fn watched(block: &Block) -> Allocation {
+    Allocation {
+        space: Space::Host,
+        address: block.address,
+        size: block.size,
+        stack: block.stack,
+    }
+}
+
+#[inline(always)]
+fn tell_release(request: &Request, block: &Block) {
+    let (function, caller) = (request.function, request.caller);
+    watch::each(|watcher| watcher.releasing(&watched(block), Some(Call { function, caller })));
 }
 
 /// Returns the block that `allocate` gives, or zero.
@@ -90,12 +109,15 @@ pub fn allocate(request: &Request, content: Content, allocate: &dyn Fn() -> usiz
             // SAFETY: the block is new.
             unsafe { wipe_from(0, address, request.size) };
         }
-        record(thread, request, address, stack);
+        let block = record(thread, request, address, stack);
+        watch::each(|watcher| watcher.allocated(&watched(&block)));
         // An executable's own malloc that forwards to ours hides nothing.
         if request.family == Family::Malloc {
             Gap::HiddenAllocator.close();
         }
         scrub_dead_stack();
+    } else {
+        watch::failed(Space::Host, request.size, stack);
     }
     address
 }
@@ -121,6 +143,7 @@ pub unsafe fn release(request: &Request, address: usize, stated_size: Option<usi
         return unsafe { allocator::release(address) };
     };
     errors::check_release(request, &block, stated_size);
+    tell_release(request, &block);
     leaf.remove(address);
     // SAFETY: the caller's promise.
     unsafe { retire(Thread::current_or_new(), &block) };
@@ -152,6 +175,50 @@ pub unsafe fn resize(request: &Request, address: usize) -> usize {
         Some((_, old)) => errors::check_release(request, old, None),
         None => settle_unknown(address),
     }
+    let old = found.map(|(_, old)| old);
+    if let Some(old) = old.filter(|_| request.size == 0) {
+        tell_release(request, &old);
+    }
+    // SAFETY: the caller's promise.
+    let moved = unsafe { move_block(thread, request, address, found, stack) };
+    if watch::is_on() {
+        tell_resize(
+            old.filter(|_| request.size != 0),
+            moved,
+            request.size,
+            stack,
+        );
+    }
+    moved
+}
+
+fn tell_resize(old: Option<Block>, address: usize, size: usize, stack: StackId) {
+    let space = Space::Host;
+    let new = Allocation {
+        space,
+        address,
+        size,
+        stack,
+    };
+    match old {
+        _ if address == 0 && size == 0 => {}
+        _ if address == 0 => watch::failed(space, size, stack),
+        Some(old) => watch::each(|watcher| watcher.resized(&watched(&old), &new)),
+        None => watch::each(|watcher| watcher.allocated(&new)),
+    }
+    scrub_dead_stack();
+}
+
+/// # Safety
+/// As [`resize`].
+#[inline(always)]
+unsafe fn move_block(
+    thread: Option<&Thread>,
+    request: &Request,
+    address: usize,
+    found: Option<(Leaf, Block)>,
+    stack: StackId,
+) -> usize {
     let is_careful = thread.is_some_and(|thread| thread.quarantine.is_long());
     // SAFETY: the caller's promise.
     unsafe {

@@ -11,6 +11,8 @@ mod quarantine;
 pub mod table;
 pub mod thread;
 pub mod thread_stacks;
+#[allow(dead_code)]
+pub mod watch;
 
 use crate::sys::lock::RawLock;
 

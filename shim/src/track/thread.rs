@@ -194,6 +194,7 @@ impl Thread {
             self.quarantine.shorten();
             if allocator::is_glibc() && config.unwinder == Unwinder::Fast && config.fill == 0 {
                 self.hot_limit.set(quarantine::SMALL);
+                super::watch::keep_off_hot_path(self);
             }
         }
     }

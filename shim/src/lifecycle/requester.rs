@@ -1,0 +1,53 @@
+//! What is live in the thread that asks for a check. Runs in a check.
+
+use crate::scan::runtime;
+use crate::scan::stop::ThreadState;
+use crate::sys::arch::{Registers, SignalContext, thread_pointer};
+use crate::sys::loader;
+use crate::track::thread::Thread;
+use crate::unwind::full_walk::Cursor;
+
+/// How the thread came to ask, which decides how much of its stack is still live.
+#[derive(Clone, Copy)]
+pub enum Requester<'a> {
+    /// The program called the shim.
+    Hook,
+    /// The program called the shim, which has yet to hand it this block.
+    Allocating(usize),
+    /// The program called `exit`, which called the shim.
+    ExitHandler,
+    Signal(&'a SignalContext),
+}
+
+/// The frames of the shim and of `exit` lie over dead ones, whose pointers show through the gaps.
+pub fn live_state(requester: Requester<'_>, registers: Registers) -> ThreadState {
+    let own_stack = Thread::current().map_or(0..0, Thread::stack);
+    let (mut state, cursor) = if let Requester::Signal(context) = requester {
+        let cursor = Cursor::new(context.registers(), own_stack.clone());
+        (ThreadState::signalled(thread_pointer(), context), cursor)
+    } else {
+        let mut cursor = Cursor::new(registers, own_stack.clone());
+        let shim = loader::locate(loader::shim_landmark()).map_or(0..0, |shim| shim.span());
+        while shim.contains(&cursor.address()) && cursor.step().is_some() {}
+        // `exit`, and the function in which it runs the handlers.
+        let libc_frames = if matches!(requester, Requester::ExitHandler) {
+            2
+        } else {
+            0
+        };
+        for _ in 0..libc_frames {
+            if runtime::libc_span().contains(&cursor.address()) {
+                cursor.step();
+            }
+        }
+        (
+            ThreadState::in_call(thread_pointer(), cursor.registers),
+            cursor,
+        )
+    };
+    state.find_own_stack(cursor, &own_stack);
+    if let Requester::Allocating(block) = requester {
+        state.registers.push(block);
+    }
+    state
+}
