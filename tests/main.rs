@@ -7,3 +7,5 @@ mod heap_graphs;
 mod stand_in_driver;
 mod stress;
 mod support;
+mod suppressions;
+mod valgrind;

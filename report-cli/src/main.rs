@@ -14,6 +14,7 @@ mod render;
 mod report;
 mod signal_name;
 mod symbolize;
+mod wildcard;
 
 use clap::Parser;
 use std::process::ExitCode;
@@ -29,13 +30,19 @@ enum Command {
     Run(commands::run::Arguments),
     /// Print the path of libleakshim.so, for LD_PRELOAD
     Library(commands::library::Arguments),
+    /// Take Valgrind's command line, as when called through a link named valgrind
+    Valgrind(commands::valgrind::Arguments),
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = commands::valgrind::main_if_called() {
+        return status;
+    }
     let outcome = match Command::parse() {
         Command::Summarize(arguments) => commands::summarize::main(&arguments),
         Command::Run(arguments) => commands::run::main(&arguments),
         Command::Library(arguments) => commands::library::main(&arguments),
+        Command::Valgrind(arguments) => Ok(arguments.main()),
     };
     outcome.unwrap_or_else(|error| {
         escape::complain(&error);

@@ -75,9 +75,11 @@ impl Findings {
         }
     }
 
-    /// A sentence for each binary that was needed so far and could not be used.
+    /// A sentence for each binary that was needed so far and could not be used, and each
+    /// doubtful suppression.
     pub fn warnings(&self) -> Vec<String> {
-        self.symbolizer.warnings()
+        let of_suppressions = self.policy.suppressions.warnings().cloned();
+        of_suppressions.chain(self.symbolizer.warnings()).collect()
     }
 
     /// Whether there is an error, or anything that stands in the way of saying that there is none.

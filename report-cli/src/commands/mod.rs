@@ -3,6 +3,7 @@
 pub mod library;
 pub mod run;
 pub mod summarize;
+pub mod valgrind;
 
 /// The status of a command that could not do its job.
 pub const FAILURE: u8 = 2;

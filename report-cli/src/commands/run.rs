@@ -2,11 +2,11 @@
 
 use crate::escape::complain;
 use crate::launch::{self, ShimSettings};
-use crate::pipeline::AnalysisOptions;
+use crate::pipeline::{AnalysisOptions, Findings};
 use crate::render::{self, OutputOptions, Stream};
 use anyhow::Result;
 use std::ffi::OsString;
-use std::process::ExitCode;
+use std::process::{ExitCode, ExitStatus};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -34,10 +34,14 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     }
     // Dying of a signal runs no destructor, and this one removes the temporary dumps.
     drop(finished);
+    Ok(conclude(status, &findings, arguments.error_exitcode))
+}
 
+/// Ends as the command did, unless `--error-exitcode` applies.
+pub(super) fn conclude(status: ExitStatus, findings: &Findings, error_exitcode: u8) -> ExitCode {
     // As under Valgrind, death by a signal outranks the error code.
-    if arguments.error_exitcode != 0 && findings.has_errors() && status.code().is_some() {
-        return Ok(arguments.error_exitcode.into());
+    if error_exitcode != 0 && findings.has_errors() && status.code().is_some() {
+        return error_exitcode.into();
     }
-    Ok(launch::end_like(status))
+    launch::end_like(status)
 }

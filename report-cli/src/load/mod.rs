@@ -44,7 +44,7 @@ fn read_text(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// Undoes what an editor or a shell's redirection may have done to the encoding.
-fn to_utf8(mut bytes: Vec<u8>) -> Vec<u8> {
+pub fn to_utf8(mut bytes: Vec<u8>) -> Vec<u8> {
     type Decoder = fn([u8; 2]) -> u16;
     let (units, decode): (_, Decoder) = match bytes.as_slice() {
         [0xff, 0xfe, units @ ..] => (units, u16::from_le_bytes),

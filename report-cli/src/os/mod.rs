@@ -2,5 +2,6 @@
 #![allow(unsafe_code)]
 
 pub mod cxa_demangle;
+pub mod descriptor;
 pub mod file;
 pub mod signals;

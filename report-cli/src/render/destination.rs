@@ -106,7 +106,7 @@ fn to_stream(document: &Document<'_>, stream: Stream) -> io::Result<()> {
 }
 
 /// Waits for a slow reader even if the program, which shared the stream, left it non-blocking.
-struct Patient<S>(S);
+pub struct Patient<S>(pub S);
 
 impl<S: AsFd> Write for Patient<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -4,7 +4,8 @@ use super::Document;
 use super::text::section::headline;
 use crate::pipeline::Unchecked;
 use crate::report::{
-    Amount, Error, ErrorSummary, KINDS, LossRecord, Memory, Policy, Report, Section, kind_name,
+    Amount, Error, ErrorSummary, KINDS, LossRecord, Memory, Policy, Report, Section, Suppression,
+    Use, kind_name,
 };
 use crate::symbolize::{Frame, Stack};
 use leakshim_schema::{Ending, Fault, Heuristic, Kind, Process, Verification};
@@ -27,6 +28,7 @@ pub fn write(out: &mut impl Write, document: &Document<'_>) -> io::Result<()> {
         unchecked: &document.unchecked,
         unreadable: &findings.unreadable,
         warnings: findings.warnings(),
+        unused_suppressions: findings.policy.suppressions.unused().collect(),
     };
     serde_json::to_writer(&mut *out, &root)?;
     writeln!(out)
@@ -39,6 +41,7 @@ struct Root<'a> {
     unchecked: &'a [&'a Unchecked],
     unreadable: &'a [String],
     warnings: Vec<String>,
+    unused_suppressions: Vec<&'a Suppression>,
 }
 
 #[derive(Serialize)]
@@ -55,6 +58,7 @@ struct ProcessJson<'a> {
     sections: BTreeMap<&'static str, SectionJson<'a>>,
     errors: Vec<ErrorJson<'a>>,
     error_summary: ErrorSummary,
+    used_suppressions: Vec<Use<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     verification: Option<Verification>,
 }
@@ -77,8 +81,12 @@ fn process<'a>(report: &'a Report, policy: &'a Policy) -> ProcessJson<'a> {
         incomplete: &report.dump.incomplete,
         notes: &report.dump.notes,
         sections: sections.collect(),
-        errors: report.shown_errors().map(error).collect(),
+        errors: report
+            .shown_errors()
+            .map(|shown| error(shown, policy))
+            .collect(),
         error_summary: report.error_summary(policy),
+        used_suppressions: report.used_suppressions(),
         verification: report.dump.verification,
     }
 }
@@ -128,6 +136,8 @@ struct RecordJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     device: Option<u32>,
     stack: StackJson<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suppression: Option<String>,
 }
 
 fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> RecordJson<'a> {
@@ -140,6 +150,10 @@ fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> Rec
         indirect_bytes: record.indirect_bytes,
         device: record.device,
         stack: StackJson(&record.stack),
+        suppression: policy
+            .suppressions
+            .for_record(record)
+            .map(|entry| entry.to_string()),
     }
 }
 
@@ -153,9 +167,11 @@ struct ErrorJson<'a> {
     stack: StackJson<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     allocated_at: Option<StackJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suppression: Option<String>,
 }
 
-fn error(error: &Error) -> ErrorJson<'_> {
+fn error<'a>(error: &'a Error, policy: &Policy) -> ErrorJson<'a> {
     ErrorJson {
         kind: match error.fault {
             Fault::MismatchedFree => "mismatched_free",
@@ -167,6 +183,10 @@ fn error(error: &Error) -> ErrorJson<'_> {
         size: error.size,
         stack: StackJson(&error.stack),
         allocated_at: error.allocated_at.as_ref().map(StackJson),
+        suppression: policy
+            .suppressions
+            .for_error(error)
+            .map(|entry| entry.to_string()),
     }
 }
 

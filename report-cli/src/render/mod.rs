@@ -3,13 +3,15 @@
 mod destination;
 mod json;
 mod text;
+mod xml;
 
 use crate::escape::complain;
 use crate::pipeline::{Findings, Unchecked};
 use crate::report::Report;
 use anyhow::Result;
-pub use destination::{LogFile, Stream};
+pub use destination::{LogFile, Patient, Stream};
 use std::io::{self, Write};
+pub use xml::Invocation;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -17,6 +19,8 @@ pub enum Format {
     Text,
     /// One versioned JSON document
     Json,
+    /// Valgrind's XML, protocol 4
+    Xml,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -31,11 +35,13 @@ pub struct OutputOptions {
     /// Print only errors and loss records
     #[arg(short, long)]
     pub quiet: bool,
-    /// List the errors with their counts at the end
+    /// List the errors with their counts, and the used and unused suppressions, at the end
     #[arg(short = 's', long, value_name = "yes|no", num_args = 0..=1, require_equals = true,
           default_value = "no", default_missing_value = "yes", hide_possible_values = true,
           value_parser = clap::builder::BoolishValueParser::new(), action = clap::ArgAction::Set)]
     pub show_error_list: bool,
+    #[arg(skip)]
+    pub invocation: Option<Invocation>,
 }
 
 /// What goes into one file: everything, unless `--log-file` gives each process its own.
@@ -46,12 +52,22 @@ pub struct Document<'a> {
     pub unchecked: Vec<&'a Unchecked>,
 }
 
-impl Document<'_> {
-    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+impl<'a> Document<'a> {
+    pub fn whole(findings: &'a Findings, options: &'a OutputOptions) -> Self {
+        Self {
+            findings,
+            options,
+            reports: findings.reports.iter().collect(),
+            unchecked: findings.unchecked.iter().collect(),
+        }
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut out = io::BufWriter::with_capacity(1 << 16, out);
         match self.options.format {
             Format::Text => text::write(&mut out, self)?,
             Format::Json => json::write(&mut out, self)?,
+            Format::Xml => xml::write(&mut out, self)?,
         }
         out.flush()
     }
@@ -59,11 +75,16 @@ impl Document<'_> {
 
 /// Writes the report to `--log-file` or else to `stream`, and what went wrong to stderr.
 pub fn emit(findings: &Findings, options: &OutputOptions, stream: Stream) -> Result<()> {
+    emit_with(findings, || destination::write(findings, options, stream))
+}
+
+/// As [`emit`], with another way to write the report.
+pub fn emit_with(findings: &Findings, write: impl FnOnce() -> Result<()>) -> Result<()> {
     findings.symbolize_shown();
     for warning in findings.warnings() {
         complain(format_args!("warning: {warning}"));
     }
-    let written = destination::write(findings, options, stream);
+    let written = write();
     findings.unreadable.iter().for_each(complain);
     written
 }

@@ -2,11 +2,12 @@
 
 use super::mismatch;
 use super::policy::{Policy, Resolution};
+use super::suppress::Suppression;
 use crate::symbolize::{Stack, Stacks};
 use leakshim_schema::{Dump, Fault};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// All occurrences of one fault at one place. The figures and stacks are the first one's.
 pub struct Error {
@@ -16,8 +17,8 @@ pub struct Error {
     pub size: u64,
     pub stack: Stack,
     pub allocated_at: Option<Stack>,
-    /// The name of the suppression that matched.
-    pub suppressed: Option<Rc<str>>,
+    /// The entry that matched.
+    pub suppressed: Option<Arc<Suppression>>,
 }
 
 impl Error {
@@ -36,6 +37,7 @@ pub(super) fn collect(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Vec<Erro
     let shown = |index| stacks.get(index).cut(policy.num_callers.into());
     let mut errors: Vec<Error> = Vec::new();
     let mut places: HashMap<_, usize> = HashMap::new();
+    let mut matcher = policy.suppressions.matcher(policy.num_callers);
     for error in &dump.errors {
         if mismatch::is_false_alarm(error, stacks) {
             continue;
@@ -52,7 +54,7 @@ pub(super) fn collect(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Vec<Erro
                     size: error.size,
                     stack: shown(error.stack),
                     allocated_at: error.allocated_at.map(shown),
-                    suppressed: None,
+                    suppressed: matcher.error(&error.fault, &shown(error.stack)),
                 });
             }
         }

@@ -4,13 +4,15 @@ mod errors;
 mod mismatch;
 mod policy;
 mod records;
+mod suppress;
 
 use crate::symbolize::{Stack, Stacks};
 pub use errors::Error;
 use leakshim_schema::Dump;
-pub use policy::{KINDS, LeakCheck, Policy, kind_name};
+pub use policy::{KINDS, Kinds, LeakCheck, Policy, kind_name};
 pub use records::{Amount, LossRecord, Memory, Section};
 use std::path::PathBuf;
+pub use suppress::{File as SuppressionFile, Generate, Proposal, Suppression, Suppressions, Use};
 
 pub struct Report {
     /// The dump's file.

@@ -1,6 +1,7 @@
 //! The options, shared with Valgrind, that decide how records are merged, shown and counted.
 
 use super::Memory;
+use super::suppress::Suppressions;
 use clap::ValueEnum;
 use leakshim_schema::Kind;
 
@@ -97,6 +98,11 @@ pub struct Policy {
     /// Only a full check shows records and counts them as errors
     #[arg(long, value_name = "MODE", default_value = "full")]
     pub leak_check: LeakCheck,
+    #[command(flatten)]
+    pub suppressions: Suppressions,
+    /// The lines before and after each error, from Valgrind's `--error-markers`. Empty for none.
+    #[arg(skip)]
+    pub error_markers: [String; 2],
 }
 
 impl Policy {

@@ -1,11 +1,12 @@
 //! Merges and orders a heap's loss records as Memcheck does.
 
 use super::Policy;
+use super::suppress::{Suppression, hide_held};
 use crate::symbolize::{Stack, Stacks};
 pub use leakshim_schema::{Amount, Space as Memory};
 use leakshim_schema::{Heap, Heuristic, Kind};
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// The unfreed blocks of one kind from one stack.
 pub struct LossRecord {
@@ -18,8 +19,8 @@ pub struct LossRecord {
     pub device: Option<u32>,
     /// Cut to `--num-callers`.
     pub stack: Stack,
-    /// The name of the suppression that matched.
-    pub suppressed: Option<Rc<str>>,
+    /// The entry that matched.
+    pub suppressed: Option<Arc<Suppression>>,
 }
 
 impl LossRecord {
@@ -45,9 +46,17 @@ impl Section {
         let mut records: Vec<LossRecord> = Vec::new();
         let mut places = HashMap::with_capacity(heap.records.len());
         let mut heuristics: BTreeMap<Heuristic, Amount> = BTreeMap::new();
-        for part in &heap.records {
+        // LeakSanitizer's entries see whole stacks, so they come before the merging.
+        let mut matcher = policy.suppressions.matcher(policy.num_callers);
+        let parts = heap.records.iter();
+        let mut verdicts: Vec<_> = parts
+            .map(|part| matcher.anywhere(stacks.get(part.stack)))
+            .collect();
+        hide_held(&heap.records, &mut verdicts);
+        for (part, suppressed) in heap.records.iter().zip(verdicts) {
             let stack = stacks.get(part.stack);
             let key = (part.kind, part.device, stack.cut(compared).key());
+            let key = (key, suppressed.as_ref().map(Arc::as_ptr));
             let place = *places.entry(key).or_insert_with(|| {
                 records.push(LossRecord {
                     number: 0,
@@ -56,7 +65,7 @@ impl Section {
                     indirect_bytes: 0,
                     device: part.device,
                     stack: stack.cut(policy.num_callers.into()),
-                    suppressed: None,
+                    suppressed,
                 });
                 records.len() - 1
             });
@@ -70,6 +79,9 @@ impl Section {
         records.sort_by_key(|record| (record.total_bytes(), record.kind, record.direct.blocks));
         for (record, number) in records.iter_mut().zip(1..) {
             record.number = number;
+            if record.suppressed.is_none() {
+                record.suppressed = matcher.leak(record.kind, &record.stack);
+            }
         }
         Self {
             memory,

@@ -49,6 +49,15 @@ impl Symbol {
         Some(self.path.as_deref()?.rsplit_once('/')?.0)
     }
 
+    /// An inlined function's name with its scope and parameters.
+    pub fn qualified_name(&self) -> Option<String> {
+        self.linkage_name.as_deref().map(demangle)
+    }
+
+    pub fn is_below_main(&self) -> bool {
+        self.function.as_deref() == Some(BELOW_MAIN)
+    }
+
     fn ends_the_stack(&self) -> bool {
         !self.inlined && matches!(self.function.as_deref(), Some("main" | BELOW_MAIN))
     }

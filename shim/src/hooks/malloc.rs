@@ -80,9 +80,10 @@ fn plain(function: &'static Function, size: usize, caller: Caller) -> usize {
         .unwrap_or_else(|| general(size, caller, function))
 }
 
+static MALLOC_FRAME: Function = Function(c"malloc");
+
 extern "C" fn malloc(size: usize, caller: Caller) -> usize {
-    static FUNCTION: Function = Function(c"malloc");
-    plain(&FUNCTION, size, caller)
+    plain(&MALLOC_FRAME, size, caller)
 }
 
 extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
@@ -118,6 +119,10 @@ unsafe fn resize(function: &'static Function, block: usize, size: usize, caller:
 
 unsafe extern "C" fn realloc(block: usize, size: usize, caller: Caller) -> usize {
     static FUNCTION: Function = Function(c"realloc");
+    if block == 0 {
+        // Memcheck shows this as `malloc`, and suppressions name it so.
+        return plain(&MALLOC_FRAME, size, caller);
+    }
     // SAFETY: the program's own call.
     unsafe { resize(&FUNCTION, block, size, caller) }
 }

@@ -1,6 +1,7 @@
 //! The pieces that Memcheck's lines are made of.
 
 use crate::escape::Escaped;
+use crate::report::Proposal;
 use crate::symbolize::{Frame, Stack};
 use std::fmt::{self, Display};
 use std::io::{self, Write};
@@ -20,6 +21,24 @@ impl<'a> Log<'a> {
     /// Text from the program must come wrapped in [`Escaped`].
     pub fn line(&mut self, text: impl Display) -> io::Result<()> {
         writeln!(self.out, "{}{text}", self.prefix)
+    }
+
+    /// A line that begins `--PID-- `, as Valgrind's verbose ones do.
+    pub fn aside(&mut self, text: impl Display) -> io::Result<()> {
+        writeln!(self.out, "{}{text}", self.prefix.replace('=', "-"))
+    }
+
+    /// One of `--error-markers`.
+    pub fn marker(&mut self, text: &str) -> io::Result<()> {
+        match text {
+            "" => Ok(()),
+            _ => self.line(Escaped(text)),
+        }
+    }
+
+    /// A generated suppression has no prefix, so that it can be copied as it stands.
+    pub fn proposal(&mut self, proposal: Option<Proposal>) -> io::Result<()> {
+        proposal.map_or(Ok(()), |proposal| write!(self.out, "{proposal}"))
     }
 
     pub fn blank(&mut self) -> io::Result<()> {

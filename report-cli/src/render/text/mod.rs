@@ -2,6 +2,7 @@
 
 pub mod log;
 pub mod section;
+pub mod suppressions;
 
 use super::{Document, OutputOptions};
 use crate::escape::Escaped;
@@ -11,6 +12,12 @@ use crate::signal_name;
 use leakshim_schema::Ending;
 use log::{CommandLine, Commas, Log};
 use std::io::{self, Write};
+
+pub const BANNER: &str = concat!(
+    "leakshim ",
+    env!("CARGO_PKG_VERSION"),
+    ", a leak checker for host and device memory"
+);
 
 /// How many clean descendants are named. A build may start thousands.
 const MAX_MENTIONS: usize = 10;
@@ -96,10 +103,7 @@ fn process(
 ) -> io::Result<()> {
     let (dump, verbose) = (&report.dump, !options.quiet);
     if verbose {
-        let version = env!("CARGO_PKG_VERSION");
-        log.line(format_args!(
-            "leakshim {version}, a leak checker for host and device memory"
-        ))?;
+        log.line(BANNER)?;
         log.line(format_args!(
             "Command: {}",
             CommandLine(&dump.process.command)
@@ -114,7 +118,10 @@ fn process(
     }
     caveats(log, report, verbose)?;
     for found in report.shown_errors() {
+        log.marker(&policy.error_markers[0])?;
         error(log, found)?;
+        log.marker(&policy.error_markers[1])?;
+        log.proposal(policy.suppressions.for_error(found))?;
     }
     if verbose {
         log.blank()?;
@@ -216,6 +223,8 @@ fn error_summary(
             ))?;
             error(log, listed)?;
         }
+        suppressions::used(log, report)?;
+        suppressions::unused(log, policy)?;
     } else {
         log.line("For lists of detected and suppressed errors, rerun with: -s")?;
     }

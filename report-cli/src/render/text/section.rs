@@ -72,9 +72,12 @@ pub fn usage(log: &mut Log<'_>, section: &Section) -> io::Result<()> {
 
 pub fn records(log: &mut Log<'_>, section: &Section, policy: &Policy) -> io::Result<()> {
     for record in section.shown(policy) {
+        log.marker(&policy.error_markers[0])?;
         log.line(headline(section, record))?;
         log.stack(&record.stack)?;
         log.blank()?;
+        log.marker(&policy.error_markers[1])?;
+        log.proposal(policy.suppressions.for_record(record))?;
     }
     Ok(())
 }

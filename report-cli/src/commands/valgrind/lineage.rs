@@ -1,0 +1,73 @@
+//! Which of a run's processes Valgrind would have reported. The shim checks them all.
+
+use crate::pipeline::Findings;
+use crate::wildcard::glob;
+use leakshim_schema::Process;
+use std::collections::{HashMap, HashSet};
+
+#[derive(Default)]
+pub struct Tracing {
+    pub follows_exec: bool,
+    pub forks_are_silent: bool,
+    pub skipped_programs: Vec<String>,
+    pub skipped_arguments: Vec<String>,
+}
+
+impl Tracing {
+    /// `command` is what the user started. That process always stays, whatever it became.
+    pub fn narrow(&self, findings: &mut Findings, started: u32, command: &[String]) {
+        let processes = findings.reports.iter().map(|report| &report.dump.process);
+        let by_pid: HashMap<u32, &Process> =
+            processes.map(|process| (process.pid, process)).collect();
+        // A script's process has its interpreter's command line.
+        let runs_first_program = |process: &Process| {
+            process.command == command
+                || by_pid
+                    .get(&started)
+                    .is_some_and(|first| first.command == process.command)
+        };
+        let is_traced = |process: &Process| {
+            let parent = |child: &&Process| by_pid.get(&child.ppid).copied();
+            // Pids are reused, so the line of parents may go round.
+            let line = std::iter::successors(Some(process), parent).take(by_pid.len());
+            let mut line = line.take_while(|process| process.pid != started);
+            line.all(|process| {
+                (process.forked && runs_first_program(process))
+                    || (self.follows_exec
+                        && !self.skips(Some(&process.executable), &process.command))
+            })
+        };
+        let is_silent = |process: &Process| process.forked && self.forks_are_silent;
+        let kept = by_pid
+            .values()
+            .filter(|process| is_traced(process) && !is_silent(process));
+        let kept: HashSet<u32> = kept.map(|process| process.pid).chain([started]).collect();
+        findings
+            .reports
+            .retain(|report| kept.contains(&report.dump.process.pid));
+        findings.unchecked.retain(|process| {
+            process.pid == started || (self.follows_exec && !self.skips(None, &process.command))
+        });
+    }
+
+    fn skips(&self, executable: Option<&String>, command: &[String]) -> bool {
+        let matches =
+            |patterns: &[String], word: &String| patterns.iter().any(|pattern| glob(pattern, word));
+        let mut names = command.first().into_iter().chain(executable);
+        // A script is the first argument of its interpreter.
+        let script = command.get(1).filter(|word| is_script(word));
+        names.any(|name| matches(&self.skipped_programs, name))
+            || script.is_some_and(|name| matches(&self.skipped_programs, name))
+            || command
+                .iter()
+                .skip(1)
+                .any(|word| matches(&self.skipped_arguments, word))
+    }
+}
+
+fn is_script(path: &str) -> bool {
+    use std::os::unix::fs::FileExt;
+    let mut start = [0; 2];
+    let file = crate::os::file::open_regular(path.as_ref());
+    file.is_ok_and(|file| file.read_exact_at(&mut start, 0).is_ok()) && start == *b"#!"
+}

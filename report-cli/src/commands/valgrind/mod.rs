@@ -1,0 +1,163 @@
+//! `report-cli` under the name `valgrind`, with Valgrind's command line and defaults.
+
+mod lineage;
+mod options;
+mod sink;
+mod words;
+
+use crate::escape::{Escaped, complain};
+use crate::launch::{self, ShimSettings, StartError};
+use crate::pipeline::Findings;
+use crate::render::{Format, Invocation};
+use anyhow::{Context, Result};
+use leakshim_schema::Fault;
+use options::{Options, Request};
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Instant;
+
+/// The Valgrind whose options and formats these are. Drivers choose their options by it.
+const VERSION: &str = "valgrind-3.19.0\n";
+const DISCLAIMER: &str = "leakshim stands in for Valgrind, and does not check reads and writes";
+/// Valgrind's status when it cannot start.
+const FAILURE: u8 = 1;
+
+#[derive(Debug, clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Arguments {
+    /// Valgrind's options, then the command
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    words: Vec<OsString>,
+}
+
+/// Runs as Valgrind if this process was called as that, by a link or as a subcommand.
+///
+/// This comes before the usual parser, which would take `--` and `--help` for itself.
+pub fn main_if_called() -> Option<ExitCode> {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    // CTest, too, knows Valgrind by a part of the file's name.
+    let is_link = |path: &OsString| {
+        let name = Path::new(path).file_name().unwrap_or_default();
+        name.to_string_lossy().contains("valgrind")
+    };
+    match &arguments[..] {
+        [name, rest @ ..] if is_link(name) => Some(main(name, rest)),
+        [_, name, rest @ ..] if name == "valgrind" => Some(main(name, rest)),
+        _ => None,
+    }
+}
+
+impl Arguments {
+    pub fn main(&self) -> ExitCode {
+        main("valgrind".as_ref(), &self.words)
+    }
+}
+
+fn main(name: &OsStr, arguments: &[OsString]) -> ExitCode {
+    run(name, arguments).unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "valgrind: {}", Escaped(&format!("{error:#}")));
+        error
+            .downcast_ref()
+            .map_or(FAILURE, StartError::status)
+            .into()
+    })
+}
+
+fn lossy(word: impl AsRef<OsStr>) -> String {
+    word.as_ref().to_string_lossy().into_owned()
+}
+
+fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
+    let (words, command) = words::gather(arguments);
+    let options = Options::parse(&words)?;
+    match options.request {
+        Request::Run => {}
+        Request::Help => return Ok(answer(include_str!("help.txt"))),
+        Request::Version => {
+            if io::stderr().is_terminal() {
+                complain(DISCLAIMER);
+            }
+            return Ok(answer(VERSION));
+        }
+    }
+    let (program, arguments) = command
+        .split_first()
+        .context("no program specified; use --help for more information")?;
+    // With XML the log stays empty, but a driver may be waiting for it to be opened.
+    let log = options.log.open()?;
+    let xml = options.xml.as_ref().map(sink::Place::open).transpose()?;
+
+    let settings = ShimSettings::default().deep_enough_for(options.analysis.policy.num_callers);
+    let start = Instant::now();
+    let finished = launch::run(program, arguments, &settings)?;
+    let mut output = options.output.clone();
+    output.format = if xml.is_some() {
+        Format::Xml
+    } else {
+        Format::Text
+    };
+    let words = words.iter().map(|word| lossy(&word.text));
+    output.invocation = Some(Invocation {
+        words: std::iter::once(lossy(name)).chain(words).collect(),
+        user_comment: options.user_comment.clone(),
+        elapsed: start.elapsed(),
+    });
+
+    let (status, mut findings) = (finished.status, finished.findings(&options.analysis));
+    let command: Vec<_> = command.iter().map(lossy).collect();
+    options
+        .tracing
+        .narrow(&mut findings, finished.pid, &command);
+    adapt(&mut findings, &options);
+    let written = match xml {
+        Some(xml) => xml.write(&findings, output),
+        None => log.write(&findings, output),
+    };
+    if let Err(error) = written {
+        complain(error);
+    }
+    drop(finished);
+    Ok(super::run::conclude(
+        status,
+        &findings,
+        options.error_exitcode,
+    ))
+}
+
+fn answer(text: &str) -> ExitCode {
+    let _ = io::stdout().write_all(text.as_bytes());
+    ExitCode::SUCCESS
+}
+
+fn adapt(findings: &mut Findings, options: &Options) {
+    // Each process gets its whole report, however dull.
+    findings.started_pid = None;
+    let unheeded = options
+        .unheeded
+        .iter()
+        .map(|option| format!("{option} has no effect"));
+    let notes: Vec<_> = std::iter::once(DISCLAIMER.to_owned())
+        .chain(unheeded)
+        .collect();
+    let is_mismatch =
+        |fault: &Fault| matches!(fault, Fault::MismatchedFree | Fault::MismatchedSize(_));
+    for report in &mut findings.reports {
+        report.dump.notes.splice(..0, notes.iter().cloned());
+        report
+            .errors
+            .retain(|error| options.show_mismatched_frees || !is_mismatch(&error.fault));
+    }
+    // A driver reads its log only for the lines that it knows, and shows people the rest.
+    if !matches!(options.log, sink::Place::Descriptor(libc::STDERR_FILENO)) || options.xml.is_some()
+    {
+        for process in &findings.unchecked {
+            complain(format_args!(
+                "NOT CHECKED: {}: {}",
+                process.command.join(" "),
+                process.reason
+            ));
+        }
+    }
+}

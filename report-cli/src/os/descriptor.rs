@@ -1,0 +1,15 @@
+//! Descriptors that this process inherited, and knows only by number.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::FromRawFd;
+
+/// A copy of the descriptor that no child inherits.
+pub fn duplicate(number: i32) -> io::Result<File> {
+    // SAFETY: the call takes no pointer, and fails if the number is not open.
+    match unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the copy is new, so nothing else owns it.
+        copy => Ok(unsafe { File::from_raw_fd(copy) }),
+    }
+}

@@ -1,0 +1,80 @@
+//! Writes the entry that suppresses a record or an error, both here and under Valgrind.
+
+use super::{Subject, Target};
+use crate::escape::is_active;
+use crate::report::kind_name;
+use crate::symbolize::{Frame, Stack};
+use std::fmt::{self, Display};
+
+pub struct Proposal {
+    /// Such as `Memcheck:Leak`.
+    pub kind: &'static str,
+    /// The line that follows the kind, if there is one.
+    pub extra: Option<String>,
+    /// Such as `fun:malloc`.
+    pub locations: Vec<String>,
+}
+
+impl Proposal {
+    pub const NAME: &str = "insert_a_suppression_name_here";
+
+    pub(super) fn new(subject: Subject<'_>, stack: &Stack) -> Self {
+        let (kind, extra) = match subject {
+            Subject::Leak(kind) => {
+                let kinds = format!("match-leak-kinds: {}", kind_name(kind));
+                ("Memcheck:Leak", Some(kinds))
+            }
+            Subject::Error(fault) if Target::of(fault) == Target::Guard => ("leakshim:Guard", None),
+            Subject::Error(_) => ("Memcheck:Free", None),
+        };
+        let mut locations = allocator(stack.function());
+        locations.extend(stack.frames_to_main().skip(1).map(caller));
+        Self {
+            kind,
+            extra,
+            locations,
+        }
+    }
+}
+
+/// Valgrind's versions disagree on some allocators, and these lines suit them all.
+fn allocator(function: &str) -> Vec<String> {
+    match function {
+        "posix_memalign" => vec!["...".into(), "fun:posix_memalign".into()],
+        "aligned_alloc" => vec!["fun:memalign".into()],
+        "valloc" | "reallocarray" => vec!["obj:*/vgpreload_memcheck*".into()],
+        _ => vec![location("fun", function)],
+    }
+}
+
+fn caller(frame: Frame<'_>) -> String {
+    match (frame.symbol.mangled.as_deref(), frame.object()) {
+        _ if frame.symbol.is_below_main() => "fun:(below main)".into(),
+        (Some("clone3"), _) => "fun:clone*".into(),
+        (Some(name), _) => location("fun", name),
+        (None, object) => location("obj", object.unwrap_or("*")),
+    }
+}
+
+/// The format has no escapes, so a star stands for what could not be read back from a line.
+fn location(tag: &str, name: &str) -> String {
+    let is_lost = |character| {
+        is_active(character) || matches!(character, '\u{feff}' | '\u{fffd}'..='\u{ffff}')
+    };
+    let name = name.replace(is_lost, "*");
+    match name.trim() {
+        trimmed if trimmed.is_empty() || trimmed != name => format!("{tag}:*{trimmed}*"),
+        _ => format!("{tag}:{name}"),
+    }
+}
+
+/// The whole entry, ending with a newline.
+impl Display for Proposal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "{{\n   <{}>\n   {}", Self::NAME, self.kind)?;
+        for line in self.extra.iter().chain(&self.locations) {
+            writeln!(out, "   {line}")?;
+        }
+        writeln!(out, "}}")
+    }
+}
