@@ -36,6 +36,9 @@ pub fn assemble(findings: Findings, process: Process, ending: Ending) -> Dump {
         verification: unwind::verification(),
         ..Dump::default()
     };
+    if !dump.errors.is_empty() {
+        stacks.add_all_loaded_modules();
+    }
     stacks.move_into(&mut dump);
     dump
 }

@@ -5,7 +5,7 @@ use crate::scan::sites::Sites;
 use crate::sys::loader;
 use crate::sys::procfs::{self, Mapping};
 use crate::unwind::StackId;
-use crate::unwind::modules::Module;
+use crate::unwind::modules::{self, Module};
 use leakshim_schema::{self as schema, Dump, Frame, Stack, StackIndex};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
@@ -84,6 +84,15 @@ impl<'a> StackTable<'a> {
             .module_numbers
             .entry(std::ptr::from_ref(module) as usize);
         *number.or_insert_with(|| self.modules.number(describe(module, self.mappings)))
+    }
+
+    /// A tail call from a module's private `operator delete` leaves no frame, and the reader
+    /// needs that module to tell such a call from a mismatched one.
+    pub fn add_all_loaded_modules(&mut self) {
+        for module in modules::describe_all_loaded().filter(|module| module.path.starts_with(b"/"))
+        {
+            self.modules.number(describe(&module, self.mappings));
+        }
     }
 
     pub fn move_into(self, dump: &mut Dump) {

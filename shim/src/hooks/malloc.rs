@@ -110,10 +110,13 @@ extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
 
 #[inline(always)]
 unsafe fn resize(function: &'static Function, block: usize, size: usize, caller: Caller) -> usize {
-    match block {
-        0 => plain(function, size, caller),
-        // SAFETY: the program is resizing the block.
-        _ => unsafe { host::resize(&request(function, size, caller), block) },
+    if block == 0 {
+        return plain(function, size, caller);
+    }
+    // SAFETY: the program is resizing the block.
+    unsafe {
+        let resized = hot::resize(function, block, size, caller);
+        resized.unwrap_or_else(|| host::resize(&request(function, size, caller), block))
     }
 }
 

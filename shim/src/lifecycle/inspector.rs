@@ -141,7 +141,8 @@ impl Job<'_> {
             kernel::process_control(libc::PR_SET_PTRACER, self.target.pid as usize);
         }
         // With no exit signal, the program's SIGCHLD handler and `wait` never hear of the task.
-        let flags = (libc::CLONE_VM | libc::CLONE_VFORK) as usize;
+        // Nor does a debugger.
+        let flags = (libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_UNTRACED) as usize;
         let (escape, locks, mut status) = (tls::CHECK.get(), tls::LOCKS.get(), -1);
         // SAFETY: the stack has no other use, and `status` is an int.
         unsafe {

@@ -27,7 +27,7 @@ pub fn live_state(requester: Requester<'_>, registers: Registers) -> ThreadState
         (ThreadState::signalled(thread_pointer(), context), cursor)
     } else {
         let mut cursor = Cursor::new(registers, own_stack.clone());
-        let shim = loader::locate(loader::shim_landmark()).map_or(0..0, |shim| shim.span());
+        let shim = loader::shim_span();
         while shim.contains(&cursor.address()) && cursor.step().is_some() {}
         // `exit`, and the function in which it runs the handlers.
         let libc_frames = if matches!(requester, Requester::ExitHandler) {

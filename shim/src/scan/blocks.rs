@@ -11,8 +11,11 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A block up to this size is found by searching the table backwards; a larger one in a list.
-const NEAR: usize = 1024;
+/// A block below this size is found from inside by searching the table backwards.
+const NEAR: usize = 256;
+/// A block up to this many granules has signposts in the marks of the granules inside it, which
+/// lead back to its start. A larger one is found in a list.
+const SIGNPOSTED: usize = 2048;
 const FILTER_SIZE: usize = 1 << 14;
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
@@ -41,6 +44,36 @@ const MARKS: [Mark; 10] = [
     Mark::ReachableBy(Heuristic::MultipleInheritance),
 ];
 
+const FIRST_SIGNPOST: u8 = 16;
+/// Signposts give a distance below this exactly, and a greater one as a power of two.
+const EXACT: usize = 224;
+
+/// The signpost for each distance from a block's start.
+static SIGNPOSTS: [u8; SIGNPOSTED] = {
+    let (mut all, mut distance) = ([0; SIGNPOSTED], 1);
+    while distance < SIGNPOSTED {
+        let code = if distance < EXACT {
+            distance
+        } else {
+            EXACT + distance.ilog2() as usize
+        };
+        all[distance] = FIRST_SIGNPOST + code as u8;
+        distance += 1;
+    }
+    all
+};
+
+/// How far back a mark points, if it is a signpost.
+#[inline(always)]
+fn signposted_distance(mark: u8) -> Option<usize> {
+    let code = usize::from(mark.checked_sub(FIRST_SIGNPOST)?);
+    Some(if code < EXACT {
+        code
+    } else {
+        1 << (code - EXACT)
+    })
+}
+
 #[derive(Clone, Copy)]
 pub struct Marked {
     pub block: Block,
@@ -57,7 +90,9 @@ impl Marked {
 
     #[inline(always)]
     pub fn mark(&self) -> Mark {
-        MARKS[usize::from(self.mark.load(Relaxed))]
+        // A thread that could not be stopped may have put a block where a signpost is.
+        let known = MARKS.get(usize::from(self.mark.load(Relaxed)));
+        known.copied().unwrap_or(Mark::Reachable)
     }
 
     #[inline(always)]
@@ -77,7 +112,7 @@ pub struct Blocks {
     granule: Granule,
     /// The stretches of the table that have ever been written, in order of address.
     stretches: Vec<(Leaf, Range<usize>)>,
-    /// Those larger than [`NEAR`], in order of address.
+    /// Those that have no signposts and are not [`NEAR`], in order of address.
     large: Vec<Span>,
     /// Every block lies in `bounds`, and in regions whose number picks a `true` here.
     bounds: Span,
@@ -106,12 +141,23 @@ impl Blocks {
         }
         let mut large = Vec::new();
         for (leaf, stretch) in &index.stretches {
-            let blocks = leaf.large_blocks(stretch.clone());
-            large.extend(
-                blocks
-                    .filter(|block| block.size > NEAR)
-                    .map(|block| block.span()),
-            );
+            for block in leaf.large_blocks(stretch.clone()) {
+                // The next block may start in the last granule, so that one is left alone.
+                let first = leaf.index_of(block.address);
+                let count = (block.address % index.granule.bytes() + block.size - 1)
+                    / index.granule.bytes();
+                match leaf
+                    .marks()
+                    .get(first..=first + count)
+                    .filter(|_| count <= SIGNPOSTED)
+                {
+                    Some(marks) => {
+                        let inside = marks[..count].iter().zip(&SIGNPOSTS).skip(1);
+                        inside.for_each(|(mark, &signpost)| mark.store(signpost, Relaxed));
+                    }
+                    None => large.push(block.span()),
+                }
+            }
         }
         large.iter().for_each(|span| index.admit(span.clone()));
         index.large = large;
@@ -193,18 +239,12 @@ impl Blocks {
     }
 
     /// The last block that starts before the granule of `word`, if it could reach that far.
+    #[inline(never)]
     fn starting_before(&self, word: usize) -> Option<Marked> {
         let step = self.granule.bytes();
-        let near = match Leaf::of(word, self.granule).filter(|_| word % REGION >= NEAR) {
-            Some(leaf) => {
-                let end = leaf.index_of(word);
-                let mut earlier = (end - NEAR / step..end).rev();
-                let index = earlier.find(|&index| leaf.entry(index).starts_block());
-                index.and_then(|index| Marked::at(leaf, index))
-            }
-            None => (1..=NEAR / step)
-                .find_map(|back| self.starting_near(word.wrapping_sub(back * step))),
-        };
+        let near = self.by_signposts(word.wrapping_sub(step)).or_else(|| {
+            (1..=NEAR / step).find_map(|back| self.starting_near(word.wrapping_sub(back * step)))
+        });
         near.or_else(|| {
             let after = self.large.partition_point(|span| span.start <= word);
             let span = self.large[..after]
@@ -212,5 +252,15 @@ impl Blocks {
                 .filter(|span| span.contains(&word))?;
             self.starting_near(span.start)
         })
+    }
+
+    #[inline(always)]
+    fn by_signposts(&self, address: usize) -> Option<Marked> {
+        let leaf = Leaf::of(address, self.granule)?;
+        let mut index = leaf.index_of(address);
+        while let Some(distance) = signposted_distance(leaf.marks()[index].load(Relaxed)) {
+            index -= distance;
+        }
+        Marked::at(leaf, index)
     }
 }

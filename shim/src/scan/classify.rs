@@ -111,10 +111,9 @@ fn mark_reachable(tracer: &mut Tracer<'_>, rules: &mut Rules<'_>, roots: &Roots)
         let end = found.block.address + glibc::least_usable_size(found.block.size);
         allocator::is_glibc() && word == end - WORD
     };
-    tracer.follow_once(&[], &roots.libc_data, |word, found| {
+    tracer.follow_once(&roots.words, &roots.libc_data, |word, found| {
         !is_chunk(word, found) && rules.reach(word, found)
     });
-    tracer.follow_once(&roots.words, &[], |word, found| rules.reach(word, found));
     tracer.add_spans(&roots.spans);
     tracer.follow(|word, found| rules.reach(word, found));
 }

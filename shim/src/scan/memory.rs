@@ -81,6 +81,12 @@ impl<'a> Memory<'a> {
         let mapping = self.mapping_at(span.start);
         let is_shared = mapping.is_some_and(|mapping| mapping.shared);
         let all = pages::around(span.clone());
+        if !is_shared && let Some(written) = self.search_written(all.clone()) {
+            return written
+                .iter()
+                .map(|pages| spans::overlap(pages, &span))
+                .collect();
+        }
         let mut parts = Vec::new();
         for start in all.clone().step_by(BATCH * PAGE) {
             let batch = start..all.end.min(start + BATCH * PAGE);
@@ -99,6 +105,56 @@ impl<'a> Memory<'a> {
             }
         }
         parts
+    }
+
+    /// Since Linux 6.7 the kernel can search its page tables, which takes no longer for a
+    /// reservation of terabytes than for the pages that are in use.
+    fn search_written(&self, pages: Span) -> Option<Vec<Span>> {
+        const PAGEMAP_SCAN: usize = 0xc060_6610;
+        const FILE_OR_ZERO: usize = 1 << 2 | 1 << 5;
+        const PRESENT_OR_SWAPPED: usize = 1 << 3 | 1 << 4;
+        #[repr(C)]
+        #[derive(Default)]
+        struct Search {
+            size: usize,
+            flags: usize,
+            start: usize,
+            end: usize,
+            searched_until: usize,
+            results: usize,
+            capacity: usize,
+            max_pages: usize,
+            inverted: usize,
+            all_of: usize,
+            any_of: usize,
+            reported: usize,
+        }
+        let (mut written, mut results) = (Vec::new(), [[0_usize; 3]; 64]);
+        let mut search = Search {
+            size: size_of::<Search>(),
+            start: pages.start,
+            end: pages.end,
+            results: &raw mut results as usize,
+            capacity: results.len(),
+            inverted: FILE_OR_ZERO,
+            all_of: FILE_OR_ZERO,
+            any_of: PRESENT_OR_SWAPPED,
+            ..Search::default()
+        };
+        while search.start < search.end {
+            let arguments = [
+                self.page_map.as_ref()?.descriptor(),
+                PAGEMAP_SCAN,
+                &raw mut search as usize,
+            ];
+            // SAFETY: `search` is a `pm_scan_arg`, and names an array of `page_region`s.
+            let count = unsafe { kernel::call(libc::SYS_ioctl, arguments) }.ok()?;
+            for &[start, end, _] in &results[..count] {
+                spans::append(&mut written, start..end);
+            }
+            search.start = Some(search.searched_until).filter(|&next| next > search.start)?;
+        }
+        Some(written)
     }
 
     fn written_pages(&self, batch: Span) -> Option<impl Iterator<Item = usize>> {

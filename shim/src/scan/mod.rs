@@ -46,7 +46,11 @@ pub fn examine(world: &World) -> Findings {
         findings.host.allocs += thread.allocs.get() as u64;
         findings.host.bytes_allocated += thread.bytes_allocated.get() as u64;
     }
-    if let Err(reason) = classify_host(world, &mut findings) {
+    // With few of the blocks known no verdict could be trusted, and a sanitizer's shadow memory
+    // would take long to search.
+    if !gaps::Gap::HiddenAllocator.is_open()
+        && let Err(reason) = classify_host(world, &mut findings)
+    {
         findings.incomplete.push(reason);
     }
     world.add_caveats(&mut findings.incomplete, &mut findings.notes);

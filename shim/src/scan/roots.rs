@@ -19,7 +19,8 @@ pub struct Roots {
     /// Registers, and other values that are not in the program's memory.
     pub words: Vec<usize>,
     pub spans: Vec<Span>,
-    /// libc's data, kept apart since the allocator's own pointers are among it.
+    /// libc's data and its frames on the stacks, kept apart since the allocator's own pointers are
+    /// among them, as they are among the registers.
     pub libc_data: Vec<Span>,
     /// The roots from which the runtimes reach their own blocks.
     pub runtime: Vec<Span>,
@@ -63,7 +64,11 @@ pub fn find(
             .collect(),
         ..Roots::default()
     };
-    roots.spans = spans::subtract(all, vec![runtime::libc_span()]);
+    let frames = threads
+        .iter()
+        .map(|thread| thread.live_from..thread.allocator_frames_end);
+    roots.libc_data.extend(frames);
+    roots.spans = spans::subtract(all, roots.libc_data.clone());
     for thread in threads {
         roots.add_thread(thread, blocks, registry);
     }

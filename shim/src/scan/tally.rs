@@ -24,7 +24,12 @@ pub struct Tally {
 impl Tally {
     #[inline(always)]
     pub(super) fn add(&mut self, block: &Block, mark: Mark, indirect_bytes: u64) {
-        let sum = self.sums.entry((block.stack, mark)).or_default();
+        let key = (block.stack, mark);
+        // A plain lookup is much quicker than an entry, and nearly always succeeds.
+        let sum = match self.sums.get_mut(&key) {
+            Some(sum) => sum,
+            None => self.sums.entry(key).or_default(),
+        };
         sum.bytes += block.size as u64;
         sum.blocks += 1;
         sum.indirect_bytes += indirect_bytes;

@@ -138,6 +138,10 @@ impl File {
         Self::with_flags(path, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL)
     }
 
+    pub fn descriptor(&self) -> usize {
+        self.0
+    }
+
     fn fill(&self, number: libc::c_long, buffer: &mut [u8], offset: usize) -> Result<usize> {
         let arguments = [self.0, buffer.as_mut_ptr() as usize, buffer.len(), offset];
         // SAFETY: the calls that come here write at most the stated length.

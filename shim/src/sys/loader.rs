@@ -186,3 +186,12 @@ pub fn shim() -> &'static Object {
         .find(|object| is_shim(object))
         .expect("the shim is loaded")
 }
+
+pub fn shim_span() -> Span {
+    locate(shim_landmark()).map_or(0..0, |shim| shim.span())
+}
+
+/// Whether [`locate`] may be called with threads stopped.
+pub fn locates_without_lock() -> bool {
+    FIND_OBJECT.load(Relaxed) != 0
+}

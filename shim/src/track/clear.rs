@@ -2,7 +2,7 @@
 //! malloc.
 
 use crate::config;
-use crate::sys::arch::{PAGE, zero_16_bytes};
+use crate::sys::arch::{PAGE, zero_vectors};
 use crate::sys::{Span, WORD, kernel, pages};
 
 /// Above this it pays to ask the kernel which pages have ever been touched.
@@ -14,19 +14,23 @@ const LARGE: usize = 16 * PAGE;
 /// `block` must have `usable` writable bytes, which is 8 more than a non-zero multiple of 16.
 #[inline(always)]
 pub unsafe fn small(block: usize, usable: usize) {
-    // SAFETY: each offset leaves 16 bytes before the end.
-    let zero = |offset| unsafe { zero_16_bytes(block + offset) };
-    let last = usable - 2 * WORD;
-    zero(0);
-    zero(last.min(16));
-    zero(last.min(32));
-    zero(last);
-    let mut offset = 48;
-    while offset < last {
-        for step in [0, 16, 32, 48] {
-            zero(last.min(offset + step));
+    let end = block + usable;
+    // SAFETY: the stores overlap rather than pass either end. Few sizes lead to a branch, which
+    // would often be mispredicted.
+    unsafe {
+        if usable <= 64 {
+            zero_vectors::<1>(block);
+            zero_vectors::<1>((block + 16).min(end - 16));
+            zero_vectors::<1>((block + 32).min(end - 16));
+            zero_vectors::<1>(end - 16);
+        } else if usable <= 256 {
+            zero_vectors::<4>(block);
+            zero_vectors::<4>((block + 64).min(end - 64));
+            zero_vectors::<4>((block + 128).min(end - 64));
+            zero_vectors::<4>(end - 64);
+        } else {
+            (block as *mut u8).write_bytes(0, usable);
         }
-        offset += 64;
     }
 }
 

@@ -147,6 +147,7 @@ pub unsafe fn release(request: &Request, address: usize, stated_size: Option<usi
     leaf.remove(address);
     // SAFETY: the caller's promise.
     unsafe { retire(Thread::current_or_new(), &block) };
+    scrub_dead_stack();
 }
 
 /// # Safety

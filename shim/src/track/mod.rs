@@ -1,6 +1,7 @@
 //! What the program holds: its blocks, its threads' stacks and the mappings that are not its own.
 
 pub mod allocator;
+mod bins;
 mod clear;
 pub mod errors;
 pub mod gaps;

@@ -3,18 +3,16 @@
 //!
 //! Reuse hides only a few blocks of a leak that repeats, and a long queue costs time in cache
 //! misses. So a thread starts with a long queue, and once it has proved busy keeps only its last
-//! few small blocks.
+//! few small blocks of each size.
 
 use super::allocator;
+use super::bins::{Bins, SMALL};
 use crate::sys::{kernel, pages};
 use std::cell::{Cell, RefCell};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicUsize, compiler_fence};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub const DEFAULT_BYTES: usize = 256 << 10;
-/// The largest block that a busy thread holds back, plus one.
-pub const SMALL: usize = 512;
-const RECENT: usize = 16;
 /// A block counts for at least this much, which bounds the queue's length.
 const LEAST_CHARGE: usize = 64;
 /// How many blocks with mappings of their own a thread holds back, as addresses without memory.
@@ -37,8 +35,7 @@ struct Queue {
 
 #[repr(C)]
 pub struct Quarantine {
-    next_recent: Cell<usize>,
-    recent: [AtomicUsize; RECENT],
+    pub bins: &'static Bins,
     /// The queue's size in bytes, while it is in use.
     budget: Cell<Option<usize>>,
     /// Stays borrowed if a signal handler frees a block while the queue is being changed.
@@ -54,10 +51,9 @@ fn release_held(slot: &AtomicUsize) {
 }
 
 impl Quarantine {
-    pub fn new(budget: usize, slots: &'static [Slot]) -> Self {
+    pub fn new(budget: usize, slots: &'static [Slot], bins: &'static Bins) -> Self {
         Self {
-            next_recent: Cell::new(0),
-            recent: Default::default(),
+            bins,
             budget: Cell::new(Some(budget)),
             queue: RefCell::default(),
             slots,
@@ -73,19 +69,6 @@ impl Quarantine {
         self.empty();
     }
 
-    /// Takes a small block, and returns the one that it displaces, or zero.
-    #[inline(always)]
-    pub fn exchange_recent(&self, block: usize) -> usize {
-        let index = self.next_recent.get();
-        self.next_recent.set(index + 1);
-        // A signal handler that frees a block from here on takes the next slot.
-        compiler_fence(SeqCst);
-        let slot = &self.recent[index % RECENT];
-        let displaced = slot.load(Relaxed);
-        slot.store(block, Relaxed);
-        displaced
-    }
-
     /// Frees `block`, now or later.
     ///
     /// # Safety
@@ -95,7 +78,7 @@ impl Quarantine {
         // SAFETY: the caller's promise; a displaced block was admitted in the same way.
         unsafe {
             match self.budget.get() {
-                None if size < SMALL => allocator::release(self.exchange_recent(block)),
+                None if size < SMALL => allocator::release(self.bins.put(block, size)),
                 Some(budget) if self.enqueue(block, size, budget).is_some() => {}
                 _ => allocator::release(block),
             }
@@ -172,7 +155,7 @@ impl Quarantine {
     /// Frees `block` now, if it is here. Any thread may call this.
     pub fn expel(&self, block: usize) {
         let queued = self.slots.iter().map(|[held, _]| held);
-        let mut all = self.recent.iter().chain(queued);
+        let mut all = self.bins.slots().iter().chain(queued);
         if let Some(slot) = all.find(|slot| slot.load(Relaxed) == block) {
             release_held(slot);
         }

@@ -4,6 +4,7 @@
 //! thread takes over that of one which the kernel no longer knows.
 
 use super::allocator;
+use super::bins::{self, Bins};
 use super::quarantine::{self, Quarantine, Slot};
 use crate::config;
 use crate::sys::arch::Caller;
@@ -142,19 +143,21 @@ impl Thread {
             .quarantine
             .unwrap_or(quarantine::DEFAULT_BYTES / share);
         let slot_count = quarantine::slots_for(budget);
-        let length = SIGNAL_STACK + size_of::<Link<Self>>() + size_of::<Trace>();
+        let length =
+            SIGNAL_STACK + size_of::<Link<Self>>() + size_of::<Trace>() + size_of::<Bins>();
         let start = pages::map(length + slot_count * size_of::<Slot>())?;
         let link = (start + SIGNAL_STACK) as *mut Link<Self>;
         // SAFETY: the parts lie one after another in a new, lasting mapping, each aligned, and
-        // zeroes are a valid trace and valid slots.
+        // zeroes are a valid trace, bins and slots.
         let link = unsafe {
             let trace = link.add(1).cast::<Trace>();
-            let slots = std::slice::from_raw_parts(trace.add(1).cast(), slot_count);
+            let bins = trace.add(1).cast::<Bins>();
+            let slots = std::slice::from_raw_parts(bins.add(1).cast(), slot_count);
             link.write(Link::new(Self {
                 hot_limit: Gauge::default(),
                 allocs: Gauge::default(),
                 bytes_allocated: Gauge::default(),
-                quarantine: Quarantine::new(budget, slots),
+                quarantine: Quarantine::new(budget, slots, &*bins),
                 resizing: Default::default(),
                 owner: AtomicU64::new(me),
                 stack: Cell::new((0, 0)),
@@ -193,7 +196,7 @@ impl Thread {
         if config.quarantine.is_none() {
             self.quarantine.shorten();
             if allocator::is_glibc() && config.unwinder == Unwinder::Fast && config.fill == 0 {
-                self.hot_limit.set(quarantine::SMALL);
+                self.hot_limit.set(bins::SMALL);
                 super::watch::keep_off_hot_path(self);
             }
         }

@@ -12,15 +12,15 @@ use super::index::{Index, Table};
 use super::node::{Arena, Function, Key, Place, Shape};
 pub use super::node::{Node, all, next_id};
 use super::trace::{Check, Trace};
-use crate::sys::arch::Caller;
+use crate::sys::Span;
+use crate::sys::arch::{Caller, first_difference, prefetch};
 use crate::sys::lock::{Lock, RawLock};
-use crate::sys::{Span, WORD};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The bits of the stack pointer that go into a root's key. They tell most stacks of one call
 /// site apart at once, are the same in every thread, and bound the copies that recursion makes.
-const DEPTH_BITS: usize = 0xff0;
+const DEPTH_BITS: usize = 0x7ff0;
 
 /// Past this, new stacks are walked each time. Frames of varying size could otherwise multiply
 /// the nodes for one stack without limit.
@@ -50,32 +50,6 @@ fn root_key(function: &'static Function, caller: Caller) -> Key {
     }
 }
 
-/// Runs checks until one fails, and returns it with the word that it found.
-///
-/// # Safety
-/// The words that led to these checks must have been found on the stack at `base`.
-#[inline(always)]
-unsafe fn first_failure<const RELATIVE: bool>(mut next: *const Check, base: usize) -> Key {
-    loop {
-        for index in 0..4 {
-            // SAFETY: `Check::END` fails before the list runs out. As every earlier check has
-            // passed, this slot is one that a walk would read.
-            let (check, mut word) = unsafe {
-                let check = *next.add(index);
-                (check, ((base + check.slot() * WORD) as *const usize).read())
-            };
-            if RELATIVE {
-                word = word.wrapping_sub(check.origin(base));
-            }
-            if word != check.value() {
-                let link = next.wrapping_add(index) as usize;
-                return Key { word, link };
-            }
-        }
-        next = next.wrapping_add(4);
-    }
-}
-
 /// The caller's stack, if it has been seen before.
 #[inline(always)]
 pub fn recall(function: &'static Function, caller: Caller) -> Option<&'static Node> {
@@ -84,14 +58,43 @@ pub fn recall(function: &'static Function, caller: Caller) -> Option<&'static No
     loop {
         let node = table.find(key, |_| true)?;
         // SAFETY: the key that found this node was read from this stack.
-        unsafe {
-            key = match node.has_relative_checks {
-                true => first_failure::<true>(node.first_check(), caller.base()),
-                false => first_failure::<false>(node.first_check(), caller.base()),
-            };
-            if *(key.link as *const Check) == Check::END {
-                return Some(node);
+        match unsafe { first_failure(node, caller.base()) } {
+            Some(branch) => key = branch,
+            None => return Some(node),
+        }
+    }
+}
+
+/// Runs a node's checks, and returns the key of the branch at the first that fails.
+///
+/// # Safety
+/// The words that lead to the node must have been found on the stack at `base`.
+#[inline(always)]
+unsafe fn first_failure(node: &Node, base: usize) -> Option<Key> {
+    let mut next = node.first_check() as usize;
+    prefetch(next + 64);
+    // SAFETY: each check names a word that a walk would read, up to the first that fails, and
+    // `Check::END` always does.
+    unsafe {
+        if node.is_mostly_relative {
+            let (link, word) = first_difference::<true>(next, base);
+            return (*(link as *const Check) != Check::END).then_some(Key { word, link });
+        }
+        // The quicker loop stops at every relative check, whose flag makes its value one that no
+        // address has.
+        loop {
+            let (link, mut word) = first_difference::<false>(next, base);
+            let check = *(link as *const Check);
+            if check == Check::END {
+                return None;
             }
+            if check.is_relative() {
+                word = word.wrapping_sub(base);
+            }
+            if word != check.value() {
+                return Some(Key { word, link });
+            }
+            next = link + size_of::<Check>();
         }
     }
 }

@@ -19,7 +19,7 @@ static REMOVED: Node = Node {
     id: StackId::UNKNOWN,
     position: 0,
     shape: Shape::List,
-    has_relative_checks: false,
+    is_mostly_relative: false,
 };
 
 /// A [`Table`], or zero.

@@ -147,3 +147,10 @@ pub fn unload(link_map: usize) -> Option<Span> {
     module.end_stack.store(next_id().0, Relaxed);
     Some(module.span.clone())
 }
+
+/// For a check: every object that is loaded, whether or not a stack has passed through it.
+pub fn describe_all_loaded() -> impl Iterator<Item = Module> {
+    let objects = loader::objects().filter(|_| loader::locates_without_lock());
+    let places = objects.filter_map(|object| loader::locate(object.landmark()));
+    places.map(|place| Module::describe(&place))
+}

@@ -52,7 +52,8 @@ pub struct Node {
     /// For a branch, which of the parent's checks it fails.
     pub position: u16,
     pub shape: Shape,
-    pub has_relative_checks: bool,
+    /// As in code that keeps frame pointers.
+    pub is_mostly_relative: bool,
 }
 
 /// Stands before each node. The hot path never needs it.
@@ -210,7 +211,8 @@ impl Arena {
                 id,
                 position: place.position as u16,
                 shape: place.shape,
-                has_relative_checks: checks.clone().any(Check::is_relative),
+                is_mostly_relative: checks.clone().filter(|check| check.is_relative()).count()
+                    > check_count / 5,
             });
             for (index, check) in checks.chain([Check::END]).enumerate() {
                 node.add(1).cast::<Check>().add(index).write(check);

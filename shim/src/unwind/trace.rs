@@ -8,13 +8,14 @@ use leakshim_schema::settings::MAX_DEPTH;
 ///
 /// A return address is compared as it is. A saved frame pointer or frame address is *relative*:
 /// it is compared as a distance from the hook's frame, so that the check suits any thread.
+/// The layout is the one that [`first_difference`](crate::sys::arch::first_difference) reads.
 #[derive(Clone, Copy, Eq, PartialEq)]
 #[repr(transparent)]
 pub struct Check(usize);
 
 impl Check {
-    const RELATIVE: usize = 1 << 16;
-    const VALUE_SHIFT: u32 = usize::BITS - ADDRESS_BITS;
+    const RELATIVE: usize = 1 << (usize::BITS - 1);
+    const VALUE_SHIFT: u32 = u16::BITS;
 
     /// Ends a list. It always fails, since the caller's return address is not zero, so the loop
     /// that runs the checks needs no count.
@@ -32,13 +33,7 @@ impl Check {
 
     #[inline(always)]
     pub fn value(self) -> usize {
-        self.0 >> Self::VALUE_SHIFT
-    }
-
-    /// What to subtract from the word on the stack before comparing it.
-    #[inline(always)]
-    pub fn origin(self, base: usize) -> usize {
-        base & usize::from(self.is_relative()).wrapping_neg()
+        (self.0 & !Self::RELATIVE) >> Self::VALUE_SHIFT
     }
 
     pub fn return_address(self) -> Option<usize> {

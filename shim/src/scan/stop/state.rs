@@ -1,9 +1,9 @@
 //! What of a thread's registers and stack is live. Runs in a check.
 
 use crate::scan::runtime;
-use crate::sys::Span;
-use crate::sys::arch::{RED_ZONE, Registers, SignalContext};
+use crate::sys::arch::{PAGE, RED_ZONE, Registers, SignalContext};
 use crate::sys::procfs::Blocked;
+use crate::sys::{Span, loader};
 use crate::unwind::full_walk::Cursor;
 
 #[derive(Clone, Default)]
@@ -14,6 +14,8 @@ pub struct ThreadState {
     pub live_from: usize,
     /// The same for the thread's own stack, where it is known to be on a signal stack.
     pub stack_live_from: usize,
+    /// From `live_from` to here the stack may hold the allocator's own pointers.
+    pub allocator_frames_end: usize,
     pub registers: Vec<usize>,
     /// Where the kernel has put the vector registers.
     pub saved_vectors: Span,
@@ -26,6 +28,7 @@ impl ThreadState {
             pointer: Some(pointer),
             live_from: registers.sp(),
             stack_live_from: registers.sp(),
+            allocator_frames_end: registers.sp(),
             registers: registers.0.to_vec(),
             saved_vectors: 0..0,
         }
@@ -45,6 +48,7 @@ impl ThreadState {
             state.stack_live_from = state.live_from;
             add_vectors(&mut state);
         }
+        state.allocator_frames_end = end_of_libc_frames(registers);
         state
     }
 
@@ -89,4 +93,20 @@ impl ThreadState {
             }
         }
     }
+}
+
+/// The stack pointer of the innermost frame that is neither libc's nor the shim's.
+fn end_of_libc_frames(registers: Registers) -> usize {
+    let (mut cursor, mut end) = (Cursor::new(registers, 0..0), registers.sp());
+    if loader::locates_without_lock() {
+        let inner = [runtime::libc_span(), loader::shim_span()];
+        while inner.iter().any(|code| code.contains(&cursor.address()))
+            && cursor.step().is_some()
+            // A signal frame may lead to another stack.
+            && (end + 1..end + 4 * PAGE).contains(&cursor.registers.sp())
+        {
+            end = cursor.registers.sp();
+        }
+    }
+    end
 }

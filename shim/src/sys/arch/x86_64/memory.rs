@@ -1,7 +1,7 @@
 //! Reads that may fault, and quick clearing. May run anywhere.
 
 use super::SignalContext;
-use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm_setzero_ps};
 use std::arch::{asm, naked_asm};
 
 /// The offsets in [`copy_words`] of its load and of its last instruction.
@@ -65,14 +65,55 @@ pub fn scrub_dead_stack() {
     }
 }
 
-/// Zeroes sixteen bytes with one store, which the compiler will not merge into a call to memset.
+/// Zeroes `COUNT` times sixteen bytes, with stores that the compiler cannot turn into a call.
 ///
 /// # Safety
 /// They must be writable.
 #[inline(always)]
-pub unsafe fn zero_16_bytes(address: usize) {
-    #[repr(C, packed)]
-    struct Unaligned(std::arch::x86_64::__m128i);
-    // SAFETY: the caller's promise; a vector is plain bits.
-    unsafe { (address as *mut Unaligned).write_volatile(std::mem::zeroed()) };
+pub unsafe fn zero_vectors<const COUNT: usize>(address: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(".set .Loffset, 0", ".rept {count}", "movups [{address} + .Loffset], {zero}",
+            ".set .Loffset, .Loffset + 16", ".endr",
+            count = const COUNT, address = in(reg) address, zero = in(xmm_reg) _mm_setzero_ps(),
+            options(nostack, preserves_flags));
+    }
+}
+
+/// Compares words of the stack with a list until one differs. Each item of the list has a word's
+/// index from `base` in its low 16 bits, and the expected value above them. With `RELATIVE`,
+/// the top bit says to subtract `base` from the word first. Returns the item's address and the word.
+///
+/// # Safety
+/// Some item must differ, and it and all before it must name readable words.
+#[inline(always)]
+pub unsafe fn first_difference<const RELATIVE: bool>(list: usize, base: usize) -> (usize, usize) {
+    let (item, word);
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(
+            "2:",
+            ".rept 8",
+            "movzx {word:e}, word ptr [{item}]",
+            "mov {expected}, [{item}]",
+            "add {item}, 8",
+            "mov {word}, [{base} + {word} * 8]",
+            "shr {expected}, 16",
+            ".if {relative}",
+            "btr {expected}, 47",
+            "sbb {origin}, {origin}",
+            "and {origin}, {base}",
+            "sub {word}, {origin}",
+            ".endif",
+            "cmp {word}, {expected}",
+            "jne 3f",
+            ".endr",
+            "jmp 2b",
+            "3:",
+            relative = const RELATIVE as u8, base = in(reg) base, item = inout(reg) list => item,
+            word = out(reg) word, expected = out(reg) _, origin = out(reg) _,
+            options(nostack, readonly),
+        );
+    }
+    (usize::wrapping_sub(item, 8), word)
 }
