@@ -61,6 +61,7 @@ fn entries_match_as_in_valgrind() {
         ("... | fun:keep | obj:leaks", 0),
         ("... | fun:keep | ... | fun:main | fun:(below main)", 40),
         ("... | fun:keep | ... | fun:__libc_start_main*", 40),
+        ("... | fun:keep | ... | fun:_start | obj:* | obj:*", 40),
         ("... | fun:keep@@VERSION_1", 40),
         (&format!("fun:malloc | {}", source("inlined")), 10),
         (&format!("fun:malloc | ... | {}", source("outer")), 10),
@@ -114,6 +115,10 @@ fn generated_entries_hide_everything() {
     for (lines, bytes) in [
         ("fun:memalign | fun:posix_memalign | fun:allocators", 1001),
         ("fun:memalign | fun:allocators", 1024 + 1003 + 1004),
+        ("... | fun:seldom.cold", 1016),
+        // Valgrind would not show the frames that are inlined into this lambda.
+        ("fun:malloc | fun:_ZZ*allocators*", 1014),
+        ("... | fun:start_thread | fun:clone", 1014),
         ("fun:realloc | fun:allocators", 1007 + 1008 + 1009),
         ("fun:malloc | fun:allocators", 1006 + 1008 + 1009),
     ] {

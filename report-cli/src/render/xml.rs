@@ -285,7 +285,7 @@ impl Writer<'_> {
         self.leaf("sname", Proposal::NAME)?;
         self.leaf("skind", proposal.kind)?;
         self.leaf_if("skaux", proposal.extra.as_ref())?;
-        // The protocol has no element for `...`, and the line after one is a first frame here.
+        // The protocol has no element for `...`, so only the raw text has those lines.
         for (tag, name) in proposal
             .locations
             .iter()

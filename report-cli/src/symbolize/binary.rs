@@ -59,7 +59,10 @@ impl Binary {
             Some(function) => {
                 let mut named = self.named.borrow_mut();
                 let entry = named.entry(function.name);
-                entry.or_insert_with_key(|name| Symbol::named(name)).clone()
+                Symbol {
+                    is_cold: function.is_cold,
+                    ..entry.or_insert_with_key(|name| Symbol::named(name)).clone()
+                }
             }
             None => described
                 .mangled

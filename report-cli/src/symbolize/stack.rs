@@ -20,6 +20,8 @@ pub struct Symbol {
     /// An inlined function's own mangled name, which unlike its bare name has its scope.
     pub linkage_name: Option<Rc<str>>,
     pub inlined: bool,
+    /// The ELF symbol is really `mangled` with `.cold` after it, which is Valgrind's name for it.
+    pub is_cold: bool,
     /// The source file, with its directory.
     pub path: Option<Rc<str>>,
     pub line: Option<u32>,

@@ -8,6 +8,8 @@ pub struct Function {
     /// The highest `end` up to this entry, which bounds the search among nested symbols.
     reach: u64,
     pub name: &'static str,
+    /// This is the part that the compiler moved out of `name`.
+    pub is_cold: bool,
 }
 
 pub struct SymbolTable(Vec<Function>);
@@ -19,11 +21,13 @@ impl SymbolTable {
             .filter(|symbol| matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Unknown))
             .filter(|symbol| !symbol.is_undefined() && symbol.size() > 0)
             .filter_map(|symbol| {
+                let name = symbol.name().ok().filter(|name| !name.is_empty())?;
                 Some(Function {
                     start: symbol.address(),
                     end: symbol.address().checked_add(symbol.size())?,
                     reach: 0,
-                    name: whole_function(symbol.name().ok().filter(|name| !name.is_empty())?),
+                    name: whole_function(name),
+                    is_cold: whole_function(name) != name,
                 })
             })
             .collect();

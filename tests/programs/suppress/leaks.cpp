@@ -48,6 +48,17 @@ FRAME void deep() {
     NO_TAIL_CALL();
 }
 
+__attribute__((cold, noipa)) static void unlikely() {}
+
+// The optimiser moves the allocation into `seldom.cold`.
+FRAME void seldom(bool happens) {
+    if (happens) {
+        unlikely();
+        lose(1016);
+    }
+    NO_TAIL_CALL();
+}
+
 // Valgrind shows several of these under another name.
 FRAME void allocators() {
     void *aligned;
@@ -65,13 +76,15 @@ FRAME void allocators() {
     opaque(new long);
     opaque(new (std::nothrow) char[1011]);
     opaque(new (std::align_val_t(64)) char[1012]);
+    seldom(true);
     inside = (char *)block(1013) + 3;
     std::thread([] { run([] { lose(1014); }); }).join();
 }
 
 static void early(int, char **) {
     if (getenv("ALLOCATORS"))
-        lose(1015);
+        run([] { lose(1015); });
+    NO_TAIL_CALL();
 }
 __attribute__((section(".init_array"), used)) static auto *before_main = early;
 

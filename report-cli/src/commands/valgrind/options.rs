@@ -21,7 +21,7 @@ const NO_BEARING: &str = "alignment allow-mismatched-debuginfo aspace-minaddr \
     ignore-range-below-sp ignore-ranges input-fd keep-debuginfo keep-stacktraces kernel-variant \
     main-stacksize malloc-fill max-stackframe max-threads modify-fds num-transtab-sectors \
     partial-loads-ok profile-flags profile-heap profile-interval progress-interval px-default \
-    px-file-backed read-inline-info read-var-info realloc-zero-bytes-frees redzone-size \
+    px-file-backed read-var-info realloc-zero-bytes-frees redzone-size \
     require-text-symbol resync-filter sanity-level scheduling-quantum show-emwarns \
     show-realloc-size-zero sigill-diagnostics sim-hints smc-check soname-synonyms stats \
     sym-offsets trace-cfi trace-flags trace-malloc trace-notabove trace-notbelow trace-redir \
@@ -37,6 +37,7 @@ const FIXED: &[(&str, &str)] = &[
     ("fullpath-after", "/"),
     ("leak-check-heuristics", "all"),
     ("merge-recursive-frames", "0"),
+    ("read-inline-info", "yes"),
     ("run-cxx-freeres", "yes"),
     ("run-libc-freeres", "yes"),
     ("show-below-main", "no"),

@@ -2,6 +2,7 @@
 
 use crate::symbolize::{Frame, Site, Stack};
 use crate::wildcard::{covers, glob};
+use std::cell::Cell;
 
 /// What Valgrind calls a function or object with no name.
 const UNKNOWN: &str = "???";
@@ -26,6 +27,8 @@ enum Seen<'a> {
     /// A function that Valgrind replaces.
     Allocator(&'a str, Frame<'a>),
     Caller(Frame<'a>),
+    /// Valgrind unwinds past the entry point, and takes the words there for nameless frames.
+    Beyond,
 }
 
 /// The other frames by which some version of Valgrind shows a call to `function`.
@@ -38,11 +41,22 @@ fn disguises(function: &str) -> &'static [&'static [&'static str]] {
     }
 }
 
+/// Valgrind often misses what is inlined into a lambda or a member of a local class.
+pub fn may_lose_inlined_frames(site: &Site) -> bool {
+    let outermost = site.frames().skip(1).last();
+    let name = outermost.and_then(|frame| frame.symbol.mangled.as_deref());
+    name.is_some_and(|name| name.starts_with("_ZZ"))
+}
+
 /// The frames after the shim's, each named only when it is reached.
 #[derive(Clone)]
 struct Callers<'a> {
     sites: &'a [std::rc::Rc<Site>],
-    inlined: usize,
+    /// How many of the first site's frames have been given.
+    given: usize,
+    loses_inlined: bool,
+    /// Set on reaching a site where `loses_inlined` makes a difference.
+    could_lose: &'a Cell<bool>,
 }
 
 impl<'a> Iterator for Callers<'a> {
@@ -51,11 +65,19 @@ impl<'a> Iterator for Callers<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             let (site, rest) = self.sites.split_first()?;
-            if let Some(frame) = site.frames().nth(self.inlined) {
-                self.inlined += 1;
+            if self.given == 0 && may_lose_inlined_frames(site) {
+                self.could_lose.set(true);
+                self.given = if self.loses_inlined {
+                    site.frames().count() - 1
+                } else {
+                    0
+                };
+            }
+            if let Some(frame) = site.frames().nth(self.given) {
+                self.given += 1;
                 return Some(Seen::Caller(frame));
             }
-            (self.sites, self.inlined) = (rest, 0);
+            (self.sites, self.given) = (rest, 0);
         }
     }
 }
@@ -74,17 +96,27 @@ pub fn begins(stack: &Stack, pattern: &[Location], longest: usize) -> bool {
     } else {
         pattern
     };
-    let callers = Callers {
-        sites: stack.callers(),
-        inlined: 0,
-    };
-    let begins_as = |names: &[&str]| {
+    let could_lose = Cell::new(false);
+    let begins_as = |names: &[&str], loses_inlined| {
         let head = names.iter().map(|name| Seen::Allocator(name, first));
+        let callers = Callers {
+            sites: stack.callers(),
+            given: 0,
+            loses_inlined,
+            could_lose: &could_lose,
+        };
         let is_gap = |location: &Location| matches!(location, Location::Gap);
-        covers(pattern, head.chain(callers.clone()), is_gap, Location::fits)
+        let beyond = std::iter::repeat_n(Seen::Beyond, longest.saturating_sub(stack.sites().len()));
+        covers(
+            pattern,
+            head.chain(callers).chain(beyond),
+            is_gap,
+            Location::fits,
+        )
     };
-    let function = stack.function();
-    begins_as(&[function]) || disguises(function).iter().copied().any(begins_as)
+    let function = [stack.function()];
+    let mut heads = std::iter::once(&function[..]).chain(disguises(function[0]).iter().copied());
+    heads.any(|head| begins_as(head, false) || (could_lose.get() && begins_as(head, true)))
 }
 
 impl Location {
@@ -108,7 +140,9 @@ impl Location {
                         && (line.is_none() || *line == symbol.line)
                 })
             }
+            (Self::Object(pattern), Seen::Beyond) => pattern == "*" || pattern == "[stack]",
             (Self::Gap, _) => true,
+            (_, Seen::Beyond) => false,
         }
     }
 }
@@ -126,6 +160,7 @@ fn names_function(pattern: &str, Frame { symbol, .. }: Frame<'_>) -> bool {
     glob(pattern, name)
         || (bare != name && glob(pattern, bare))
         || (bare == name && bare_pattern == name)
+        || (symbol.is_cold && glob(pattern, &format!("{name}.cold")))
         || (symbol.is_below_main() && pattern == "(below main)")
         // Valgrind refuses the newer system call, so that glibc starts threads the older way.
         || (bare == "clone3" && glob(pattern, "clone"))

@@ -1,10 +1,13 @@
 //! Writes the entry that suppresses a record or an error, both here and under Valgrind.
 
+use super::frames::may_lose_inlined_frames;
 use super::{Subject, Target};
 use crate::escape::is_active;
 use crate::report::kind_name;
 use crate::symbolize::{Frame, Stack};
 use std::fmt::{self, Display};
+
+const GAP: &str = "...";
 
 pub struct Proposal {
     /// Such as `Memcheck:Leak`.
@@ -29,6 +32,7 @@ impl Proposal {
         };
         let mut locations = allocator(stack.function());
         locations.extend(stack.frames_to_main().skip(1).map(caller));
+        locations.dedup_by(|next, line| line == GAP && next == GAP);
         Self {
             kind,
             extra,
@@ -40,7 +44,7 @@ impl Proposal {
 /// Valgrind's versions disagree on some allocators, and these lines suit them all.
 fn allocator(function: &str) -> Vec<String> {
     match function {
-        "posix_memalign" => vec!["...".into(), "fun:posix_memalign".into()],
+        "posix_memalign" => vec![GAP.into(), "fun:posix_memalign".into()],
         "aligned_alloc" => vec!["fun:memalign".into()],
         "valloc" | "reallocarray" => vec!["obj:*/vgpreload_memcheck*".into()],
         _ => vec![location("fun", function)],
@@ -49,8 +53,12 @@ fn allocator(function: &str) -> Vec<String> {
 
 fn caller(frame: Frame<'_>) -> String {
     match (frame.symbol.mangled.as_deref(), frame.object()) {
+        _ if frame.symbol.inlined && may_lose_inlined_frames(frame.site) => GAP.into(),
+        // With a version after it, Valgrind does not take this for `(below main)`.
+        (Some(name), _) if name.starts_with("__libc_start_main") => "fun:__libc_start_main*".into(),
         _ if frame.symbol.is_below_main() => "fun:(below main)".into(),
         (Some("clone3"), _) => "fun:clone*".into(),
+        (Some(name), _) if frame.symbol.is_cold => location("fun", name) + "*",
         (Some(name), _) => location("fun", name),
         (None, object) => location("obj", object.unwrap_or("*")),
     }
