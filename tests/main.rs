@@ -3,6 +3,7 @@
 mod cases;
 mod cli;
 mod gemm;
+mod hazards;
 mod heap_graphs;
 mod stand_in_driver;
 mod stress;

@@ -41,9 +41,7 @@ impl Gap {
     }
 
     pub fn close(self) {
-        if self.is_open() {
-            SEEN.fetch_and(!(1 << self as u32), Relaxed);
-        }
+        SEEN.fetch_and(!(1 << self as u32), Relaxed);
     }
 
     pub fn is_open(self) -> bool {

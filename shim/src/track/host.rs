@@ -112,7 +112,7 @@ pub fn allocate(request: &Request, content: Content, allocate: &dyn Fn() -> usiz
         let block = record(thread, request, address, stack);
         watch::each(|watcher| watcher.allocated(&watched(&block)));
         // An executable's own malloc that forwards to ours hides nothing.
-        if request.family == Family::Malloc {
+        if Gap::HiddenAllocator.is_open() && request.function.0 == allocator::MALLOC.name {
             Gap::HiddenAllocator.close();
         }
         scrub_dead_stack();

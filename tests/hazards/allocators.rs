@@ -1,0 +1,60 @@
+use super::{PLANTED, Stage, assert_loses};
+use crate::support::Scratch;
+
+#[test]
+fn the_edges_behave_as_glibcs() {
+    let stage = Stage::new("allocator.c");
+    for scene in ["edges", "double_free", "interior_free"] {
+        for condition in ["", " busy"] {
+            let dump = stage.compare(&format!("{scene}{condition}"), &[]);
+            assert_eq!(dump.incomplete, [""; 0]);
+        }
+    }
+    stage.finds_planted("edges");
+    assert_loses(
+        &stage.compare("perturbed", &[("MALLOC_PERTURB_", "165")]),
+        PLANTED,
+        "perturbed",
+    );
+}
+
+#[test]
+fn a_c_program_can_load_any_kind_of_cxx_plugin() {
+    let stage = Stage::new("allocator.c");
+    let source = "hazards/operators_plugin.cpp";
+    stage.scratch.compile_library(source, "libstandard.so", &[]);
+    stage
+        .scratch
+        .compile_library(source, "libown.so", &["-DOWN_OPERATORS"]);
+    for scene in [
+        "plugin_with_standard_operators",
+        "plugin_with_own_operators",
+        "deep_bound_plugin",
+    ] {
+        stage.finds_planted(scene);
+        stage
+            .scratch
+            .summarize(&[])
+            .assert_contains("ERROR SUMMARY: 1 errors");
+    }
+    let dump = stage.compare("other_namespace", &[]);
+    assert!(
+        dump.incomplete[0].contains("dlmopen"),
+        "{:?}",
+        dump.incomplete
+    );
+}
+
+#[test]
+fn malloc_inside_the_executable_is_reported_unless_it_forwards() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("hazards/own_malloc.c", &["-DFORWARDS"]);
+    assert_loses(&scratch.check(&program, &[]), PLANTED, "forwarding");
+    let program = scratch.compile("hazards/own_malloc.c", &[]);
+    let dump = Stage { scratch, program }.compare("", &[]);
+    assert!(
+        dump.incomplete
+            .iter()
+            .any(|reason| reason.contains("malloc is defined in"))
+    );
+}

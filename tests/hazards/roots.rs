@@ -1,0 +1,81 @@
+use super::{Stage, assert_loses};
+use crate::support::total;
+
+/// The ways in which threads come to be stopped: by ptrace, by a signal from the check's task,
+/// after that task has been killed or trapped, and with no such task.
+const STOPS: [&str; 5] = ["", " ptrace", " ptrace-kills", " ptrace-traps", " clone"];
+
+#[test]
+fn live_threads_hold_blocks_however_they_are_stopped() {
+    let stage = Stage::new("roots.c");
+    for scene in [
+        "vector_register",
+        "thread_specific_data",
+        "argument_of_live_thread",
+        "c11_thread",
+        "provided_stack",
+        "threads_still_allocating",
+        "sleepers_stay_asleep",
+    ] {
+        for stop in STOPS {
+            stage.finds_planted(&format!("{scene}{stop}"));
+        }
+    }
+}
+
+#[test]
+fn a_finished_thread_holds_only_a_result_that_nobody_fetched() {
+    let stage = Stage::new("roots.c");
+    for scene in [
+        "argument_of_joined_thread",
+        "result_of_joined_thread",
+        "result_not_yet_fetched",
+        "finished_thread",
+    ] {
+        stage.finds_planted(scene);
+    }
+}
+
+#[test]
+fn the_programs_own_memory_holds_blocks_with_or_without_the_kernels_search() {
+    let stage = Stage::new("roots.c");
+    for scene in [
+        "own_break",
+        "shared_mapping",
+        "truncated_file",
+        "sparse_memory",
+        "usable_slack",
+        "coroutine_inside_stack",
+    ] {
+        for condition in ["", " ioctl", " clone", " busy"] {
+            stage.finds_planted(&format!("{scene}{condition}"));
+        }
+    }
+}
+
+#[test]
+fn stale_pointers_hide_nothing_on_either_path() {
+    let stage = Stage::new("roots.c");
+    for scene in [
+        "dangling_pointer",
+        "stale_in_recycled_block",
+        "stale_in_large_recycled_block",
+    ] {
+        stage.finds_planted(scene);
+        stage.finds_planted(&format!("{scene} busy"));
+    }
+    let scene = "dangling_pointer_to_mapping";
+    assert_loses(&stage.compare(scene, &[]), total(1 << 20, 1), scene);
+}
+
+#[test]
+fn a_thread_that_cannot_be_stopped_makes_the_check_incomplete() {
+    let stage = Stage::new("roots.c");
+    stage.finds_planted("deaf_running_thread");
+    let dump = stage.compare("deaf_running_thread ptrace", &[]);
+    assert!(
+        dump.incomplete[0].contains("could not be stopped"),
+        "{:?}",
+        dump.incomplete
+    );
+}

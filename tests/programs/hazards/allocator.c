@@ -1,0 +1,58 @@
+// The allocator's edges, and plugins that bring their own ways of allocating.
+#include "scene.h"
+
+static void show(const char *call, void *pointer) {
+    printf("%s: %s, errno %d\n", call, pointer ? "a block" : "null", errno);
+    free(pointer);
+}
+
+#define SHOW(call) (errno = 0, show(#call, opaque(call)))
+
+SCENE(edges) {
+    size_t huge = opaque_size(SIZE_MAX), zero = opaque_size(0), odd = opaque_size(24);
+    SHOW(malloc(huge)), SHOW(malloc(zero)), SHOW(calloc(huge, 2)), SHOW(calloc(zero, huge));
+    SHOW(realloc(NULL, zero)), SHOW(realloc(malloc(8), zero)), SHOW(reallocarray(NULL, huge, 2));
+    SHOW(reallocarray(malloc(8), zero, 8)), SHOW(memalign(odd, 8)), SHOW(memalign(huge, 8));
+    SHOW(aligned_alloc(odd, 48)), SHOW(aligned_alloc(zero, 8)), SHOW(aligned_alloc(64, huge));
+    SHOW(valloc(huge)), SHOW(pvalloc(huge)), SHOW(pvalloc(zero));
+    for (size_t alignment = 0; alignment <= 32; alignment += 4) {
+        void *result = &result;
+        int status = posix_memalign(&result, alignment, alignment == 32 ? huge : 8);
+        printf("posix_memalign %zu: %d, %s\n", alignment, status, result == &result ? "unset" : "set");
+        free(status ? NULL : result);
+    }
+    CHECK(malloc_usable_size(NULL) == 0);
+    for (size_t size = 0; size < 2000; size += 7) {
+        char *bytes = opaque(malloc(size));
+        size_t usable = malloc_usable_size(bytes);
+        CHECK(usable >= size && usable < size + 48);
+        bytes = opaque(realloc(memset(bytes, 'x', usable), usable + 100));
+        CHECK(bytes[usable - 1] == 'x');
+        free(bytes);
+    }
+    plant();
+}
+
+SCENE(double_free) {
+    run(plant);
+    void *pointer = block(48);
+    free(opaque(pointer)), free(opaque(pointer));
+}
+
+SCENE(interior_free) { run(plant), free(opaque((char *)block(48) + 8)); }
+
+SCENE(perturbed) {
+    unsigned char *bytes = opaque(malloc(5000));
+    printf("%x %x\n", bytes[100], bytes[4999]);
+    free(bytes), plant();
+}
+
+static void call_plugin(const char *name, int flags) {
+    ((void (*)(void))plugin_symbol(open_plugin(name, flags), "work"))();
+}
+
+SCENE(plugin_with_standard_operators) { call_plugin("libstandard.so", RTLD_LOCAL); }
+SCENE(plugin_with_own_operators) { call_plugin("libown.so", RTLD_LOCAL); }
+SCENE(deep_bound_plugin) { call_plugin("libstandard.so", RTLD_DEEPBIND); }
+
+SCENE(other_namespace) { CHECK(dlmopen(LM_ID_NEWLM, "libm.so.6", RTLD_NOW) != NULL); }

@@ -1,0 +1,242 @@
+// What holds a block, and what only seems to. Each scene loses 112 bytes and nothing else.
+#include "scene.h"
+
+#include <sys/epoll.h>
+#include <threads.h>
+#include <ucontext.h>
+
+static uintptr_t hidden;
+static void *volatile kept[4];
+
+FRAME void hide(void) { hidden = ~(uintptr_t)block(1008); }
+
+static void *spin_with_vector(void *unused) {
+    __asm__ volatile("mov %1, %%rax\n not %%rax\n movq %%rax, %%xmm9\n xor %%eax, %%eax\n"
+                     "lock incl %0\n"
+                     "1: pause\n jmp 1b"
+                     : "+m"(arrivals)
+                     : "m"(hidden)
+                     : "rax", "xmm9", "memory");
+    return unused;
+}
+
+SCENE(vector_register) {
+    run(hide), run(plant);
+    start_thread_at(spin_with_vector);
+    await_arrivals(1);
+}
+
+// More keys than fit in the control block, so that some values lie in a block of libc's.
+FRAME void set_many_keys(void) {
+    pthread_key_t key;
+    for (int i = 0; i < 40; i++)
+        CHECK(pthread_key_create(&key, NULL) == 0 && pthread_setspecific(key, block(48)) == 0);
+}
+
+static void *park_with_keys(void *unused) { (void)unused, run(set_many_keys), arrive(), park(); }
+
+SCENE(thread_specific_data) {
+    start_thread_at(park_with_keys);
+    await_arrivals(1);
+    set_many_keys(), plant();
+}
+
+static void *park_at_once(void *argument) { (void)argument, scrub(1024), arrive(), park(); }
+static void *give_back(void *argument) { return argument; }
+static void *make_result(void *size) { return block((size_t)size); }
+
+static pthread_t start_with(void *(*body)(void *), void *argument) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, body, argument) == 0);
+    return thread;
+}
+
+SCENE(argument_of_live_thread) { start_with(park_at_once, block(1008)), plant(); }
+SCENE(argument_of_joined_thread) { pthread_join(start_with(give_back, block(112)), NULL); }
+SCENE(result_of_joined_thread) { pthread_join(start_with(make_result, (void *)112), NULL); }
+SCENE(result_not_yet_fetched) { start_with(make_result, (void *)1008), usleep(50000), plant(); }
+
+static __thread void *volatile local;
+
+static void *leave_copies(void *unused) {
+    void *volatile copies[512];
+    local = block(112);
+    for (int i = 0; i < 512; i++)
+        copies[i] = local;
+    return (void)copies[0], unused;
+}
+
+SCENE(finished_thread) { pthread_join(start_thread_at(leave_copies), NULL); }
+
+static void *hold_and_park(void *unused) {
+    void *volatile held = block(1008);
+    (void)held, (void)unused, arrive(), park();
+}
+
+static int hold_and_park_c11(void *unused) { return hold_and_park(unused) != NULL; }
+
+SCENE(c11_thread) {
+    thrd_t thread;
+    CHECK(thrd_create(&thread, hold_and_park_c11, NULL) == thrd_success);
+    await_arrivals(1), plant();
+}
+
+// The stack is the middle of a mapping whose ends the program uses for other things.
+SCENE(provided_stack) {
+    void **area = map_anonymous(3 << 17, MAP_PRIVATE);
+    pthread_attr_t attributes;
+    pthread_t thread;
+    area[0] = block(208);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, (char *)area + (1 << 17), 1 << 17);
+    CHECK(pthread_create(&thread, &attributes, hold_and_park, NULL) == 0);
+    await_arrivals(1), plant();
+}
+
+SCENE(own_break) {
+    *(void **)sbrk(PAGE) = block(1008);
+    plant();
+}
+
+SCENE(shared_mapping) {
+    *(void **)map_anonymous(1 << 20, MAP_SHARED) = block(1008);
+    plant();
+}
+
+SCENE(truncated_file) {
+    int file = memfd_create("data", 0);
+    CHECK(ftruncate(file, 4 * PAGE) == 0);
+    void **area = mmap(NULL, 4 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    memset(area, 0, 4 * PAGE);
+    area[0] = block(1008);
+    CHECK(ftruncate(file, PAGE) == 0);
+    plant();
+}
+
+SCENE(sparse_memory) {
+    char *reserved = map_anonymous((size_t)8 << 30, MAP_PRIVATE | MAP_NORESERVE);
+    char *untouched = kept[0] = calloc(1, 1 << 30);
+    *(void **)(reserved + ((size_t)5 << 30)) = block(1008);
+    *(void **)(untouched + (1 << 29)) = block(2000);
+    plant();
+}
+
+SCENE(usable_slack) {
+    void **small = kept[0] = block(1);
+    small[malloc_usable_size(small) / sizeof *small - 1] = block(1008);
+    kept[0] = realloc(small, 400);
+    void **other = kept[1] = block(1);
+    other[malloc_usable_size(other) / sizeof *other - 1] = block(2000);
+    plant();
+}
+
+static ucontext_t suspended, coroutine;
+
+static void exit_from_coroutine(void) { exit(0); }
+
+FRAME void suspend_holding(void) {
+    void *volatile held = block(1008);
+    swapcontext(&suspended, &coroutine);
+    free(held);
+}
+
+// The suspended frames lie below the stack pointer of the coroutine that exits.
+SCENE(coroutine_inside_stack) {
+    char stack[1 << 16] = {0};
+    run(plant);
+    getcontext(&coroutine);
+    coroutine.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+    makecontext(&coroutine, exit_from_coroutine, 0);
+    suspend_holding();
+}
+
+static void *keep_allocating(void *unused) {
+    void **volatile holder = block_holding(48, block(1008));
+    arrive();
+    for (size_t step = 0;; step++) {
+        holder = realloc(holder, 48 + step % 97 * (step % 5 ? 8 : 4000));
+        free(opaque(malloc(step % 3000)));
+    }
+    return unused;
+}
+
+SCENE(threads_still_allocating) {
+    for (int i = 0; i < 3; i++)
+        start_thread_at(keep_allocating);
+    await_arrivals(3);
+    usleep(getpid() % 40 * 1000), plant();
+}
+
+static void *must_not_wake(void *use_epoll) {
+    struct epoll_event event;
+    int poller = epoll_create1(0);
+    arrive();
+    use_epoll ? epoll_wait(poller, &event, 1, -1) : (int)sleep(1000);
+    CHECK(!"the thread is never interrupted");
+    return NULL;
+}
+
+static ssize_t write_slowly(void *cookie, const char *bytes, size_t size) {
+    return (void)cookie, (void)bytes, usleep(50000), size;
+}
+
+// The stream is flushed after the check, which gives a woken thread time to show.
+SCENE(sleepers_stay_asleep) {
+    start_with(must_not_wake, NULL), start_with(must_not_wake, "");
+    await_arrivals(2), usleep(20000);
+    fputc('x', fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_slowly}));
+    plant();
+}
+
+static void *spin_deaf(void *unused) {
+    uint64_t all = UINT64_MAX;
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, NULL, sizeof all);
+    for (arrive();;)
+        opaque(unused);
+    return NULL;
+}
+
+SCENE(deaf_running_thread) { start_thread_at(spin_deaf), await_arrivals(1), plant(); }
+
+// One call site for every block, so that a busy thread takes the hot path.
+FRAME void *from_one_site(size_t size) { return opaque(malloc(size)); }
+
+SCENE(dangling_pointer) {
+    for (int round = 0; round < 100; round++) {
+        kept[0] = from_one_site(112);
+        if (round < 99)
+            free(kept[1] = kept[0]);
+        kept[0] = NULL;
+    }
+}
+
+SCENE(stale_in_recycled_block) {
+    void *target = block(112);
+    for (int round = 0; round < 2; round++)
+        for (size_t size = 8; size < 1200; size += 8)
+            for (int copy = 0; copy < 8; copy++) {
+                void **words = from_one_site(size);
+                if (round == 1) {
+                    words[0] = kept[0], kept[0] = words;
+                    continue;
+                }
+                for (size_t i = 0; i < size / sizeof *words; i++)
+                    words[i] = target;
+                free(opaque(words));
+            }
+}
+
+SCENE(stale_in_large_recycled_block) {
+    mallopt(M_MMAP_THRESHOLD, 16 << 20), mallopt(M_TRIM_THRESHOLD, 64 << 20);
+    void *target = block(112), **words = block(4 << 20);
+    words[1000] = words[300000] = target;
+    free(opaque(words));
+    kept[0] = malloc(4 << 20);
+}
+
+// Loses a megabyte instead.
+SCENE(dangling_pointer_to_mapping) {
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+    free(kept[0] = block(1 << 20));
+    lose(1 << 20);
+}
