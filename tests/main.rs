@@ -2,6 +2,7 @@
 
 mod cases;
 mod cli;
+mod gate;
 mod gemm;
 mod hazards;
 mod heap_graphs;

@@ -1,11 +1,12 @@
 //! Runs programs under leakshim, and turns their dumps into loss records.
 //!
-//! Each layer uses only those after it: `commands`, then `launch` and `render`, `pipeline`,
-//! `report`, then `symbolize` and `load`, and last `os`, which has all the `unsafe` code.
+//! Each layer uses only those after it: `commands`, then `launch` and `render`, `gate`,
+//! `pipeline`, `report`, then `symbolize` and `load`, and last `os`, which has all the `unsafe` code.
 #![deny(unsafe_code)]
 
 mod commands;
 mod escape;
+mod gate;
 mod launch;
 mod load;
 mod os;
@@ -28,6 +29,8 @@ enum Command {
     Summarize(commands::summarize::Arguments),
     /// Run a command under leakshim, then report on stderr
     Run(commands::run::Arguments),
+    /// Judge dumps, or every process of a command, for CI
+    Gate(Box<commands::gate::Arguments>),
     /// Print the path of libleakshim.so, for LD_PRELOAD
     Library(commands::library::Arguments),
     /// Take Valgrind's command line, as when called through a link named valgrind
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Summarize(arguments) => commands::summarize::main(&arguments),
         Command::Run(arguments) => commands::run::main(&arguments),
+        Command::Gate(arguments) => commands::gate::main(&arguments),
         Command::Library(arguments) => commands::library::main(&arguments),
         Command::Valgrind(arguments) => Ok(arguments.main()),
     };

@@ -4,6 +4,8 @@ use crate::load;
 use crate::report::{Policy, Report};
 use crate::symbolize::{SearchPaths, Symbolizer};
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
+use leakshim_schema::Ending;
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 /// Work on fewer items than this is over before a progress bar could be read.
@@ -29,12 +31,16 @@ pub struct Findings {
     pub unchecked: Vec<Unchecked>,
     /// The process that the user started. Others that are clean need only a mention.
     pub started_pid: Option<u32>,
+    /// The reports are to be shown as one, merged by site.
+    pub is_merged: bool,
     symbolizer: Symbolizer,
 }
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Unchecked {
     pub pid: u32,
+    /// The executable, as it was named to exec or to `run`.
+    pub program: String,
     pub command: Vec<String>,
     pub reason: String,
 }
@@ -47,6 +53,7 @@ impl Findings {
             unreadable: Vec::new(),
             unchecked: Vec::new(),
             started_pid: None,
+            is_merged: false,
             symbolizer: Symbolizer::new(options.search.clone()),
         };
         let bar = progress("Reading dumps", paths.len(), FEW_DUMPS);
@@ -61,6 +68,42 @@ impl Findings {
             }
         }
         findings
+    }
+
+    /// For each report, whether it is a snapshot of a process that has a later dump.
+    fn superseded(&self) -> Vec<bool> {
+        let moments = self.reports.iter().map(|report| {
+            let process = &report.dump.process;
+            let moment = match &report.dump.ending {
+                Ending::Running(snapshot) => u64::from(snapshot.number),
+                _ => u64::MAX,
+            };
+            (
+                (&process.host, process.pid, process.started_unix_ms),
+                moment,
+            )
+        });
+        let mut latest = HashMap::new();
+        for (process, moment) in moments.clone() {
+            let known = latest.entry(process).or_insert(moment);
+            *known = moment.max(*known);
+        }
+        moments
+            .map(|(process, moment)| moment < latest[&process])
+            .collect()
+    }
+
+    /// Keeps a process's earlier snapshots from being added to its last word.
+    pub fn drop_superseded(&mut self) {
+        let mut superseded = self.superseded().into_iter();
+        self.reports.retain(|_| superseded.next() == Some(false));
+    }
+
+    pub fn merge_if_many(&mut self) {
+        self.is_merged = self.superseded().iter().filter(|&&is| !is).count() > 1;
+        if self.is_merged {
+            self.drop_superseded();
+        }
     }
 
     /// Names the frames that will be shown, so that progress and warnings precede the report.

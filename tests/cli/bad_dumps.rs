@@ -172,12 +172,12 @@ fn a_folder_means_its_dumps_and_a_damaged_one_is_not_passed_over() {
         .cli(&["summarize", ".", "dump.json"])
         .finish()
         .assert_success();
-    assert_eq!(outcome.stdout.matches("HEAP SUMMARY").count(), 2);
+    assert_has(&outcome.stdout, "from 2 processes");
     assert_lacks(&outcome.stderr, "compile_commands");
 
     scratch.write("dump.9.json", "");
     let outcome = scratch.cli(&["summarize", "."]).finish().assert_code(2);
-    assert_eq!(outcome.stdout.matches("HEAP SUMMARY").count(), 2);
+    assert_has(&outcome.stdout, "from 2 processes");
     assert_has(&outcome.stderr, "dump.9.json: the file is empty");
 }
 

@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+pub mod gate;
 pub mod library;
 pub mod run;
 pub mod summarize;

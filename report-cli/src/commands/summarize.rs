@@ -13,6 +13,9 @@ pub struct Arguments {
     /// Dumps, or folders of them
     #[arg(value_name = "DUMP", required = true)]
     dumps: Vec<PathBuf>,
+    /// Report on each process by itself, rather than on all merged by site
+    #[arg(long)]
+    per_process: bool,
     #[command(flatten)]
     output: OutputOptions,
     #[command(flatten)]
@@ -21,7 +24,10 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let paths = load::expand_folders(&arguments.dumps)?;
-    let findings = Findings::from_dumps(&paths, &arguments.analysis);
+    let mut findings = Findings::from_dumps(&paths, &arguments.analysis);
+    if !arguments.per_process {
+        findings.merge_if_many();
+    }
     render::emit(&findings, &arguments.output, Stream::Stdout)?;
     Ok(if findings.unreadable.is_empty() {
         0

@@ -1,10 +1,12 @@
 //! Runs a command under the shim, and gathers the dumps that it leaves.
 
 mod blind_spot;
+mod census;
 mod dumps;
 pub mod library;
 mod settings;
 mod supervise;
+mod watched;
 
 use crate::pipeline::{AnalysisOptions, Findings, Unchecked};
 use crate::signal_name;
@@ -21,6 +23,7 @@ use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::{env, fmt, io};
 pub use supervise::end_like;
+pub use watched::Watched;
 
 /// The command could not be started.
 #[derive(Debug)]
@@ -148,6 +151,7 @@ impl Finished {
         {
             findings.unchecked.push(Unchecked {
                 pid: self.pid,
+                program: self.command[0].clone(),
                 command: self.command.clone(),
                 reason: self.why_no_dump(),
             });

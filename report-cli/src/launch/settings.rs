@@ -69,6 +69,11 @@ impl ShimSettings {
         self.0.get(variable).cloned().or_else(inherited)
     }
 
+    pub(super) fn with(mut self, variable: &'static str, value: OsString) -> Self {
+        self.0.insert(variable, value);
+        self
+    }
+
     /// Records enough callers to fill `--num-callers`, unless the user chose a depth.
     pub fn deep_enough_for(mut self, num_callers: u16) -> Self {
         if usize::from(num_callers) > settings::DEFAULT_DEPTH

@@ -75,7 +75,7 @@ pub fn write(findings: &Findings, options: &OutputOptions, stream: Stream) -> Re
     let mut outcome = Ok(());
     for (file, document) in &documents {
         if let Some(path) = file {
-            match to_file(document, path) {
+            match to_file(path, |out| document.write(out)) {
                 Ok(()) => continue,
                 // The dumps may be temporary, so the report goes to the stream rather than nowhere.
                 Err(error) => {
@@ -83,20 +83,23 @@ pub fn write(findings: &Findings, options: &OutputOptions, stream: Stream) -> Re
                 }
             }
         }
-        to_stream(document, stream).context("cannot write the report")?;
+        to_stream(stream, |out| document.write(out)).context("cannot write the report")?;
     }
     outcome
 }
 
-fn to_file(document: &Document<'_>, path: &Path) -> Result<()> {
+pub fn to_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     ensure!(!load::is_dump(path), "it is a dump");
-    Ok(document.write(&mut File::create(path)?)?)
+    Ok(write(&mut File::create(path)?)?)
 }
 
-fn to_stream(document: &Document<'_>, stream: Stream) -> io::Result<()> {
+pub fn to_stream(
+    stream: Stream,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
     let written = match stream {
-        Stream::Stdout => document.write(&mut Patient(io::stdout())),
-        Stream::Stderr => document.write(&mut Patient(io::stderr())),
+        Stream::Stdout => write(&mut Patient(io::stdout())),
+        Stream::Stderr => write(&mut Patient(io::stderr())),
     };
     match written {
         // The reader has seen all that it wants.

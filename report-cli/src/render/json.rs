@@ -4,8 +4,8 @@ use super::Document;
 use super::text::section::headline;
 use crate::pipeline::Unchecked;
 use crate::report::{
-    Amount, Error, ErrorSummary, KINDS, LossRecord, Memory, Policy, Report, Section, Suppression,
-    Use, kind_name,
+    Amount, Error, ErrorSummary, KINDS, LossRecord, Memory, Merged, Policy, Report, Section,
+    Suppression, Use, kind_name,
 };
 use crate::symbolize::{Frame, Stack};
 use leakshim_schema::{Ending, Fault, Heuristic, Kind, Process, Verification};
@@ -22,9 +22,15 @@ pub fn write(out: &mut impl Write, document: &Document<'_>) -> io::Result<()> {
         .reports
         .iter()
         .map(|report| process(report, &findings.policy));
+    let merged = Merged::new(if findings.is_merged {
+        &document.reports
+    } else {
+        &[]
+    });
     let root = Root {
         leakshim_report: VERSION,
         processes: processes.collect(),
+        sites: findings.is_merged.then(|| sites(&merged, &findings.policy)),
         unchecked: &document.unchecked,
         unreadable: &findings.unreadable,
         warnings: findings.warnings(),
@@ -38,6 +44,8 @@ pub fn write(out: &mut impl Write, document: &Document<'_>) -> io::Result<()> {
 struct Root<'a> {
     leakshim_report: u32,
     processes: Vec<ProcessJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sites: Option<Vec<SiteJson<'a>>>,
     unchecked: &'a [&'a Unchecked],
     unreadable: &'a [String],
     warnings: Vec<String>,
@@ -155,6 +163,26 @@ fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> Rec
             .for_record(record)
             .map(|entry| entry.to_string()),
     }
+}
+
+/// A record summed over the processes that have it.
+#[derive(Serialize)]
+struct SiteJson<'a> {
+    memory: Memory,
+    processes: usize,
+    #[serde(flatten)]
+    record: RecordJson<'a>,
+}
+
+fn sites<'a>(merged: &'a Merged<'_>, policy: &'a Policy) -> Vec<SiteJson<'a>> {
+    let sites = merged.sections.iter().flat_map(|section| {
+        section.total.shown(policy).map(move |shown| SiteJson {
+            memory: section.total.memory,
+            processes: section.shares[shown.number - 1].len(),
+            record: record(&section.total, shown, policy),
+        })
+    });
+    sites.collect()
 }
 
 #[derive(Serialize)]

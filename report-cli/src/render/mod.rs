@@ -3,6 +3,7 @@
 mod destination;
 mod json;
 mod text;
+pub mod verdict;
 mod xml;
 
 use crate::escape::complain;
@@ -21,6 +22,10 @@ pub enum Format {
     Json,
     /// Valgrind's XML, protocol 4
     Xml,
+    /// SARIF 2.1.0, for code scanning
+    Sarif,
+    /// JUnit's XML, for a CI server's test report
+    Junit,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -40,6 +45,9 @@ pub struct OutputOptions {
           default_value = "no", default_missing_value = "yes", hide_possible_values = true,
           value_parser = clap::builder::BoolishValueParser::new(), action = clap::ArgAction::Set)]
     pub show_error_list: bool,
+    /// Give source paths relative to DIR in SARIF, JUnit and the gate's verdict [default: the checkout]
+    #[arg(long, value_name = "DIR")]
+    pub source_root: Option<std::path::PathBuf>,
     #[arg(skip)]
     pub invocation: Option<Invocation>,
 }
@@ -68,6 +76,7 @@ impl<'a> Document<'a> {
             Format::Text => text::write(&mut out, self)?,
             Format::Json => json::write(&mut out, self)?,
             Format::Xml => xml::write(&mut out, self)?,
+            Format::Sarif | Format::Junit => verdict::write(&mut out, self)?,
         }
         out.flush()
     }

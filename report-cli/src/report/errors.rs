@@ -10,6 +10,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 /// All occurrences of one fault at one place. The figures and stacks are the first one's.
+#[derive(Clone)]
 pub struct Error {
     pub fault: Fault,
     pub count: u64,

@@ -1,6 +1,7 @@
 //! What one process's dump says, in Memcheck's terms. Renderers and verdicts read only this.
 
 mod errors;
+mod merge;
 mod mismatch;
 mod policy;
 mod records;
@@ -9,6 +10,7 @@ mod suppress;
 use crate::symbolize::{Stack, Stacks};
 pub use errors::Error;
 use leakshim_schema::Dump;
+pub use merge::{Merged, Share};
 pub use policy::{KINDS, Kinds, LeakCheck, Policy, kind_name};
 pub use records::{Amount, LossRecord, Memory, Section};
 use std::path::PathBuf;

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 /// The unfreed blocks of one kind from one stack.
+#[derive(Clone)]
 pub struct LossRecord {
     /// The record's place in its section, from 1. Hidden and suppressed records have one too.
     pub number: usize,
@@ -25,10 +26,11 @@ pub struct LossRecord {
 
 impl LossRecord {
     pub fn total_bytes(&self) -> u64 {
-        self.direct.bytes + self.indirect_bytes
+        self.direct.bytes.saturating_add(self.indirect_bytes)
     }
 }
 
+#[derive(Clone)]
 pub struct Section {
     pub memory: Memory,
     pub allocs: u64,

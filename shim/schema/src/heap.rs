@@ -24,10 +24,27 @@ pub struct Amount {
     pub blocks: u64,
 }
 
+impl Amount {
+    /// Each dump's sums fit in 64 bits, but those of many together need not.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.saturating_add(other.bytes),
+            blocks: self.blocks.saturating_add(other.blocks),
+        }
+    }
+
+    /// The larger of each figure.
+    pub fn most(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.max(other.bytes),
+            blocks: self.blocks.max(other.blocks),
+        }
+    }
+}
+
 impl std::ops::AddAssign for Amount {
     fn add_assign(&mut self, other: Self) {
-        self.bytes += other.bytes;
-        self.blocks += other.blocks;
+        *self = self.plus(other);
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod error;
 mod heap;
+pub mod marks;
 mod process;
 pub mod settings;
 mod stack;

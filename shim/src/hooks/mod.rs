@@ -3,6 +3,7 @@
 mod context;
 mod cxx;
 mod dl;
+mod exec;
 mod malloc;
 mod mapping;
 mod process;
@@ -22,6 +23,7 @@ fn libc_functions() -> impl Iterator<Item = &'static Next> {
         thread::NEXT,
         context::NEXT,
         dl::NEXT,
+        exec::NEXT,
     ];
     groups.into_iter().flatten().copied()
 }

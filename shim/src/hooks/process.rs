@@ -27,6 +27,7 @@ extern "C" fn exit_now(call: &mut Call) -> usize {
 }
 
 extern "C" fn daemon(_: &mut Call) -> usize {
+    lifecycle::marks::note(leakshim_schema::marks::Event::Daemon);
     fork::IS_DAEMONISING.store(true, Relaxed);
     DAEMON.address()
 }

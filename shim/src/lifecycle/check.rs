@@ -38,7 +38,7 @@ pub fn reset() {
 pub fn at_end(ending: Ending, requester: Requester<'_>) {
     let registers = Registers::capture();
     if !process::owns_its_memory() {
-        return;
+        return super::marks::note(leakshim_schema::marks::Event::BorrowerExit);
     }
     let (mask, errno) = (signal::set_mask(u64::MAX), kernel::errno());
     match ENDER.compare_exchange(0, thread_pointer(), AcqRel, Acquire) {
@@ -173,6 +173,7 @@ fn write_dump(
         read(&dump);
         let shown = |path: &[u8]| String::from_utf8_lossy(path).into_owned();
         let written = destination.write(&dump);
+        let written = written.inspect(|path| super::marks::dumped(&dump, path));
         outcome.set(Some(match written {
             Ok(path) => Ok(format!("wrote {}", shown(&path))),
             Err(cause) => {

@@ -6,6 +6,7 @@ pub mod exit;
 pub mod fatal_signals;
 pub mod fork;
 mod inspector;
+pub mod marks;
 pub mod operators;
 pub mod process;
 #[allow(dead_code)]

@@ -7,6 +7,7 @@ use crate::sys::arch::PAGE;
 use crate::sys::procfs::{self, TICK};
 use crate::sys::{file, kernel, loader, pages};
 use leakshim_schema::Process;
+use leakshim_schema::settings::PathPiece;
 use once_cell::race::OnceBox;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
@@ -51,9 +52,7 @@ pub fn start() {
             Relaxed,
         );
     }
-    let names_each_process = config::get()
-        .out
-        .contains(&leakshim_schema::settings::PathPiece::Pid);
+    let names_each_process = config::get().out.contains(&PathPiece::Pid);
     IS_FIRST.store(
         !names_each_process && !birth.is_some_and(|birth| has_shim(birth.parent)),
         Relaxed,
@@ -111,6 +110,7 @@ fn take_identity() {
 }
 
 pub fn become_child() {
+    super::marks::forked_from(PID.load(Relaxed));
     take_identity();
     IS_FIRST.store(false, Relaxed);
     IS_FORKED.store(true, Relaxed);
@@ -141,6 +141,10 @@ pub fn describe() -> Option<(Process, Destination<'static>)> {
         forked: IS_FORKED.load(Relaxed),
         rank: image.rank,
     };
+    // Under the gate, a dump with this pid in its name may be this run's, from before pids wrapped.
+    let out = &config::get().out;
+    let keeps_all = super::marks::are_on() && out.contains(&PathPiece::Pid);
+    let started = if keeps_all { Duration::ZERO } else { started };
     let destination = Destination {
         pattern: &config::get().out,
         directory: &image.directory,

@@ -42,6 +42,7 @@ fn start_now() {
     runtime::start();
     thread_stacks::enter_main_thread();
     process::start();
+    super::marks::start();
     std::panic::set_hook(Box::new(|panic| {
         stderr::Line::new(format_args!("internal error: {panic}")).print();
         heap::abandon_any_check();

@@ -1,6 +1,7 @@
 //! Memcheck's text format.
 
 pub mod log;
+pub mod merged;
 pub mod section;
 pub mod suppressions;
 
@@ -25,6 +26,9 @@ const MAX_MENTION_CHARACTERS: usize = 100;
 
 pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
     let (options, findings) = (document.options, document.findings);
+    if findings.is_merged && document.reports.len() > 1 {
+        return merged::write(out, document);
+    }
     let policy = &findings.policy;
     let needs_only_mention = |report: &&Report| {
         findings

@@ -2,7 +2,7 @@
 
 use super::log::{Commas, Log};
 use crate::escape::Escaped;
-use crate::report::{Amount, Policy, Report, Suppression};
+use crate::report::{Amount, Policy, Report, Suppression, Use};
 use std::io;
 
 fn described(entry: &Suppression) -> String {
@@ -11,7 +11,33 @@ fn described(entry: &Suppression) -> String {
 }
 
 pub fn used(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
-    for used in report.used_suppressions() {
+    used_lines(&[report]).try_for_each(|line| log.aside(line))
+}
+
+pub fn unused(log: &mut Log<'_>, policy: &Policy) -> io::Result<()> {
+    unused_lines(policy).try_for_each(|line| log.aside(line))
+}
+
+/// Both lists, for several processes together.
+pub fn listed(reports: &[&Report], policy: &Policy) -> Vec<String> {
+    used_lines(reports).chain(unused_lines(policy)).collect()
+}
+
+fn used_lines<'a>(reports: &[&'a Report]) -> impl Iterator<Item = String> + use<'a> {
+    let mut sums: Vec<Use<'_>> = Vec::new();
+    for used in reports.iter().flat_map(|report| report.used_suppressions()) {
+        match sums
+            .iter_mut()
+            .find(|sum| std::ptr::eq(sum.entry, used.entry))
+        {
+            Some(sum) => {
+                sum.count = sum.count.saturating_add(used.count);
+                sum.hidden += used.hidden;
+            }
+            None => sums.push(used),
+        }
+    }
+    sums.into_iter().map(|used| {
         let Amount { bytes, blocks } = used.hidden;
         let hidden = match blocks {
             0 => String::new(),
@@ -22,14 +48,12 @@ pub fn used(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
             ),
         };
         let (count, entry) = (used.count, described(used.entry));
-        log.aside(format_args!("used_suppression: {count:6} {entry}{hidden}"))?;
-    }
-    Ok(())
+        format!("used_suppression: {count:6} {entry}{hidden}")
+    })
 }
 
 /// The wording keeps these lines from those who search for `used_suppression:`.
-pub fn unused(log: &mut Log<'_>, policy: &Policy) -> io::Result<()> {
-    let mut entries = policy.suppressions.unused();
-    entries
-        .try_for_each(|entry| log.aside(format_args!("unused suppression: {}", described(entry))))
+fn unused_lines(policy: &Policy) -> impl Iterator<Item = String> {
+    let entries = policy.suppressions.unused();
+    entries.map(|entry| format!("unused suppression: {}", described(entry)))
 }

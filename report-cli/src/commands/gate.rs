@@ -1,0 +1,215 @@
+//! `report-cli gate`
+
+use crate::escape::complain;
+use crate::gate::{Baseline, Outcome, Rules, Verdict};
+use crate::launch::{ShimSettings, Watched};
+use crate::pipeline::{AnalysisOptions, Findings};
+use crate::render::verdict::Presentation;
+use crate::render::{self, Format, OutputOptions, Stream};
+use crate::report::{LeakCheck, Merged};
+use crate::{load, signal_name};
+use anyhow::{Result, anyhow, ensure};
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitCode, ExitStatus};
+use std::time::Duration;
+use std::{env, fs};
+
+#[derive(Debug, clap::Args)]
+#[command(
+    override_usage = "report-cli gate [OPTIONS] DUMP...\n       report-cli gate [OPTIONS] -- CMD...",
+    after_help = "Exit status: 0 clean, 1 findings or CMD failed, 2 could not check",
+    mut_arg("errors_for_leak_kinds", |kinds| kinds.default_value("definite,indirect").help("Kinds that fail")),
+    mut_arg("show_leak_kinds", |kinds| kinds.default_value("none").help("Other kinds to show")),
+    // The standard library's frames alone can fill Valgrind's twelve.
+    mut_arg("num_callers", |count| count.default_value("50")),
+    mut_arg("leak_check", |mode| mode.hide(true)),
+    mut_arg("show_error_list", |switch| switch.help("List the used and unused suppressions")),
+)]
+pub struct Arguments {
+    /// Dumps, or folders of them
+    #[arg(
+        value_name = "DUMP",
+        required_unless_present = "command",
+        conflicts_with = "command"
+    )]
+    dumps: Vec<PathBuf>,
+    /// A command to run, of which every process is judged
+    #[arg(value_name = "CMD", last = true)]
+    command: Vec<OsString>,
+    /// Fail only on leaks and errors that are not in FILE, or are larger than there
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Record today's leaks and errors in FILE
+    #[arg(long, value_name = "FILE")]
+    write_baseline: Option<PathBuf>,
+    /// Also write the verdict to FILE as SARIF
+    #[arg(long, value_name = "FILE")]
+    sarif: Option<PathBuf>,
+    /// Also write the verdict to FILE as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Print no annotations in GitHub Actions
+    #[arg(long)]
+    no_annotations: bool,
+    /// How long to wait for descendants that outlive CMD
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    wait: Duration,
+    /// Where processes leave their marks; for several hosts, a shared disk [default: $TMPDIR]
+    #[arg(long, value_name = "DIR")]
+    marks_in: Option<PathBuf>,
+    /// Taken for `run`'s sake. The gate's statuses are fixed
+    #[arg(long, value_name = "N", hide = true)]
+    error_exitcode: Option<u8>,
+    #[command(flatten)]
+    rules: Rules,
+    #[command(flatten)]
+    settings: ShimSettings,
+    #[command(flatten)]
+    output: OutputOptions,
+    #[command(flatten)]
+    analysis: AnalysisOptions,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().map(Duration::try_from_secs_f64);
+    duration
+        .ok()
+        .and_then(Result::ok)
+        .ok_or("must be a number of seconds")
+}
+
+pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+    // The plain error keeps a command that is missing from giving a shell's 127.
+    let outcome = gate(arguments).map_err(|error| anyhow!("{error:#}"))?;
+    Ok((outcome as u8).into())
+}
+
+fn gate(arguments: &Arguments) -> Result<Outcome> {
+    let analysis = &arguments.analysis;
+    ensure!(
+        analysis.policy.leak_check == LeakCheck::Full,
+        "the gate needs --leak-check=full; to pass all leaks use --errors-for-leak-kinds=none"
+    );
+    let baseline = arguments
+        .baseline
+        .as_deref()
+        .map(Baseline::read)
+        .transpose()?;
+    if let Some(path) = &arguments.write_baseline {
+        Baseline::check_place(path)?;
+    }
+    if arguments.command.is_empty() {
+        let findings = Findings::from_dumps(&load::expand_folders(&arguments.dumps)?, analysis);
+        return judge(arguments, findings, baseline, None);
+    }
+    let settings = arguments.settings.clone();
+    let settings = settings.deep_enough_for(analysis.policy.num_callers);
+    let mut run = Watched::run(&arguments.command, settings, arguments.marks_in.as_deref())?;
+    run.settle(arguments.wait, |process| arguments.rules.allows(process))?;
+    judge(
+        arguments,
+        run.findings(analysis),
+        baseline,
+        Some(run.status()),
+    )
+}
+
+fn failure(status: ExitStatus) -> Option<String> {
+    match (status.code(), status.signal()) {
+        (Some(code @ 1..), _) => Some(format!("The command failed with status {code}.")),
+        (_, Some(signal)) => Some(format!(
+            "The command died of {}.",
+            signal_name::describe(signal)
+        )),
+        _ => None,
+    }
+}
+
+fn judge(
+    arguments: &Arguments,
+    mut findings: Findings,
+    baseline: Option<Baseline>,
+    status: Option<ExitStatus>,
+) -> Result<Outcome> {
+    findings.drop_superseded();
+    let (reports, unchecked) = (
+        Vec::from_iter(&findings.reports),
+        Vec::from_iter(&findings.unchecked),
+    );
+    let merged = Merged::new(&reports);
+    let against = |baseline: Option<&Baseline>| {
+        let mut verdict = Verdict::new(&merged, &unchecked, &findings, &arguments.rules, baseline);
+        verdict.failures.extend(status.and_then(failure));
+        verdict
+    };
+    let mut verdict = against(baseline.as_ref());
+    if let Some(path) = &arguments.write_baseline {
+        if verdict.outcome() == Outcome::Unchecked || status.is_some_and(|it| !it.success()) {
+            let refusal = "was not written, since the run failed or was not wholly checked.";
+            verdict
+                .obstacles
+                .push(format!("{} {refusal}", path.display()));
+        } else {
+            verdict.today.write(path)?;
+            if !arguments.output.quiet {
+                let entries = verdict.today.0.len();
+                complain(format_args!(
+                    "wrote {}, with {entries} entries",
+                    path.display()
+                ));
+            }
+            if baseline.is_none() {
+                verdict = against(Some(&verdict.today));
+            }
+        }
+    }
+    show(arguments, &verdict, &findings)?;
+    Ok(verdict.outcome())
+}
+
+fn show(arguments: &Arguments, verdict: &Verdict<'_>, findings: &Findings) -> Result<()> {
+    let (options, format) = (&arguments.output, arguments.output.format);
+    let shown = Presentation::new(verdict, &findings.policy, options);
+    let pid = findings.started_pid.unwrap_or_else(std::process::id);
+    let log_file = options.log_file.as_ref().map(|file| file.path(pid));
+    let is_stdout_taken = format != Format::Text && log_file.is_none();
+    let mut results = Vec::new();
+    if Presentation::has_format(format) {
+        for warning in findings.warnings() {
+            complain(format_args!("warning: {warning}"));
+        }
+        results.extend(log_file.iter().map(|path| shown.save(format, path)));
+        results.extend(is_stdout_taken.then(|| shown.print(format, Stream::Stdout)));
+    } else {
+        results.push(render::emit(findings, options, Stream::Stdout));
+    }
+    for (format, path) in [
+        (Format::Sarif, &arguments.sarif),
+        (Format::Junit, &arguments.junit),
+    ] {
+        if let Some(path) = path {
+            // Saving says what is wrong with a folder that cannot be made.
+            let _ = path.parent().map(fs::create_dir_all);
+            results.push(shown.save(format, path));
+        }
+    }
+    // Whatever goes to files, the log says why the build failed. CMD keeps its stdout to itself.
+    let spare = if is_stdout_taken {
+        Stream::Stderr
+    } else {
+        Stream::Stdout
+    };
+    let has_command = !arguments.command.is_empty();
+    if format != Format::Text || log_file.is_none() || results.iter().any(Result::is_err) {
+        results.push(shown.print(
+            Format::Text,
+            if has_command { Stream::Stderr } else { spare },
+        ));
+    }
+    if !arguments.no_annotations && env::var_os("GITHUB_ACTIONS").is_some_and(|it| it == "true") {
+        results.push(shown.annotate(spare));
+    }
+    results.into_iter().collect()
+}

@@ -1,0 +1,128 @@
+//! Tells the user's own frames from those of allocators, runtimes and installed libraries.
+//!
+//! The answer must not depend on where the checkout is or on which debug packages are installed,
+//! since baselines rest on it.
+
+use crate::symbolize::{Frame, Stack};
+
+/// Libraries that every program of its language uses, wherever they are installed.
+const RUNTIMES: [&str; 17] = [
+    "ld-linux-x86-64",
+    "ld",
+    "libc",
+    "libm",
+    "libdl",
+    "librt",
+    "libpthread",
+    "libgcc_s",
+    "libstdc++",
+    "libc++",
+    "libc++abi",
+    "libgfortran",
+    "libgomp",
+    "libomp",
+    "libcuda",
+    "libcudart",
+    "libleakshim",
+];
+const SYSTEM_LIBRARIES: [&str; 5] = [
+    "/lib/",
+    "/lib64/",
+    "/usr/lib/",
+    "/usr/lib64/",
+    "/usr/local/cuda",
+];
+const SYSTEM_SOURCES: [&str; 7] = [
+    "/usr/include/",
+    "/usr/lib/",
+    "/usr/lib64/",
+    "/usr/local/include/",
+    "/usr/local/cuda",
+    "/rustc/",
+    "/rust/deps/",
+];
+const TOOLCHAIN_SOURCES: [&str; 5] = [
+    "/include/c++/",
+    "/lib/rustlib/src/",
+    "/libstdc++-v3/",
+    "/targets/x86_64-linux/include/",
+    "/.cargo/registry/",
+];
+/// For code that was linked into the user's binary and has no source path to go by.
+const RUNTIME_NAMES: [&str; 15] = [
+    "std::",
+    "__gnu_cxx::",
+    "__cxa_",
+    "operator new",
+    "operator delete",
+    "__rust_",
+    "__rustc::",
+    "__rdl_",
+    "__libc_csu_",
+    "cudaMalloc",
+    "cudaHostAlloc",
+    "cudaFree",
+    "cudart::",
+    "__cudart",
+    "libcudart_static_",
+];
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Author {
+    User,
+    Library,
+    Runtime,
+}
+
+/// A file's name without the versions that an upgrade changes: `libz` for `libz.so.1.3`.
+pub fn unversioned(file_name: &str) -> &str {
+    let Some((stem, _)) = file_name.split_once(".so") else {
+        return file_name;
+    };
+    let is_version = |text: &str| text.contains('.') && text.starts_with(char::is_numeric);
+    match stem.rsplit_once('-') {
+        Some((name, version)) if is_version(version) => name,
+        _ => stem,
+    }
+}
+
+fn author(frame: Frame<'_>) -> Author {
+    let Some(object) = &frame.site.object else {
+        return Author::Runtime;
+    };
+    let name = super::names::plain(frame.symbol);
+    let (name, source) = (name.as_deref(), frame.symbol.path.as_deref());
+    let starts = |text: Option<&str>, prefixes: &[&str]| {
+        text.is_some_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
+    };
+    if RUNTIMES.contains(&unversioned(object.file_name()))
+        || frame.symbol.is_below_main()
+        || starts(name, &RUNTIME_NAMES)
+        || source.is_some_and(|path| TOOLCHAIN_SOURCES.iter().any(|part| path.contains(part)))
+    {
+        Author::Runtime
+    } else if starts(Some(&object.path), &SYSTEM_LIBRARIES) || starts(source, &SYSTEM_SOURCES) {
+        Author::Library
+    } else {
+        Author::User
+    }
+}
+
+/// The frames down to `main`, each with whether it is the user's. Where none is, those of
+/// installed libraries stand in, and failing them all the callers.
+pub fn frames(stack: &Stack) -> Vec<(Frame<'_>, bool)> {
+    let frames: Vec<_> = stack.frames_to_main().collect();
+    let authors: Vec<_> = frames.iter().skip(1).copied().map(author).collect();
+    let best = [Author::User, Author::Library]
+        .into_iter()
+        .find(|author| authors.contains(author))
+        .unwrap_or(Author::Runtime);
+    let is_own = authors.iter().map(|&author| author == best);
+    let marks = std::iter::once(false).chain(is_own);
+    frames.into_iter().zip(marks).collect()
+}
+
+pub fn own_frames(stack: &Stack) -> impl Iterator<Item = Frame<'_>> {
+    let frames = frames(stack).into_iter();
+    frames.filter_map(|(frame, is_own)| is_own.then_some(frame))
+}

@@ -1,0 +1,267 @@
+//! The file of known leaks and errors. `docs/ci.md` describes its format.
+
+use super::signature::{Caller, Class, Signature, Subject, spelled};
+use crate::load;
+use crate::os::file::open_regular;
+use crate::report::{Amount, Memory};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::{self, Display};
+use std::fs::{self, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+const FORMAT_KEY: &str = "leakshim-baseline";
+const FORMAT_VERSION: u64 = 1;
+const MAX_BYTES: u64 = 256 << 20;
+const MEMORIES: [(Memory, &str); 4] = [
+    (Memory::Host, "host"),
+    (Memory::Device, "device"),
+    (Memory::Pinned, "pinned"),
+    (Memory::Handles, "handles"),
+];
+const CLASSES: [(Class, &str); 3] = [
+    (Class::Lost, "lost"),
+    (Class::Possible, "possible"),
+    (Class::Reachable, "reachable"),
+];
+
+pub fn memory_name(memory: Memory) -> &'static str {
+    MEMORIES[memory as usize].1
+}
+
+/// For each site, the most that one process may have. For an error, `blocks` counts occurrences.
+#[derive(Debug, Default, PartialEq)]
+pub struct Baseline(pub BTreeMap<Signature, Amount>);
+
+impl Baseline {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = read_text(path).with_context(|| path.display().to_string())?;
+        Self::parse(&text).map_err(|(line, cause)| anyhow!("{}:{line}: {cause}", path.display()))
+    }
+
+    /// Finds out before a long run whether [`Self::write`] would destroy something else.
+    pub fn check_place(path: &Path) -> Result<()> {
+        let check = || {
+            ensure!(folder_of(path).is_dir(), "its directory does not exist");
+            if path.exists() {
+                let text = read_text(path)?;
+                let mut lines = lines(&text).peekable();
+                let is_ours =
+                    lines.peek().is_none() || lines.any(|(_, line)| line.starts_with(FORMAT_KEY));
+                ensure!(is_ours, "the file that is there is not a baseline");
+            }
+            Ok(())
+        };
+        check().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Replaces the file whole, or leaves it as it was.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let write = || -> Result<()> {
+            let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+            let mut file = tempfile::Builder::new()
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(folder_of(&path))?;
+            file.write_all(self.to_string().as_bytes())?;
+            if let Ok(old) = fs::metadata(&path) {
+                file.as_file().set_permissions(old.permissions())?;
+            }
+            file.persist(&path)?;
+            Ok(())
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Pairs today's sites with entries, each entry at most once. A site that has no entry of its
+    /// own takes over one that resembles it and would otherwise be gone.
+    pub(super) fn pair<'a>(&'a self, today: &'a Self) -> HashMap<&'a Signature, &'a Signature> {
+        let mut spare: HashMap<_, Vec<_>> = HashMap::new();
+        for entry in self.0.iter().filter(|(old, _)| !today.0.contains_key(old)) {
+            spare.entry(entry.0.family()).or_default().push(entry);
+        }
+        let known = today.0.keys().filter(|site| self.0.contains_key(site));
+        let mut pairs: HashMap<_, _> = known.map(|site| (site, site)).collect();
+        // Equal amounts pair first, and they alone vouch for a function that changed its file.
+        for wants_equal in [true, false] {
+            for (site, amount) in &today.0 {
+                let entries = spare.get_mut(&site.family());
+                let Some(entries) = entries.filter(|_| !pairs.contains_key(site)) else {
+                    continue;
+                };
+                let fits = |&(old, was): &(&Signature, &Amount)| match wants_equal {
+                    true => was == amount && site.resembles(old),
+                    false => site.is_in_file_of(old) && site.resembles(old),
+                };
+                if let Some(index) = entries.iter().position(fits) {
+                    pairs.insert(site, entries.remove(index).0);
+                }
+            }
+        }
+        pairs
+    }
+
+    fn parse(text: &str) -> Result<Self, (usize, anyhow::Error)> {
+        let mut lines = lines(text);
+        let (number, first) = lines.next().unwrap_or((1, ""));
+        check_header(first).map_err(|cause| (number, cause))?;
+        let mut entries: Vec<(usize, Signature, Amount)> = Vec::new();
+        for (number, line) in lines {
+            parse_line(number, line, &mut entries).map_err(|cause| (number, cause))?;
+        }
+        let mut baseline = Self::default();
+        for (number, signature, amount) in entries {
+            if signature.entry.is_empty() {
+                return Err((number, anyhow!("this entry has no \"at\" line")));
+            }
+            // A merge of two branches may keep both versions of an entry.
+            let kept = baseline.0.entry(signature).or_default();
+            *kept = kept.most(amount);
+        }
+        Ok(baseline)
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    folder.unwrap_or(".".as_ref())
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let (file, mut bytes) = (open_regular(path)?, Vec::new());
+    ensure!(
+        file.metadata()?.len() <= MAX_BYTES,
+        "too large for a baseline"
+    );
+    file.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&load::to_utf8(bytes)).replace("\r\n", "\n");
+    Ok(text.replace('\r', "\n"))
+}
+
+/// The numbered lines that are neither blank nor comments.
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let is_padding = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\x1a');
+    let lines = (1..).zip(text.lines().map(move |line| line.trim_matches(is_padding)));
+    lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+}
+
+fn check_header(line: &str) -> Result<()> {
+    let version = line.strip_prefix(FORMAT_KEY);
+    match version.map(|version| version.trim().parse::<u64>()) {
+        Some(Ok(1..=FORMAT_VERSION)) => Ok(()),
+        Some(Ok(version @ 1..)) => bail!(
+            "the baseline has format version {version}, and this report-cli reads up to version \
+             {FORMAT_VERSION}: use a newer report-cli"
+        ),
+        _ => bail!(
+            "not a baseline: it must begin \"{FORMAT_KEY} {FORMAT_VERSION}\"; make one with \
+             --write-baseline"
+        ),
+    }
+}
+
+fn parse_line(
+    number: usize,
+    line: &str,
+    entries: &mut Vec<(usize, Signature, Amount)>,
+) -> Result<()> {
+    let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let rest = spelled(&rest.replace('\t', " "));
+    match (word, entries.last_mut().map(|(_, signature, _)| signature)) {
+        ("at", Some(signature)) if signature.entry.is_empty() => signature.entry = rest,
+        ("by", Some(signature)) if !signature.entry.is_empty() => {
+            let parts = rest.strip_suffix(')').and_then(|it| it.rsplit_once('('));
+            let (function, file) = parts.context("expected \"by FUNCTION (FILE)\"")?;
+            let (function, file) = (spelled(function), spelled(file));
+            signature.callers.push(Caller { function, file });
+        }
+        ("at" | "by", _) => bail!("an entry is a heading, one \"at\" line and then \"by\" lines"),
+        ("<<<<<<<" | "=======" | ">>>>>>>" | "|||||||", _) => {
+            bail!("a merge conflict was left here; keeping both sides is safe")
+        }
+        // Two baselines may be joined with `cat`.
+        (FORMAT_KEY, _) => check_header(line)?,
+        _ => {
+            let (subject, amount) = parse_heading(word, &rest).context(
+                "expected a heading such as \"host lost: 40 bytes in 1 blocks\", \
+                 \"handles lost: 2 handles\" or \"error mismatched_free: 1 times\"",
+            )?;
+            let signature = Signature {
+                callers: Vec::new(),
+                subject,
+                entry: String::new(),
+            };
+            entries.push((number, signature, amount));
+        }
+    }
+    Ok(())
+}
+
+/// Commas are taken only where they can be nothing but separators of thousands.
+fn parse_number(text: &str) -> Option<u64> {
+    let is_grouped = text.split(',').skip(1).all(|group| group.len() == 3);
+    is_grouped.then(|| text.replace(',', "").parse().ok())?
+}
+
+fn parse_heading(first: &str, rest: &str) -> Option<(Subject, Amount)> {
+    let (second, figures) = rest.split_once(':')?;
+    let subject = match (first, second.trim()) {
+        ("error", fault) => Subject::Error(fault.to_owned()),
+        (memory, class) => Subject::Leak(
+            MEMORIES.iter().find(|(_, name)| *name == memory)?.0,
+            CLASSES.iter().find(|(_, name)| *name == class)?.0,
+        ),
+    };
+    let figures = figures.split('#').next()?.split_whitespace();
+    let words: Vec<_> = figures.map(|word| word.trim_end_matches('s')).collect();
+    let (bytes, blocks) = match (&subject, &words[..]) {
+        (Subject::Error(_), [count, "time"]) => (&"0", count),
+        (Subject::Leak(Memory::Handles, _), [count, "handle"]) => (&"0", count),
+        (Subject::Leak(..), [bytes, "byte", "in", blocks, "block"]) => (bytes, blocks),
+        _ => return None,
+    };
+    let (bytes, blocks) = (parse_number(bytes)?, parse_number(blocks)?);
+    Some((subject, Amount { bytes, blocks }))
+}
+
+impl Display for Subject {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Error(fault) => write!(out, "error {fault}"),
+            &Self::Leak(memory, class) => {
+                write!(out, "{} {}", memory_name(memory), CLASSES[class as usize].1)
+            }
+        }
+    }
+}
+
+impl Subject {
+    /// An amount of this, in its own unit.
+    pub fn figures(&self, Amount { bytes, blocks }: Amount) -> String {
+        match self {
+            Self::Error(_) => format!("{blocks} times"),
+            Self::Leak(Memory::Handles, _) => format!("{blocks} handles"),
+            Self::Leak(..) => format!("{bytes} bytes in {blocks} blocks"),
+        }
+    }
+}
+
+impl Display for Baseline {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "{FORMAT_KEY} {FORMAT_VERSION}")?;
+        writeln!(
+            out,
+            "# Known leaks and errors, with the most that one process may have of each."
+        )?;
+        for (signature, &amount) in &self.0 {
+            let subject = &signature.subject;
+            writeln!(out, "\n{subject}: {}", subject.figures(amount))?;
+            writeln!(out, "  at {}", signature.entry)?;
+            for caller in &signature.callers {
+                writeln!(out, "  by {caller}")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,288 @@
+//! Judges what was found: which sites fail, which are tolerated, and whether all was checked.
+
+pub mod authorship;
+mod baseline;
+mod names;
+mod rules;
+mod signature;
+
+use crate::pipeline::{Findings, Unchecked};
+use crate::report::{Amount, Error, LossRecord, Memory, Merged, Report, Section, Share};
+use crate::symbolize::Stack;
+pub use baseline::{Baseline, memory_name};
+pub use names::plain as plain_name;
+pub use rules::Rules;
+use signature::Class;
+pub use signature::{Signature, Subject, fault_name};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Passed = 0,
+    Failed = 1,
+    Unchecked = 2,
+}
+
+#[derive(Clone, Copy)]
+pub enum What<'a> {
+    Leak(&'a Section, &'a LossRecord),
+    Error(&'a Error),
+}
+
+/// How a site compares with the baseline, in the process that has most of it.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Novelty {
+    New,
+    Larger { was: Amount, is: Amount },
+    Known,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Fails,
+    WithinBudget,
+    InBaseline,
+    /// Its kind is shown and not judged.
+    Shown,
+}
+
+/// One leak or error, over all the processes that have it.
+pub struct Finding<'a> {
+    pub what: What<'a>,
+    pub stack: &'a Stack,
+    pub shares: &'a [Share],
+    pub signature: Signature,
+    pub standing: Standing,
+    /// `None` where there is no baseline to compare with.
+    pub novelty: Option<Novelty>,
+}
+
+/// A process that was not checked, or not completely.
+pub struct Gap {
+    pub process: Unchecked,
+    pub is_allowed: bool,
+}
+
+#[derive(Clone, Copy, serde::Serialize)]
+pub struct Budget {
+    pub memory: Memory,
+    pub limit: u64,
+    pub used: u64,
+}
+
+pub struct Verdict<'a> {
+    pub merged: &'a Merged<'a>,
+    /// Those that fail first, and then errors before leaks and large leaks before small.
+    pub findings: Vec<Finding<'a>>,
+    pub gaps: Vec<Gap>,
+    /// Other reasons why the check cannot be trusted, a sentence each.
+    pub obstacles: Vec<String>,
+    /// Other reasons to fail, a sentence each.
+    pub failures: Vec<String>,
+    pub budgets: Vec<Budget>,
+    /// The baseline's entries that no process has any more.
+    pub gone: Vec<(Signature, Amount)>,
+    /// The baseline with which this run would just pass.
+    pub today: Baseline,
+}
+
+/// For each site, what each process has of it.
+type Holdings = HashMap<Signature, BTreeMap<usize, Amount>>;
+
+impl<'a> Verdict<'a> {
+    pub fn new(
+        merged: &'a Merged<'a>,
+        unchecked: &[&Unchecked],
+        all: &Findings,
+        rules: &Rules,
+        baseline: Option<&Baseline>,
+    ) -> Self {
+        let incomplete = merged.reports.iter().filter_map(|it| incomplete(it));
+        let gaps = unchecked.iter().copied().cloned().chain(incomplete);
+        let gaps = gaps.map(|process| Gap {
+            is_allowed: rules.allows(&process),
+            process,
+        });
+        let mut verdict = Self {
+            merged,
+            findings: findings(merged, all, rules),
+            gaps: gaps.collect(),
+            obstacles: all.unreadable.clone(),
+            failures: Vec::new(),
+            budgets: Vec::new(),
+            gone: Vec::new(),
+            today: Baseline::default(),
+        };
+        if merged.reports.is_empty() && verdict.outcome() != Outcome::Unchecked {
+            verdict.obstacles.push("No process was checked.".to_owned());
+        }
+        let mut holdings = verdict.holdings();
+        for (signature, processes) in &holdings {
+            let most = processes.values().copied().reduce(Amount::most);
+            verdict
+                .today
+                .0
+                .extend(most.map(|it| (signature.clone(), it)));
+        }
+        if let Some(baseline) = baseline {
+            verdict.compare(baseline, &mut holdings);
+        }
+        verdict.apply_budgets(rules, &holdings);
+        verdict.findings.sort_by_key(|finding| {
+            let size = match finding.what {
+                What::Leak(_, record) => (record.total_bytes(), record.direct.blocks),
+                What::Error(error) => (u64::MAX, error.count),
+            };
+            (finding.standing, std::cmp::Reverse(size))
+        });
+        verdict
+    }
+
+    fn judged(&mut self) -> impl Iterator<Item = &mut Finding<'a>> {
+        let findings = self.findings.iter_mut();
+        findings.filter(|finding| finding.standing == Standing::Fails)
+    }
+
+    fn holdings(&self) -> Holdings {
+        let mut holdings = Holdings::new();
+        for finding in self.with(Standing::Fails) {
+            let processes = holdings.entry(finding.signature.clone()).or_default();
+            for share in finding.shares {
+                let held = processes.entry(share.process).or_default();
+                *held = held.plus(share.amount);
+            }
+        }
+        holdings
+    }
+
+    /// Leaves in `holdings` only what exceeds the baseline.
+    fn compare(&mut self, baseline: &Baseline, holdings: &mut Holdings) {
+        let pairs = baseline.pair(&self.today);
+        let paired: HashSet<_> = pairs.values().copied().collect();
+        let gone = baseline.0.iter().filter(|(old, _)| !paired.contains(old));
+        self.gone = gone.map(|(old, &was)| (old.clone(), was)).collect();
+
+        let mut novelties = HashMap::new();
+        for (site, old) in pairs {
+            let (was, is) = (baseline.0[old], self.today.0[site]);
+            let novelty = match is.most(was) == was {
+                true => Novelty::Known,
+                false => Novelty::Larger { was, is },
+            };
+            novelties.insert(site.clone(), novelty);
+            for held in holdings
+                .get_mut(site)
+                .into_iter()
+                .flat_map(BTreeMap::values_mut)
+            {
+                held.bytes = held.bytes.saturating_sub(was.bytes);
+                held.blocks = held.blocks.saturating_sub(was.blocks);
+            }
+        }
+        for finding in self.judged() {
+            let novelty = novelties.get(&finding.signature).copied();
+            finding.novelty = novelty.or(Some(Novelty::New));
+            if novelty == Some(Novelty::Known) {
+                finding.standing = Standing::InBaseline;
+            }
+        }
+    }
+
+    fn apply_budgets(&mut self, rules: &Rules, excess: &Holdings) {
+        for section in &self.merged.sections {
+            let memory = section.total.memory;
+            let Some(limit) = rules.budget(memory) else {
+                continue;
+            };
+            let is_here = |it: &Signature| matches!(it.subject, Subject::Leak(m, _) if m == memory);
+            let sites = excess.iter().filter(|(signature, _)| is_here(signature));
+            let amounts = sites.flat_map(|(_, processes)| processes.values().copied());
+            let sum = amounts.fold(Amount::default(), Amount::plus);
+            let used = match memory {
+                Memory::Handles => sum.blocks,
+                _ => sum.bytes,
+            };
+            self.budgets.push(Budget {
+                memory,
+                limit,
+                used,
+            });
+            if used <= limit {
+                let excused = self.judged().filter(|finding| is_here(&finding.signature));
+                excused.for_each(|finding| finding.standing = Standing::WithinBudget);
+            }
+        }
+    }
+
+    pub fn with(&self, standing: Standing) -> impl Iterator<Item = &Finding<'a>> {
+        let findings = self.findings.iter();
+        findings.filter(move |finding| finding.standing == standing)
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        if !self.obstacles.is_empty() || self.gaps.iter().any(|gap| !gap.is_allowed) {
+            Outcome::Unchecked
+        } else if !self.failures.is_empty() || self.with(Standing::Fails).next().is_some() {
+            Outcome::Failed
+        } else {
+            Outcome::Passed
+        }
+    }
+}
+
+fn incomplete(report: &Report) -> Option<Unchecked> {
+    let (process, reasons) = (&report.dump.process, &report.dump.incomplete);
+    (!report.is_complete()).then(|| Unchecked {
+        pid: process.pid,
+        program: process.executable.clone(),
+        command: process.command.clone(),
+        reason: format!("Its check was incomplete: {}", reasons.join(" ")),
+    })
+}
+
+fn findings<'a>(merged: &'a Merged<'_>, all: &Findings, rules: &Rules) -> Vec<Finding<'a>> {
+    let finding = |what, subject, stack, shares, standing| Finding {
+        what,
+        stack,
+        shares,
+        signature: Signature::new(subject, stack),
+        standing,
+        novelty: None,
+    };
+    let mut findings = Vec::new();
+    for (error, shares) in &merged.errors {
+        if error.suppressed.is_none() {
+            let (what, subject) = (What::Error(error), Subject::Error(fault_name(error)));
+            findings.push(finding(
+                what,
+                subject,
+                &error.stack,
+                &shares[..],
+                Standing::Fails,
+            ));
+        }
+    }
+    for section in &merged.sections {
+        let (total, memory) = (&section.total, section.total.memory);
+        let for_device = rules.errors_for_device_leak_kinds;
+        let for_device = for_device.filter(|_| memory != Memory::Host);
+        for (record, shares) in total.records.iter().zip(&section.shares) {
+            let fails = match for_device {
+                Some(kinds) => kinds.contains(record.kind),
+                None => all.policy.is_error(record.kind),
+            };
+            let standing = match fails {
+                _ if record.suppressed.is_some() => continue,
+                true => Standing::Fails,
+                false if all.policy.shows(memory, record.kind) => Standing::Shown,
+                false => continue,
+            };
+            let (what, class) = (What::Leak(total, record), Class::of(record.kind));
+            let subject = Subject::Leak(memory, class);
+            findings.push(finding(what, subject, &record.stack, shares, standing));
+        }
+    }
+    findings
+}

@@ -1,0 +1,159 @@
+//! What identifies a leak or an error from one build to the next: names, and no address or line.
+
+use super::{authorship, names};
+use crate::escape::Escaped;
+use crate::report::{Error, Memory};
+use crate::symbolize::{Frame, Stack};
+use leakshim_schema::Kind;
+use std::fmt;
+
+/// How many of the user's frames are kept. More would make old leaks new whenever a distant
+/// caller changes; fewer would confuse the callers of an allocation wrapper.
+const DEPTH: usize = 4;
+const UNKNOWN: &str = "???";
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Subject {
+    Leak(Memory, Class),
+    /// The fault's name in dumps.
+    Error(String),
+}
+
+/// Which block of a lost cycle is the definite one depends on addresses, so both kinds are `Lost`.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Class {
+    Lost,
+    Possible,
+    Reachable,
+}
+
+impl Class {
+    pub fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Definite | Kind::Indirect => Self::Lost,
+            Kind::Possible => Self::Possible,
+            Kind::Reachable => Self::Reachable,
+        }
+    }
+}
+
+/// The fault's name in dumps, such as `mismatched_free`.
+pub fn fault_name(error: &Error) -> String {
+    use serde_json::Value;
+    match serde_json::to_value(&error.fault) {
+        Ok(Value::String(name)) => name,
+        Ok(Value::Object(one)) => one.keys().next().cloned().unwrap_or_default(),
+        _ => String::new(),
+    }
+}
+
+/// A function, with the base name of its source file or else of its binary.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Caller {
+    pub function: String,
+    pub file: String,
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} ({})", self.function, self.file)
+    }
+}
+
+/// Text as a baseline holds it: on one line, and unchanged by an editor's care for white space.
+pub fn spelled(text: &str) -> String {
+    let text = Escaped(text).to_string();
+    let words: Vec<_> = text.split_whitespace().collect();
+    match words.is_empty() {
+        true => UNKNOWN.to_owned(),
+        false => words.join(" "),
+    }
+}
+
+impl Caller {
+    fn new(frame: Frame<'_>) -> Self {
+        let object = frame.site.object.as_ref();
+        let binary = object.map(|object| authorship::unversioned(object.file_name()));
+        let function = names::plain(frame.symbol).unwrap_or_default();
+        Self {
+            function: spelled(&function),
+            // The last parenthesis of a line opens the file's name.
+            file: spelled(frame.symbol.file().or(binary).unwrap_or_default()).replace('(', "\\x28"),
+        }
+    }
+
+    fn bare(&self) -> &str {
+        names::unscoped(&self.function)
+    }
+
+    /// An inlined function with internal linkage has lost its scope.
+    fn is_named_like(&self, other: &Self) -> bool {
+        let (a, b) = (&self.function, &other.function);
+        a == b || a == other.bare() || b == self.bare()
+    }
+}
+
+/// The order is that of a baseline: by file and function, so that neighbours stay together.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Signature {
+    pub callers: Vec<Caller>,
+    pub subject: Subject,
+    /// The function that the program called, such as `malloc`.
+    pub entry: String,
+}
+
+impl Signature {
+    pub fn new(subject: Subject, stack: &Stack) -> Self {
+        let mut callers: Vec<_> = authorship::own_frames(stack).map(Caller::new).collect();
+        // Neither recursion nor an optimiser that splits a function makes another site.
+        callers.dedup();
+        callers.truncate(DEPTH);
+        let entry = stack.frames().next();
+        let entry = entry.and_then(|frame| names::plain(frame.symbol));
+        Self {
+            callers,
+            subject,
+            entry: spelled(&entry.unwrap_or_default()),
+        }
+    }
+
+    /// A short form for tools that follow a finding from commit to commit.
+    pub fn fingerprint(&self) -> String {
+        let callers = self.callers.iter().map(|caller| format!("\n{caller}"));
+        let text = format!(
+            "{}\n{}{}",
+            self.subject,
+            self.entry,
+            String::from_iter(callers)
+        );
+        format!("{:08x}", crc32fast::hash(text.as_bytes()))
+    }
+
+    /// Equal for any two signatures of which one [`Self::resembles`] the other.
+    pub fn family(&self) -> (&Subject, Option<&str>) {
+        (&self.subject, self.callers.first().map(Caller::bare))
+    }
+
+    /// Whether this may be the same site after a change of optimisation or of one outer caller.
+    pub fn resembles(&self, other: &Self) -> bool {
+        let (Some(a), Some(b)) = (self.callers.first(), other.callers.first()) else {
+            return false;
+        };
+        let (ours, theirs) = (&self.callers[..], &other.callers[..]);
+        let needed = ours.len().min(theirs.len()).min(DEPTH - 1);
+        let common = found_in_order(ours, theirs).max(found_in_order(theirs, ours));
+        self.subject == other.subject && a.is_named_like(b) && common >= needed
+    }
+
+    pub fn is_in_file_of(&self, other: &Self) -> bool {
+        let files = [self, other].map(|it| it.callers.first().map(|caller| &caller.file));
+        files[0] == files[1]
+    }
+}
+
+/// How many of `wanted`, from its start, `among` has in the same order. Tail calls leave gaps.
+fn found_in_order(wanted: &[Caller], among: &[Caller]) -> usize {
+    let mut rest = among.iter();
+    let is_found = |caller: &&Caller| rest.any(|other| caller.is_named_like(other));
+    wanted.iter().take_while(is_found).count()
+}

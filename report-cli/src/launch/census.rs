@@ -1,0 +1,194 @@
+//! Works out from the marks which processes a run had, and how far each of them got.
+
+use leakshim_schema::marks::{Event, Mark, PidSpace, SEPARATOR};
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+/// Two marks cut a long script at different places, but both keep this much of it.
+const COMPARED_CHARACTERS: usize = 100;
+
+/// What a mark says besides its name.
+#[derive(Clone, Debug, Default)]
+pub struct Words {
+    pub host: String,
+    /// A program, or a dump.
+    pub path: PathBuf,
+    pub arguments: Vec<String>,
+}
+
+impl Words {
+    fn parse(target: &[u8]) -> Self {
+        let text = |word| String::from_utf8_lossy(word).into_owned();
+        let whole = target.strip_suffix(&[SEPARATOR]);
+        let mut words = whole.unwrap_or(target).split(|&byte| byte == SEPARATOR);
+        let host = text(words.next().unwrap_or_default());
+        let path: &Path = OsStr::from_bytes(words.next().unwrap_or_default()).as_ref();
+        let mut arguments: Vec<String> = words.map(text).collect();
+        if let (None, Some(cut)) = (whole, arguments.last_mut()) {
+            cut.push_str("...");
+        }
+        Self {
+            host,
+            path: path.components().collect(),
+            arguments,
+        }
+    }
+
+    fn has_script_of(&self, other: &Self) -> bool {
+        let script = |words: &Self| -> Option<String> {
+            let last = words.arguments.last()?;
+            Some(last.chars().take(COMPARED_CHARACTERS).collect())
+        };
+        script(self) == script(other)
+    }
+}
+
+/// One process, through all the programs that it became.
+#[derive(Clone, Debug)]
+pub struct Life {
+    /// For a shell or a daemon that was never heard from, this is its parent's mark.
+    pub last: Mark,
+    pub program: Words,
+    pub dump: Option<PathBuf>,
+}
+
+impl Life {
+    pub fn is_accounted_for(&self) -> bool {
+        matches!(self.last.event, Event::Dumped | Event::BorrowerExit)
+    }
+
+    pub fn has_known_pid(&self) -> bool {
+        !matches!(self.last.event, Event::Shell | Event::Daemon)
+    }
+
+    /// Whether a mark with this life's pid is its own, rather than a later holder's of the pid.
+    fn goes_on_with(&self, mark: &Mark) -> bool {
+        use Event::{BorrowerExec, Exec, WillFork, WillSpawn};
+        let (last, has_same_parent) = (self.last.event, self.last.parent == mark.parent);
+        match mark.event {
+            _ if self.is_accounted_for() => false,
+            WillFork | WillSpawn | Event::Shell | Event::Daemon => false,
+            Event::Forked => last == WillFork,
+            BorrowerExec | Event::BorrowerExit => last == BorrowerExec && has_same_parent,
+            Event::Started => matches!(last, WillSpawn | Exec | BorrowerExec) || has_same_parent,
+            Exec | Event::Dumped => true,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Census {
+    marks: BTreeMap<Mark, Words>,
+}
+
+impl Census {
+    pub fn add(&mut self, mark: Mark, words: Words) {
+        self.marks.insert(mark, words);
+    }
+
+    /// Reads the marks that are new in `folder`, and says whether there were any.
+    pub fn update(&mut self, folder: &Path) -> io::Result<bool> {
+        let before = self.marks.len();
+        for entry in folder.read_dir()? {
+            let entry = entry?;
+            let mark = entry.file_name().to_str().and_then(Mark::parse);
+            if let Some(mark) = mark.filter(|mark| !self.marks.contains_key(mark)) {
+                let target = entry.path().read_link()?.into_os_string().into_vec();
+                self.add(mark, Words::parse(&target));
+            }
+        }
+        Ok(self.marks.len() > before)
+    }
+
+    pub fn lives(&self) -> Vec<Life> {
+        let mut lives: Vec<Life> = Vec::new();
+        let mut holders: HashMap<(PidSpace, u32), usize> = HashMap::new();
+        let mut expected: Vec<Life> = Vec::new();
+        for (&mark, words) in &self.marks {
+            let new = || Life {
+                last: mark,
+                program: words.clone(),
+                dump: None,
+            };
+            if matches!(mark.event, Event::Shell | Event::Daemon) {
+                expected.push(new());
+                continue;
+            }
+            let holder = holders.get(&(mark.space, mark.pid)).copied();
+            let holder = holder.filter(|&index| lives[index].goes_on_with(&mark));
+            let index = holder.unwrap_or_else(|| {
+                meet_expectation(&mut expected, &mark, words);
+                holders.insert((mark.space, mark.pid), lives.len());
+                lives.push(new());
+                lives.len() - 1
+            });
+            let life = &mut lives[index];
+            life.last = mark;
+            match mark.event {
+                Event::Dumped => life.dump = Some(words.path.clone()),
+                _ => life.program = words.clone(),
+            }
+        }
+        lives.extend(expected);
+        lives
+    }
+}
+
+/// Strikes off the shell or daemon that a process which nobody announced turns out to be.
+fn meet_expectation(expected: &mut Vec<Life>, first: &Mark, words: &Words) {
+    let is_child = |life: &Life| life.last.pid == first.parent;
+    let fits = |life: &Life| match (life.last.event, first.event) {
+        _ if life.last.space.machine != first.space.machine => false,
+        (Event::Daemon, Event::Forked) => is_child(life),
+        // The caller of `popen` may have ended before its shell has started.
+        (Event::Shell, Event::Started) => life.program.has_script_of(words),
+        _ => false,
+    };
+    let best = expected
+        .iter()
+        .position(|life| fits(life) && is_child(life));
+    if let Some(index) = best.or_else(|| expected.iter().position(fits)) {
+        expected.remove(index);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Event::*;
+    use super::*;
+
+    /// The last event of each process that is not accounted for, given one pid's marks.
+    fn unaccounted(events: &[Event]) -> Vec<Event> {
+        let mut census = Census::default();
+        for (&event, time) in events.iter().zip(0..) {
+            let mark = Mark {
+                space: PidSpace::default(),
+                time,
+                event,
+                pid: 7,
+                parent: 1,
+            };
+            census.add(mark, Words::default());
+        }
+        let lives = census.lives().into_iter();
+        let open = lives.filter(|life| !life.is_accounted_for());
+        open.map(|life| life.last.event).collect()
+    }
+
+    #[test]
+    fn a_later_holder_of_a_pid_does_not_vouch_for_an_earlier_one() {
+        let checked = [WillFork, Forked, Exec, Started, Dumped];
+        assert_eq!(unaccounted(&[checked, checked].concat()), []);
+        for length in 1..checked.len() {
+            let events = [&checked[..length], &checked].concat();
+            assert_eq!(unaccounted(&events), [checked[length - 1]]);
+        }
+        assert_eq!(
+            unaccounted(&[WillSpawn, Started, BorrowerExec, BorrowerExit]),
+            [Started]
+        );
+    }
+}

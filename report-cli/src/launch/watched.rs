@@ -1,0 +1,234 @@
+//! A run in which every process leaves marks, so that one that leaves no dump can be named.
+
+use super::census::{Census, Life, Words};
+use super::{Finished, ShimSettings, blind_spot};
+use crate::pipeline::{AnalysisOptions, Findings, Unchecked};
+use crate::report::Report;
+use anyhow::{Context, Result, ensure};
+use leakshim_schema::Ending;
+use leakshim_schema::marks::{self, Event, Mark, PidSpace};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+use std::{env, fs, path, process, thread};
+use tempfile::TempDir;
+
+/// A link whose making shows that marks can be left, and whose loss that some may have been lost.
+const WITNESS: &str = "witness";
+const POLL: Duration = Duration::from_millis(20);
+
+pub struct Watched {
+    finished: Finished,
+    folder: TempDir,
+    census: Census,
+    here: PidSpace,
+}
+
+impl Watched {
+    /// Runs the command to its end. The marks go into a new folder under `marks_in`.
+    pub fn run(
+        command: &[OsString],
+        settings: ShimSettings,
+        marks_in: Option<&Path>,
+    ) -> Result<Self> {
+        let folder = match marks_in {
+            Some(parent) => marks_folder(parent),
+            None => marks_folder(&env::temp_dir()).or_else(|_| marks_folder("/tmp".as_ref())),
+        }?;
+        let settings = settings.with(marks::VARIABLE, folder.path().into());
+        let finished = super::run(&command[0], &command[1..], &settings)?;
+        let here = PidSpace {
+            machine: marks::machine_number(&fs::read(marks::BOOT_ID).unwrap_or_default()),
+            namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino()),
+        };
+        let mut census = Census::default();
+        let first = Mark {
+            space: here,
+            time: 0,
+            event: Event::WillSpawn,
+            pid: finished.pid,
+            parent: process::id(),
+        };
+        let words = Words {
+            host: String::new(),
+            path: command[0].clone().into(),
+            arguments: finished.command.clone(),
+        };
+        census.add(first, words);
+        Ok(Self {
+            finished,
+            folder,
+            census,
+            here,
+        })
+    }
+
+    pub fn status(&self) -> ExitStatus {
+        self.finished.status
+    }
+
+    /// Gives the descendants that still run, other than the `excused`, some time to end.
+    pub fn settle(&mut self, limit: Duration, excused: impl Fn(&Unchecked) -> bool) -> Result<()> {
+        let start = Instant::now();
+        self.read_marks()?;
+        loop {
+            let is_awaited = |life: &Life| {
+                !life.is_accounted_for()
+                    && self.is_running(life) != Some(false)
+                    && !excused(&named(life, String::new()))
+            };
+            let is_over = !self.census.lives().iter().any(is_awaited);
+            if !is_over {
+                thread::sleep(POLL);
+            }
+            // A process that was just found dead may have left marks since they were read.
+            let has_news = self.read_marks()?;
+            let is_late = start.elapsed() >= limit;
+            if is_over && !has_news || !is_over && is_late {
+                return Ok(());
+            }
+        }
+    }
+
+    fn read_marks(&mut self) -> Result<bool> {
+        let folder = self.folder.path();
+        ensure!(
+            folder.join(WITNESS).is_symlink(),
+            "{} was emptied during the run, so its processes cannot be accounted for; \
+             name another place with --marks-in",
+            folder.display()
+        );
+        let has_news = self.census.update(folder);
+        has_news.with_context(|| format!("cannot read the marks in {}", folder.display()))
+    }
+
+    /// `None` for a process that cannot be asked after from here.
+    fn is_running(&self, life: &Life) -> Option<bool> {
+        if life.last.space != self.here || !life.has_known_pid() {
+            return None;
+        }
+        let status = fs::read(format!("/proc/{}/status", life.last.pid));
+        Some(status.is_ok_and(|status| {
+            // A process whose main thread has left reads as a zombie while the others run on.
+            let status = String::from_utf8_lossy(&status);
+            !(status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n"))
+        }))
+    }
+
+    /// Reads the last dump of each process, and names every process that has none.
+    pub fn findings(&self, options: &AnalysisOptions) -> Findings {
+        let (dumps, lives) = (&self.finished.dumps, self.census.lives());
+        let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+        let marked: HashSet<_> = lives.iter().flat_map(|life| &life.dump).map(real).collect();
+        let mut paths: BTreeSet<_> = dumps.written().iter().map(real).collect();
+        paths.extend(marked.iter().cloned());
+        let mut findings = Findings::from_dumps(&Vec::from_iter(paths), options);
+        findings.started_pid = Some(self.finished.pid);
+        findings.reports.retain(|report| {
+            matches!(report.dump.ending, Ending::Exit(_) | Ending::Signal(_))
+                && (marked.contains(&report.path) || dumps.may_be_ours(&report.dump.process))
+        });
+
+        let pid_of = |report: &Report| report.dump.process.pid;
+        let reports = findings.reports.iter();
+        let owners: HashMap<_, _> = reports.map(|report| (&report.path, report)).collect();
+        // A process may have lost the marks' variable and kept the shim.
+        let mut unmarked: Vec<_> = owners.values().collect();
+        unmarked.retain(|report| !marked.contains(&report.path));
+        for life in &lives {
+            let reason = if let Some(path) = &life.dump {
+                match owners.get(&real(path)) {
+                    Some(report) if pid_of(report) != life.last.pid => {
+                        "Another process's dump replaced its own.".to_owned()
+                    }
+                    _ => continue,
+                }
+            } else if life.is_accounted_for() {
+                continue;
+            } else if let Some(index) = unmarked.iter().position(|report| is_of(life, report)) {
+                unmarked.swap_remove(index);
+                continue;
+            } else {
+                self.why_no_dump(life)
+            };
+            findings.unchecked.push(named(life, reason));
+        }
+        findings
+    }
+
+    fn why_no_dump(&self, life: &Life) -> String {
+        const CAUSES: &str = "Its environment may have lost LD_PRELOAD, as under env -i, or the \
+            shim or one of its libraries may have failed to load.";
+        let (event, pid, is_running) = (life.last.event, life.last.pid, self.is_running(life));
+        let is_first = pid == self.finished.pid && life.last.space == self.here;
+        let has_shim = matches!(event, Event::WillFork | Event::Forked | Event::Started);
+        let is_killed = is_first && self.status().code().is_none();
+        if is_first && life.last.time == 0 && self.finished.blind_spot.is_some()
+            || is_killed && has_shim
+        {
+            return self.finished.why_no_dump();
+        }
+        match event {
+            Event::Shell => format!(
+                "Process {pid} started it with system or popen, and it did not start with the \
+                 shim. {CAUSES}"
+            ),
+            Event::Daemon => format!("Process {pid} called daemon, and no child was heard from."),
+            _ if !has_shim => match blind_spot::find(life.program.path.as_os_str()) {
+                Some(blind_spot) => blind_spot.to_string(),
+                None => format!("It did not start with the shim. {CAUSES}"),
+            },
+            _ if is_running == Some(true) => {
+                "It was still running when the command had ended and --wait had passed.".to_owned()
+            }
+            _ => {
+                let elsewhere = is_running.map_or("is still running, ", |_| "");
+                format!(
+                    "It left no dump. It {elsewhere}was killed outright (by SIGKILL or for want \
+                     of memory), ended by a raw system call, or could not write the dump."
+                )
+            }
+        }
+    }
+}
+
+fn is_of(life: &Life, report: &Report) -> bool {
+    let (process, host) = (&report.dump.process, &life.program.host);
+    let is_same = |pid| pid == life.last.pid && (host.is_empty() || *host == process.host);
+    match life.last.event {
+        Event::Shell | Event::Daemon => {
+            is_same(process.ppid) && life.program.arguments.last() == process.command.last()
+        }
+        _ => is_same(process.pid),
+    }
+}
+
+fn named(life: &Life, reason: String) -> Unchecked {
+    let program = life.program.path.to_string_lossy().into_owned();
+    let mut command = life.program.arguments.clone();
+    if command.is_empty() {
+        command.push(program.clone());
+    }
+    Unchecked {
+        pid: life.last.pid,
+        program,
+        command,
+        reason,
+    }
+}
+
+fn marks_folder(parent: &Path) -> Result<TempDir> {
+    let make = || {
+        let folder = TempDir::with_prefix_in("leakshim-marks-", path::absolute(parent)?)?;
+        ensure!(
+            folder.path().as_os_str().len() <= marks::MAX_FOLDER,
+            "the path is too long"
+        );
+        symlink(WITNESS, folder.path().join(WITNESS))?;
+        Ok(folder)
+    };
+    make().with_context(|| format!("cannot leave marks in {}", parent.display()))
+}

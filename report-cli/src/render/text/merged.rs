@@ -1,0 +1,140 @@
+//! Many processes' reports as one, in Memcheck's form, with each site once.
+
+use super::log::{CommandLine, Commas, Log};
+use super::{caveats, section, suppressions};
+use crate::escape::Escaped;
+use crate::render::Document;
+use crate::report::{ErrorCount, LeakCheck, Merged, Policy, Report, Share};
+use crate::signal_name;
+use leakshim_schema::Ending;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+/// How many processes, and how many commands, are named.
+const MAX_NAMED: usize = 4;
+
+pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
+    let (policy, verbose) = (&document.findings.policy, !document.options.quiet);
+    let (merged, reports) = (Merged::new(&document.reports), &document.reports);
+    // Readers of Memcheck's logs need a number here, so the first process lends its own.
+    let pid = reports[0].dump.process.pid;
+    if verbose {
+        preamble(&mut Log::new(out, pid), reports)?;
+    }
+    for report in reports {
+        let mut log = Log::new(out, report.dump.process.pid);
+        caveats(&mut log, report, false)?;
+        if let Ending::Signal(number) = report.dump.ending {
+            let signal = signal_name::describe(number);
+            log.line(format_args!(
+                "Process terminating with default action of {signal}"
+            ))?;
+            log.blank()?;
+        }
+    }
+    let log = &mut Log::new(out, pid);
+    for (error, shares) in merged.errors.iter() {
+        if error.suppressed.is_none() {
+            log.line(format_args!("Seen {}", spread(reports, shares)))?;
+            super::error(log, error)?;
+            log.proposal(policy.suppressions.for_error(error))?;
+        }
+    }
+    for merged in &merged.sections {
+        let total = &merged.total;
+        if verbose {
+            section::usage(log, total)?;
+        }
+        for record in total.shown(policy) {
+            let shares = &merged.shares[record.number - 1];
+            log.line(format_args!("Seen {}", spread(reports, shares)))?;
+            log.line(section::headline(total, record))?;
+            log.stack(&record.stack)?;
+            log.blank()?;
+            log.proposal(policy.suppressions.for_record(record))?;
+        }
+        if verbose && policy.leak_check != LeakCheck::No {
+            section::leak_summary(log, total, policy)?;
+        }
+    }
+    if document.options.show_error_list {
+        for line in suppressions::listed(reports, policy) {
+            log.aside(line)?;
+        }
+    }
+    if verbose || document.options.show_error_list {
+        error_summary(log, &merged, policy)?;
+    }
+    Ok(())
+}
+
+fn preamble(log: &mut Log<'_>, reports: &[&Report]) -> io::Result<()> {
+    log.line(super::BANNER)?;
+    let count = Commas(reports.len() as u64);
+    log.line(format_args!("Merged by site from {count} processes"))?;
+    let (mut commands, mut notes) = (BTreeMap::new(), BTreeMap::new());
+    for dump in reports.iter().map(|report| &report.dump) {
+        *commands.entry(&dump.process.command).or_insert(0) += 1;
+        for note in &dump.notes {
+            *notes.entry(note).or_insert(0) += 1;
+        }
+    }
+    for (command, &count) in commands.iter().take(MAX_NAMED) {
+        let (command, count) = (CommandLine(command), Commas(count));
+        log.line(format_args!("Command: {command} ({count} of them)"))?;
+    }
+    if let rest @ 1.. = commands.len().saturating_sub(MAX_NAMED) {
+        log.line(format_args!("and {} more commands", Commas(rest as u64)))?;
+    }
+    for (note, count) in notes {
+        let (note, count) = (Escaped(note), Commas(count));
+        log.line(format_args!("Note, on {count} of them: {note}"))?;
+    }
+    log.blank()
+}
+
+/// For example `in 2 of 8 processes: rank 0 (node1), rank 5 (node2)`.
+pub fn spread(reports: &[&Report], shares: &[Share]) -> String {
+    let name = |share: &Share| {
+        let process = &reports[share.process].dump.process;
+        let program = process.executable.rsplit('/').next().unwrap_or_default();
+        match process.rank {
+            Some(rank) => format!("rank {rank} ({})", Escaped(&process.host)),
+            None => format!("{} ({})", process.pid, Escaped(program)),
+        }
+    };
+    let mut names: Vec<_> = shares.iter().take(MAX_NAMED).map(name).collect();
+    names.extend((shares.len() > MAX_NAMED).then(|| "...".to_owned()));
+    let [some, all] = [shares.len(), reports.len()].map(|count| Commas(count as u64));
+    format!("in {some} of {all} processes: {}", names.join(", "))
+}
+
+/// Each process's errors count, and each site is one context.
+fn error_summary(log: &mut Log<'_>, merged: &Merged<'_>, policy: &Policy) -> io::Result<()> {
+    let mut sides = [ErrorCount::default(); 2];
+    let mut count = |is_suppressed: bool, errors: u64| {
+        let side = &mut sides[usize::from(is_suppressed)];
+        side.errors = side.errors.saturating_add(errors);
+        side.contexts += 1;
+    };
+    for section in &merged.sections {
+        for (record, shares) in section.total.records.iter().zip(&section.shares) {
+            if policy.is_error(record.kind) {
+                count(record.suppressed.is_some(), shares.len() as u64);
+            }
+        }
+    }
+    for (error, _) in &merged.errors {
+        count(error.suppressed.is_some(), error.count);
+    }
+    let incomplete = merged.reports.iter().filter(|it| !it.is_complete());
+    if let processes @ 1.. = incomplete.count() as u64 {
+        count(false, processes);
+        log.line("CHECK INCOMPLETE, for the reasons at the top: this counts as an error")?;
+    }
+    let [found, suppressed] = sides;
+    log.line(format_args!(
+        "ERROR SUMMARY: {} errors from {} contexts (suppressed: {} from {})",
+        found.errors, found.contexts, suppressed.errors, suppressed.contexts
+    ))
+}

@@ -1,0 +1,219 @@
+//! The sentences that all formats of the verdict share. Program text in them is already escaped,
+//! so each is one harmless line.
+
+use super::Presentation;
+use crate::escape::Escaped;
+use crate::gate::{self, Budget, Finding, Gap, Novelty, Outcome, Standing, What, authorship};
+use crate::render::text::log::{CommandLine, Commas};
+use crate::render::text::{merged, section};
+use crate::report::{Memory, kind_name};
+use crate::symbolize::{Frame, Stack};
+
+/// Frames shown of one stack, once the library frames at its top have been folded.
+const MAX_FRAMES: usize = 16;
+
+/// The same for all findings of one sort, such as `host-definite` or `mismatched-free`.
+pub fn rule(finding: &Finding<'_>) -> String {
+    match finding.what {
+        What::Leak(section, record) => {
+            let memory = gate::memory_name(section.memory);
+            format!("{memory}-{}", kind_name(record.kind))
+        }
+        What::Error(error) => gate::fault_name(error).replace('_', "-"),
+    }
+}
+
+fn noun(memory: Memory) -> &'static str {
+    match memory {
+        Memory::Host => "host memory",
+        Memory::Device => "device memory",
+        Memory::Pinned => "pinned memory",
+        Memory::Handles => "handles",
+    }
+}
+
+/// The rule in words, such as `Device memory definitely lost`.
+pub fn title(finding: &Finding<'_>) -> String {
+    let title = match finding.what {
+        What::Leak(section, record) => {
+            format!("{} {}", noun(section.memory), section::verdict(record.kind))
+        }
+        What::Error(error) => gate::fault_name(error).replace('_', " "),
+    };
+    let mut letters = title.chars();
+    let first = letters.next().map(|first| first.to_ascii_uppercase());
+    first.into_iter().chain(letters).collect()
+}
+
+pub fn headline(finding: &Finding<'_>) -> String {
+    match finding.what {
+        What::Leak(section, record) => {
+            let line = section::headline(section, record);
+            // A record's number means nothing where the others are not listed.
+            let (start, rest) = line.split_once(" in loss record ").unwrap_or((&line, ""));
+            match (section.memory, rest.find(" (")) {
+                (Memory::Host, _) => start.to_owned(),
+                (Memory::Device, Some(device)) => format!("{start}{}", &rest[device..]),
+                (memory, _) => format!("{start} ({})", noun(memory)),
+            }
+        }
+        What::Error(error) if error.count > 1 => {
+            format!("{}, {} times", error.headline(), Commas(error.count))
+        }
+        What::Error(error) => error.headline(),
+    }
+}
+
+pub fn function(frame: Frame<'_>) -> String {
+    Escaped(frame.symbol.function.as_deref().unwrap_or("???")).to_string()
+}
+
+pub fn gap(Gap { process, .. }: &Gap) -> String {
+    let (command, reason) = (CommandLine(&process.command), Escaped(&process.reason));
+    format!("{command} (pid {}): {reason}", process.pid)
+}
+
+pub fn budget(budget: &Budget) -> String {
+    let unit = match budget.memory {
+        Memory::Handles => "",
+        _ => " bytes",
+    };
+    let side = match budget.used <= budget.limit {
+        true => "within",
+        false => "over",
+    };
+    let (used, limit) = (Commas(budget.used), Commas(budget.limit));
+    let noun = noun(budget.memory);
+    format!("Leaked {noun}: {used}{unit}, {side} the budget of {limit}")
+}
+
+impl Presentation<'_> {
+    /// `src/a.c:12`, or the binary where there is no source position.
+    fn place(&self, frame: Frame<'_>, is_own: bool) -> String {
+        let place = match (self.sources.position(frame, is_own), frame.object()) {
+            (Some(at), _) => at.path + &at.line.map_or(String::new(), |line| format!(":{line}")),
+            (None, Some(object)) if frame.symbol.function.is_some() => object.to_owned(),
+            (None, Some(object)) => format!("{object}+0x{:x}", frame.site.offset),
+            (None, None) => format!("0x{:x}", frame.site.address),
+        };
+        Escaped(&place).to_string()
+    }
+
+    /// Where the user should look, and the function there.
+    pub(super) fn lead(&self, finding: &Finding<'_>) -> Option<(String, String)> {
+        let frame = self.sources.lead(finding.stack)?;
+        Some((self.place(frame, true), function(frame)))
+    }
+
+    pub(super) fn message(&self, finding: &Finding<'_>) -> String {
+        let lead = self.lead(finding).map(|(_, name)| format!(", in {name}"));
+        headline(finding) + &lead.unwrap_or_default()
+    }
+
+    /// The stacks and the remarks that follow a finding's first line.
+    pub(super) fn details(&self, finding: &Finding<'_>) -> Vec<String> {
+        let mut lines = self.stack(finding.stack);
+        if let What::Error(error) = finding.what
+            && let Some(stack) = &error.allocated_at
+        {
+            let size = Commas(error.size);
+            lines.push(format!("  The block, of {size} bytes, was allocated"));
+            lines.extend(self.stack(stack));
+        }
+        let reports = self.verdict.merged.reports;
+        if reports.len() > 1 {
+            let spread = merged::spread(reports, finding.shares);
+            lines.push(format!("  Seen {spread}"));
+        }
+        let figures = |amount| finding.signature.subject.figures(amount);
+        match finding.novelty {
+            Some(Novelty::New) => lines.push("  New: it is not in the baseline".to_owned()),
+            Some(Novelty::Larger { was, is }) => lines.push(format!(
+                "  Larger: one process has {} from these functions, and the baseline {}",
+                figures(is),
+                figures(was)
+            )),
+            Some(Novelty::Known) | None => {}
+        }
+        lines
+    }
+
+    /// Begins at the user's own frame, and says through what that reached the allocator.
+    fn stack(&self, stack: &Stack) -> Vec<String> {
+        let frames = authorship::frames(stack);
+        let first = frames.iter().position(|(_, is_own)| *is_own).unwrap_or(0);
+        let line = |(&(frame, is_own), depth)| {
+            let word = if depth == 0 { "at" } else { "by" };
+            let (function, place) = (function(frame), self.place(frame, is_own));
+            format!("    {word} {function} ({place})")
+        };
+        let mut lines: Vec<_> = frames[first..]
+            .iter()
+            .zip(0..MAX_FRAMES)
+            .map(line)
+            .collect();
+        if let rest @ 1.. = frames.len() - first - lines.len() {
+            lines.push(format!("    and {rest} more callers"));
+        }
+        let name = |index: usize| {
+            let name = gate::plain_name(frames[index].0.symbol);
+            Escaped(name.as_deref().unwrap_or("a library")).to_string()
+        };
+        match first {
+            0 => {}
+            1 => lines[0] += &format!(", calling {}", name(0)),
+            _ => lines[0] += &format!(", calling {} through {}", name(0), name(first - 1)),
+        }
+        lines
+    }
+
+    pub(super) fn gone(&self) -> impl Iterator<Item = String> {
+        self.verdict.gone.iter().map(|(signature, was)| {
+            let caller = signature.callers.first().map(ToString::to_string);
+            let caller = caller.unwrap_or_else(|| signature.entry.clone());
+            let (subject, figures) = (&signature.subject, signature.subject.figures(*was));
+            Escaped(&format!("{subject}: {figures}, in {caller}")).to_string()
+        })
+    }
+
+    /// The verdict in one line.
+    pub(super) fn conclusion(&self) -> String {
+        let verdict = self.verdict;
+        let counted = |count: usize, one: &str, many: &str| {
+            let noun = if count == 1 { one } else { many };
+            format!("{} {noun}", Commas(count as u64))
+        };
+        let failing = counted(verdict.with(Standing::Fails).count(), "finding", "findings");
+        let processes = counted(verdict.merged.reports.len(), "process", "processes");
+        let gaps = |is_allowed| {
+            verdict
+                .gaps
+                .iter()
+                .filter(move |gap| gap.is_allowed == is_allowed)
+        };
+        let others = [
+            (gaps(false).count(), "not checked"),
+            (gaps(true).count(), "allowed unchecked"),
+            (
+                verdict.with(Standing::InBaseline).count(),
+                "in the baseline",
+            ),
+            (
+                verdict.with(Standing::WithinBudget).count(),
+                "within budget",
+            ),
+            (verdict.gone.len(), "gone"),
+        ];
+        let others = others.iter().filter(|(count, _)| *count > 0);
+        let others = others.map(|&(count, words)| format!("; {}", counted(count, words, words)));
+        let word = match verdict.outcome() {
+            Outcome::Passed => "PASSED",
+            Outcome::Failed => "FAILED",
+            Outcome::Unchecked => "COULD NOT CHECK",
+        };
+        format!(
+            "{word}: {failing} in {processes}{}",
+            String::from_iter(others)
+        )
+    }
+}
