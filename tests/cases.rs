@@ -2,9 +2,10 @@
 //!
 //! `flags` go to the compiler; `plugin` builds the same file with `-DPLUGIN` as `libNAME.so`;
 //! `exit` is the native status; `expect` gives the top process's bytes/blocks; and `frames` must
-//! appear in this order in the largest definitely lost record. `CASE_RUNS` repeats each run.
+//! appear in this order in the largest definitely lost record. `CASE_RUNS` repeats each run,
+//! and `CASE_ALLOCATOR` names a library to preload after the shim.
 
-use crate::support::{Finish, Kind, Report, Scratch, Totals, repository};
+use crate::support::{Finish, Kind, LIBRARY, Report, Scratch, Totals, repository};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{env, fs};
@@ -81,6 +82,9 @@ fn check(name: &str) {
     let program = case.build(&scratch);
     for _ in 0..env::var("CASE_RUNS").map_or(1, |runs| runs.parse().unwrap()) {
         let mut command = scratch.preloaded(&program);
+        if let Ok(allocator) = env::var("CASE_ALLOCATOR") {
+            command.env("LD_PRELOAD", format!("{LIBRARY}:{allocator}"));
+        }
         let outcome = command.env("LEAKSHIM_OUT", "dump.%p.json").finish();
         let outcome = match case.line("exit")[..] {
             ["signal", signal] => outcome.assert_signal(signal.parse().unwrap()),

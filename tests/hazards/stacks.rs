@@ -94,3 +94,8 @@ fn the_depth_counts_callers() {
         );
     }
 }
+
+#[test]
+fn a_first_allocation_needs_little_stack() {
+    Stage::new("stacks.cpp").finds_planted("tiny_stack");
+}

@@ -140,7 +140,12 @@ unsafe extern "C" fn reallocarray(
     // No allocator can grant the size that stands for an overflow.
     let size = count.saturating_mul(each);
     // SAFETY: the program's own call.
-    unsafe { resize(&FUNCTION, block, size, caller) }
+    let resized = unsafe { resize(&FUNCTION, block, size, caller) };
+    // Not every `realloc` says why it refuses.
+    if count.checked_mul(each).is_none() {
+        crate::sys::kernel::set_errno(libc::ENOMEM);
+    }
+    resized
 }
 
 unsafe extern "C" fn free(block: usize, caller: Caller) {

@@ -11,7 +11,7 @@ use crate::sys::arch::Caller;
 use crate::sys::chain::{Chain, Link};
 use crate::sys::kernel::{self, Errno};
 use crate::sys::{Span, pages, signal, tls};
-use crate::unwind::{self, Function, StackId, Trace, depot};
+use crate::unwind::{self, Function, StackId, Workspace, depot};
 use leakshim_schema::settings::Unwinder;
 use std::cell::{Cell, RefCell};
 use std::ptr;
@@ -62,7 +62,7 @@ pub struct Thread {
     stack: Cell<(usize, usize)>,
     pub signal_stack: Span,
     /// Stays borrowed if a signal handler allocates during a walk.
-    trace: RefCell<&'static mut Trace>,
+    workspace: RefCell<&'static mut Workspace>,
 }
 
 // SAFETY: other threads use only the atomic fields, `signal_stack` and the quarantine's slots.
@@ -144,14 +144,14 @@ impl Thread {
             .unwrap_or(quarantine::DEFAULT_BYTES / share);
         let slot_count = quarantine::slots_for(budget);
         let length =
-            SIGNAL_STACK + size_of::<Link<Self>>() + size_of::<Trace>() + size_of::<Bins>();
+            SIGNAL_STACK + size_of::<Link<Self>>() + size_of::<Workspace>() + size_of::<Bins>();
         let start = pages::map(length + slot_count * size_of::<Slot>())?;
         let link = (start + SIGNAL_STACK) as *mut Link<Self>;
         // SAFETY: the parts lie one after another in a new, lasting mapping, each aligned, and
-        // zeroes are a valid trace, bins and slots.
+        // zeroes are a valid workspace, bins and slots.
         let link = unsafe {
-            let trace = link.add(1).cast::<Trace>();
-            let bins = trace.add(1).cast::<Bins>();
+            let workspace = link.add(1).cast::<Workspace>();
+            let bins = workspace.add(1).cast::<Bins>();
             let slots = std::slice::from_raw_parts(bins.add(1).cast(), slot_count);
             link.write(Link::new(Self {
                 hot_limit: Gauge::default(),
@@ -162,7 +162,7 @@ impl Thread {
                 owner: AtomicU64::new(me),
                 stack: Cell::new((0, 0)),
                 signal_stack: start..start + SIGNAL_STACK,
-                trace: RefCell::new(&mut *trace),
+                workspace: RefCell::new(&mut *workspace),
             }));
             &*link
         };
@@ -210,8 +210,8 @@ pub fn capture(function: &'static Function, caller: Caller) -> StackId {
     let known = is_fast.then(|| depot::recall(function, caller)).flatten();
     let node = known.or_else(|| {
         let thread = Thread::current_or_new()?;
-        let mut trace = thread.trace.try_borrow_mut().ok()?;
-        unwind::capture(function, caller, thread.stack(), &mut trace)
+        let mut workspace = thread.workspace.try_borrow_mut().ok()?;
+        unwind::capture(function, caller, thread.stack(), &mut workspace)
     });
     node.map_or(StackId::UNKNOWN, |node| node.id)
 }

@@ -11,11 +11,11 @@ use gimli::{
 pub type Bytes = EndianSlice<'static, NativeEndian>;
 pub type Row = UnwindTableRow<usize, SmallStorage>;
 
-/// Rows are copied on the program's stack, and gimli's own are 6 KB each.
+/// gimli's own rows are 6 KB each, and are copied on the stack.
 pub struct SmallStorage;
 
 impl UnwindContextStorage<usize> for SmallStorage {
-    type Rules = [(Register, RegisterRule<usize>); 20];
+    type Rules = [(Register, RegisterRule<usize>); 32];
     type Stack = Box<[Row; 4]>;
 }
 

@@ -3,6 +3,7 @@
 //! and in a check.
 
 use super::cfi::{Bytes, Entry, Row};
+use super::side_stack::SideStack;
 use super::stack_reader::StackReader;
 use super::trace::Trace;
 use super::{jit, modules};
@@ -126,9 +127,13 @@ impl Cursor {
 /// Starts in its own frame, since only there are all registers known, and climbs out of the shim.
 #[cold]
 #[inline(never)]
-pub fn walk(caller: Caller, stack: Span, trace: &mut Trace) {
+pub fn walk(caller: Caller, stack: Span, trace: &mut Trace, side_stack: &mut SideStack) {
     trace.restart(caller, false);
     let mut cursor = Cursor::new(Registers::capture(), stack);
+    side_stack.run(&mut || climb(&mut cursor, caller, trace));
+}
+
+fn climb(cursor: &mut Cursor, caller: Caller, trace: &mut Trace) {
     while cursor.registers.sp() <= caller.base() {
         if cursor.step().is_none() {
             return;

@@ -9,6 +9,8 @@ use crate::sys::lock::{Lock, RawLock};
 use crate::sys::{Span, tls};
 use gimli::{CieOrFde, EhFrame, EhFrameOffset, UnwindSection};
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 struct Function {
     end: usize,
@@ -35,6 +37,13 @@ static REGISTRY: Lock<Registry> = Lock::new(Registry {
     registrations: BTreeMap::new(),
 });
 
+static HAS_ANY: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program has ever registered a table.
+pub fn has_any() -> bool {
+    HAS_ANY.load(Relaxed)
+}
+
 pub fn lock() -> &'static RawLock {
     REGISTRY.raw()
 }
@@ -43,6 +52,7 @@ pub fn lock() -> &'static RawLock {
 /// `start` must be an `.eh_frame` section that ends with a zero length, as libgcc requires, and
 /// that stays mapped until it is deregistered.
 pub unsafe fn register(start: usize) {
+    HAS_ANY.store(true, Relaxed);
     let mut end = start;
     // SAFETY: each entry starts with its length.
     while let length @ 1..0xffff_fff0 = unsafe { (end as *const u32).read_unaligned() } {

@@ -13,18 +13,27 @@ mod node;
 mod quick_walk;
 mod reference;
 mod rules;
+mod side_stack;
 mod stack_reader;
 mod trace;
 
 pub use node::{Function, StackId};
 pub use reference::verification;
-pub use trace::Trace;
 
 use crate::config;
 use crate::sys::arch::Caller;
 use crate::sys::lock::{self, RawLock};
 use crate::sys::{Span, kernel};
 use leakshim_schema::settings::Unwinder;
+use side_stack::SideStack;
+use trace::Trace;
+
+/// What a thread needs in order to walk its stack. All zeroes are a valid one.
+#[repr(C)]
+pub struct Workspace {
+    side_stack: SideStack,
+    trace: Trace,
+}
 
 /// This layer's locks, outermost first.
 pub fn locks() -> [&'static RawLock; 3] {
@@ -37,12 +46,12 @@ pub fn capture(
     function: &'static Function,
     caller: Caller,
     stack: Span,
-    trace: &mut Trace,
+    Workspace { side_stack, trace }: &mut Workspace,
 ) -> Option<&'static depot::Node> {
     lock::may_record().then_some(())?;
-    let walk = |trace: &mut Trace| {
-        if quick_walk::walk(caller, stack.clone(), trace).is_err() {
-            full_walk::walk(caller, stack.clone(), trace);
+    let mut walk = |trace: &mut Trace| {
+        if quick_walk::walk(caller, stack.clone(), trace, side_stack).is_err() {
+            full_walk::walk(caller, stack.clone(), trace, side_stack);
         }
     };
     let unwinder = config::get().unwinder;

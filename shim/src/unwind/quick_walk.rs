@@ -2,6 +2,7 @@
 //! word that the result depends on. May run inside malloc.
 
 use super::rules::{self, Base, Rule, SavedFp};
+use super::side_stack::SideStack;
 use super::stack_reader::StackReader;
 use super::trace::Trace;
 use crate::config;
@@ -59,7 +60,12 @@ impl Walk<'_> {
 }
 
 #[inline(never)]
-pub fn walk(caller: Caller, stack: Span, trace: &mut Trace) -> Result<(), NeedsEveryRegister> {
+pub fn walk(
+    caller: Caller,
+    stack: Span,
+    trace: &mut Trace,
+    side_stack: &mut SideStack,
+) -> Result<(), NeedsEveryRegister> {
     trace.restart(caller, true);
     let mut walk = Walk {
         trace,
@@ -73,7 +79,7 @@ pub fn walk(caller: Caller, stack: Span, trace: &mut Trace) -> Result<(), NeedsE
     let mut trusted_frames = 1;
     loop {
         // Even the last frame is looked up, since that puts its module on the list.
-        let rule = rules::lookup(walk.pc - 1);
+        let rule = rules::lookup(walk.pc - 1, side_stack);
         let frames = walk.trace.frame_count();
         let has_guessed = walk.trace.frames_before_guess != usize::MAX;
         if !has_guessed || rule.base() != Base::Unknown || loader::locate(walk.pc).is_some() {

@@ -4,6 +4,7 @@
 use super::cfi::{Entry, Row};
 use super::jit;
 use super::modules::{self, Role};
+use super::side_stack::SideStack;
 use crate::sys::arch::{FP, PC, SP};
 use crate::sys::{Span, WORD, loader};
 use gimli::{CfaRule, Operation, RegisterRule, UnwindExpression};
@@ -145,14 +146,17 @@ fn set_and_tag(address: usize) -> (usize, u64) {
 }
 
 #[inline]
-pub fn lookup(address: usize) -> Rule {
+pub fn lookup(address: usize, side_stack: &mut SideStack) -> Rule {
     let (set, tag) = set_and_tag(address);
     let ways = &CACHE[set];
     let mut entries = ways.iter().map(|way| way.load(Relaxed));
     if let Some(entry) = entries.find(|&entry| entry >> 32 == tag && entry != 0) {
         return Rule(entry as u32);
     }
-    let rule = work_out(address);
+    let mut rule = Rule::only(Base::Unknown);
+    if jit::has_any() || loader::locate(address).is_some() {
+        side_stack.run(&mut || rule = work_out(address));
+    }
     // Unknown code may be given tables later, or be replaced without notice.
     if rule.base() != Base::Unknown {
         ways[1].store(ways[0].load(Relaxed), Relaxed);

@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 #include <stdexcept>
+#include <ucontext.h>
 
 extern "C" void __register_frame(void *), __deregister_frame(void *);
 
@@ -129,4 +130,17 @@ SCENE(many_similar_stacks) {
         branch(step * 2654435761u % 6561, 8);
     plant();
     NO_TAIL_CALL();
+}
+
+static void on_tiny_stack() { opaque(malloc(112)); }
+
+// Two kilobytes above a guard page.
+SCENE(tiny_stack) {
+    static ucontext_t outer, inner;
+    auto *area = static_cast<char *>(map_anonymous(2 * PAGE, MAP_PRIVATE));
+    CHECK(mprotect(area, PAGE, PROT_NONE) == 0 && getcontext(&inner) == 0);
+    free(block(8));
+    inner.uc_stack = {area + PAGE, 0, PAGE / 2}, inner.uc_link = &outer;
+    makecontext(&inner, on_tiny_stack, 0);
+    CHECK(swapcontext(&outer, &inner) == 0 && munmap(area, 2 * PAGE) == 0);
 }
