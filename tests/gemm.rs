@@ -1,6 +1,6 @@
 //! test-gemm: a library whose leaks arise only in its static destructors, or involve the device.
 
-use crate::support::{CLI, Finish, Kind, LIBRARY, Report, Scratch, marked, total};
+use crate::support::{CLI, Finish, Kind, LIBRARY, Report, Scratch, Totals, marked, total};
 use std::env;
 use std::path::Path;
 
@@ -35,11 +35,28 @@ fn host_leaks_are_shown_at_their_lines() {
 }
 
 #[test]
-fn the_fixed_twin_loses_nothing_of_its_own() {
+fn device_leaks_are_shown_at_their_lines() {
+    let report = report_of("test-gemm");
+    let (device, line) = (report.section("DEVICE"), |marker| {
+        marked("gemm/gemm.cpp", marker)
+    });
+    assert_eq!(
+        device.total_at(&line("workspace"), Kind::Definite),
+        total(65_536, 1)
+    );
+    assert_eq!(
+        device.total_at(&line("trial-buffer"), Kind::Indirect),
+        total(8_192, 1)
+    );
+    assert_eq!(device.unfreed(), total(73_728, 2));
+    report.assert_contains("total device usage: 92 allocs, 90 frees");
+    report.assert_contains("total handle usage: 61 created, 61 destroyed");
+}
+
+#[test]
+fn the_fixed_twin_is_clean() {
     let report = report_of("test-gemm-fixed");
-    for record in &report.host.records {
-        let from_driver_start = record.has_functions(&["cuInit"]);
-        assert!(from_driver_start, "{record:#?}");
-    }
-    assert!(!report.text.contains("Mismatched free"), "{}", report.text);
+    assert_eq!(report.host.unfreed(), total(0, 0), "{}", report.text);
+    assert_eq!(report.section("DEVICE").unfreed(), total(0, 0));
+    report.assert_contains("ERROR SUMMARY: 0 errors from 0 contexts");
 }

@@ -2,6 +2,7 @@
 
 mod cases;
 mod cli;
+mod cuda;
 mod gate;
 mod gemm;
 mod hazards;

@@ -9,6 +9,7 @@ mod escape;
 mod gate;
 mod launch;
 mod load;
+mod number;
 mod os;
 mod pipeline;
 mod render;

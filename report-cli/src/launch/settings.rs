@@ -54,6 +54,13 @@ const SETTINGS: &[Setting] = &[
     },
 ];
 
+/// The switches with which frameworks pass each allocation and free on to the driver.
+const UNCACHED: [(&str, &str); 3] = [
+    ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),
+    ("TF_GPU_ALLOCATOR", "cuda_malloc"),
+    ("NUMBA_CUDA_MAX_PENDING_DEALLOCS_COUNT", "0"),
+];
+
 /// The settings that were given as flags, by variable. The rest come from the environment.
 #[derive(Clone, Debug, Default)]
 pub struct ShimSettings(BTreeMap<&'static str, OsString>);
@@ -123,7 +130,14 @@ impl Setting {
 
 impl clap::Args for ShimSettings {
     fn augment_args(command: Command) -> Command {
-        command.args(SETTINGS.iter().map(Setting::argument))
+        let uncached = Arg::new("uncached")
+            .long("uncached")
+            .action(clap::ArgAction::SetTrue)
+            .help("Turn off the device memory caches of PyTorch, TensorFlow and numba")
+            .help_heading("Recording");
+        command
+            .args(SETTINGS.iter().map(Setting::argument))
+            .arg(uncached)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -142,6 +156,10 @@ impl clap::FromArgMatches for ShimSettings {
         for Setting { variable, .. } in SETTINGS {
             let value = matches.get_one::<OsString>(variable);
             self.0.extend(value.map(|value| (*variable, value.clone())));
+        }
+        if matches.get_flag("uncached") {
+            self.0
+                .extend(UNCACHED.map(|(variable, value)| (variable, value.into())));
         }
         Ok(())
     }

@@ -25,6 +25,8 @@ pub fn dump(dump: &Dump) -> Result<()> {
     for heap in others.into_iter().flatten().chain([&dump.host]) {
         for record in &heap.records {
             stack(record.stack)?;
+            record.cuda.owner.map_or(Ok(()), stack)?;
+            record.cuda.reclaimed_at.map_or(Ok(()), stack)?;
             add(&mut bytes, record.bytes)?;
             add(&mut bytes, record.indirect_bytes)?;
             add(&mut count, record.blocks.max(1))?;
@@ -33,6 +35,7 @@ pub fn dump(dump: &Dump) -> Result<()> {
     for error in &dump.errors {
         stack(error.stack)?;
         error.allocated_at.map_or(Ok(()), stack)?;
+        error.freed_at.map_or(Ok(()), stack)?;
         add(&mut count, error.count)?;
     }
     Ok(())

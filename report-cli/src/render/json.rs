@@ -8,7 +8,7 @@ use crate::report::{
     Suppression, Use, kind_name,
 };
 use crate::symbolize::{Frame, Stack};
-use leakshim_schema::{Ending, Fault, Heuristic, Kind, Process, Verification};
+use leakshim_schema::{Damage, Ending, Fault, Heuristic, Kind, Process, Resource, Verification};
 use serde::{Serialize, Serializer};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -143,6 +143,16 @@ struct RecordJson<'a> {
     indirect_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     device: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource: Option<Resource>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    reclaimed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reclaimed_at: Option<StackJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner: Option<StackJson<'a>>,
     stack: StackJson<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     suppression: Option<String>,
@@ -157,6 +167,11 @@ fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> Rec
         direct: record.direct,
         indirect_bytes: record.indirect_bytes,
         device: record.device,
+        context: record.cuda.context,
+        resource: record.cuda.resource,
+        reclaimed: record.cuda.reclaimed,
+        reclaimed_at: record.cuda.reclaimed_at.as_ref().map(StackJson),
+        owner: record.cuda.owner.as_ref().map(StackJson),
         stack: StackJson(&record.stack),
         suppression: policy
             .suppressions
@@ -196,6 +211,10 @@ struct ErrorJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     allocated_at: Option<StackJson<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    freed_at: Option<StackJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    damage: Option<&'a Damage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     suppression: Option<String>,
 }
 
@@ -204,6 +223,10 @@ fn error<'a>(error: &'a Error, policy: &Policy) -> ErrorJson<'a> {
         kind: match error.fault {
             Fault::MismatchedFree => "mismatched_free",
             Fault::MismatchedSize(_) => "mismatched_size",
+            Fault::InvalidDeviceFree(_) => "invalid_device_free",
+            Fault::DeviceOverrun(_) => "device_overrun",
+            Fault::DeviceUnderrun(_) => "device_underrun",
+            Fault::DeviceWriteAfterFree(_) => "device_write_after_free",
         },
         message: error.headline(),
         count: error.count,
@@ -211,6 +234,8 @@ fn error<'a>(error: &'a Error, policy: &Policy) -> ErrorJson<'a> {
         size: error.size,
         stack: StackJson(&error.stack),
         allocated_at: error.allocated_at.as_ref().map(StackJson),
+        freed_at: error.freed_at.as_ref().map(StackJson),
+        damage: error.fault.damage(),
         suppression: policy
             .suppressions
             .for_error(error)

@@ -2,7 +2,7 @@
 //! share one, headed by the first of them.
 
 use super::Document;
-use super::text::log::{CommandLine, Commas};
+use super::text::log::CommandLine;
 use super::text::section::headline;
 use crate::escape::Xml;
 use crate::report::{Error, LossRecord, Proposal, Report, Section, Suppressions};
@@ -226,16 +226,14 @@ impl Writer<'_> {
     fn error(&mut self, error: &Error, suppressions: &Suppressions) -> io::Result<()> {
         self.start_error(match error.fault {
             Fault::MismatchedFree | Fault::MismatchedSize(_) => "MismatchedFree",
+            Fault::InvalidDeviceFree(_) => "InvalidFree",
+            Fault::DeviceOverrun(_) | Fault::DeviceUnderrun(_) | Fault::DeviceWriteAfterFree(_) => {
+                "InvalidWrite"
+            }
         })?;
         self.leaf("what", error.headline())?;
         self.stack(&error.stack)?;
-        if let Some(stack) = &error.allocated_at {
-            let (address, size) = (error.address, Commas(error.size));
-            let text =
-                format!("Address 0x{address:x} is 0 bytes inside a block of size {size} alloc'd");
-            self.leaf("auxwhat", text)?;
-            self.stack(stack)?;
-        }
+        self.related(error.related())?;
         self.proposal(suppressions.for_error(error))?;
         self.end()
     }
@@ -258,8 +256,19 @@ impl Writer<'_> {
         self.leaf("leakedblocks", record.direct.blocks)?;
         self.end()?;
         self.stack(&record.stack)?;
+        self.related(record.cuda.related())?;
         self.proposal(suppressions.for_record(record))?;
         self.end()
+    }
+
+    fn related<'s>(
+        &mut self,
+        mut stacks: impl Iterator<Item = (String, &'s Stack)>,
+    ) -> io::Result<()> {
+        stacks.try_for_each(|(line, stack)| {
+            self.leaf("auxwhat", line)?;
+            self.stack(stack)
+        })
     }
 
     fn stack(&mut self, stack: &Stack) -> io::Result<()> {

@@ -1,10 +1,11 @@
 //! The faults that were seen while the program ran, grouped into Memcheck's contexts.
 
-use super::mismatch;
 use super::policy::{Policy, Resolution};
 use super::suppress::Suppression;
+use super::{cuda, mismatch};
+use crate::number::Commas;
 use crate::symbolize::{Stack, Stacks};
-use leakshim_schema::{Dump, Fault};
+use leakshim_schema::{BadFree, Damage, Dump, Fault};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub struct Error {
     pub size: u64,
     pub stack: Stack,
     pub allocated_at: Option<Stack>,
+    pub freed_at: Option<Stack>,
     /// The entry that matched.
     pub suppressed: Option<Arc<Suppression>>,
 }
@@ -26,11 +28,81 @@ impl Error {
     /// The line that introduces the error in every format.
     pub fn headline(&self) -> String {
         const MISMATCH: &str = "Mismatched free() / delete / delete []";
-        match self.fault {
+        match &self.fault {
             Fault::MismatchedFree => MISMATCH.to_owned(),
             Fault::MismatchedSize(size) => format!("{MISMATCH} with the wrong size, {size}"),
+            Fault::InvalidDeviceFree(problem) => {
+                format!("Invalid device free: {}", explain(*problem))
+            }
+            Fault::DeviceOverrun(damage) => format!("Device buffer overrun: {}", describe(damage)),
+            Fault::DeviceUnderrun(damage) => {
+                format!("Device buffer underrun: {}", describe(damage))
+            }
+            Fault::DeviceWriteAfterFree(damage) => {
+                format!("Device buffer written after free: {}", describe(damage))
+            }
         }
     }
+
+    /// The stacks that follow the error's own, each with the line that introduces it.
+    pub fn related(&self) -> impl Iterator<Item = (String, &Stack)> {
+        let offset = match &self.fault {
+            Fault::InvalidDeviceFree(BadFree::Interior(offset)) => i128::from(*offset),
+            other => other.damage().map_or(0, |damage| damage.offset.into()),
+        };
+        let (distance, side) = match offset {
+            ..0 => (-offset, "before"),
+            _ if matches!(self.fault, Fault::DeviceOverrun(_)) => {
+                (offset - i128::from(self.size), "after")
+            }
+            _ => (offset, "inside"),
+        };
+        let (address, distance, size) = (self.address, Commas(distance as u64), Commas(self.size));
+        let place =
+            format!("Address 0x{address:x} is {distance} bytes {side} a block of size {size}");
+        let lines = match (&self.freed_at, &self.fault) {
+            (None, _) => [String::new(), format!("{place} alloc'd")],
+            (_, Fault::InvalidDeviceFree(BadFree::Reclaimed)) => {
+                [format!("{place} reclaimed"), ALLOCATED.into()]
+            }
+            _ => [format!("{place} free'd"), ALLOCATED.into()],
+        };
+        let stacks = lines.into_iter().zip([&self.freed_at, &self.allocated_at]);
+        stacks.filter_map(|(line, stack)| Some((line, stack.as_ref()?)))
+    }
+}
+
+const ALLOCATED: &str = "Block was alloc'd at";
+
+fn explain(problem: BadFree) -> String {
+    match problem {
+        BadFree::AlreadyFreed => "the block was freed already".into(),
+        BadFree::Reclaimed => "the block went with its context".into(),
+        BadFree::Interior(_) => "the address is not the start of its block".into(),
+        BadFree::WrongFunction(resource) => {
+            let (what, function) = (cuda::describe(resource), cuda::releasing_function(resource));
+            format!("{what} is released by {function}")
+        }
+        BadFree::Unknown => "the address is not one that was allocated, or lately freed".into(),
+    }
+}
+
+fn describe(damage: &Damage) -> String {
+    let Damage {
+        offset,
+        length,
+        found,
+    } = damage;
+    let bytes: Vec<String> = found.iter().map(|byte| format!("{byte:02x}")).collect();
+    let more = if *length > found.len() as u64 {
+        " ..."
+    } else {
+        ""
+    };
+    format!(
+        "{length} bytes changed at offset {offset}, to {}{more}",
+        bytes.join(" ")
+    )
 }
 
 pub(super) fn collect(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Vec<Error> {
@@ -55,6 +127,7 @@ pub(super) fn collect(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Vec<Erro
                     size: error.size,
                     stack: shown(error.stack),
                     allocated_at: error.allocated_at.map(shown),
+                    freed_at: error.freed_at.map(shown),
                     suppressed: matcher.error(&error.fault, &shown(error.stack)),
                 });
             }

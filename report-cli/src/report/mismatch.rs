@@ -37,7 +37,15 @@ const DELETE: Operators = [
 ];
 
 pub fn is_false_alarm(error: &Error, stacks: &Stacks) -> bool {
-    let Some(allocation) = error.allocated_at.map(|index| stacks.get(index)) else {
+    let is_mismatch = matches!(
+        error.fault,
+        Fault::MismatchedFree | Fault::MismatchedSize(_)
+    );
+    let Some(allocation) = error
+        .allocated_at
+        .filter(|_| is_mismatch)
+        .map(|index| stacks.get(index))
+    else {
         return false;
     };
     if error.fault == Fault::MismatchedFree {

@@ -1,5 +1,6 @@
 //! What one process's dump says, in Memcheck's terms. Renderers and verdicts read only this.
 
+mod cuda;
 mod errors;
 mod merge;
 mod mismatch;
@@ -50,7 +51,7 @@ impl Report {
         ];
         let sections = heaps
             .into_iter()
-            .filter_map(|(memory, heap)| Some(Section::new(memory, heap?, stacks, policy)));
+            .filter_map(|(memory, heap)| Some(Section::new(memory, heap?, &dump, stacks, policy)));
         Self {
             sections: sections.collect(),
             errors: errors::collect(&dump, stacks, policy),
@@ -96,11 +97,22 @@ impl Report {
     /// Every stack that a rendering of this report has.
     pub fn shown_stacks<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a Stack> {
         let errors = self.shown_errors();
-        let errors = errors.flat_map(|error| error.allocated_at.iter().chain([&error.stack]));
+        let errors = errors.flat_map(|error| {
+            error
+                .related()
+                .map(|(_, stack)| stack)
+                .chain([&error.stack])
+        });
         let records = self
             .sections
             .iter()
             .flat_map(|section| section.shown(policy));
-        errors.chain(records.map(|record| &record.stack))
+        errors.chain(records.flat_map(|record| {
+            record
+                .cuda
+                .related()
+                .map(|(_, stack)| stack)
+                .chain([&record.stack])
+        }))
     }
 }

@@ -98,6 +98,9 @@ pub struct Policy {
     /// Only a full check shows records and counts them as errors
     #[arg(long, value_name = "MODE", default_value = "full")]
     pub leak_check: LeakCheck,
+    /// Show what the CUDA driver and NVIDIA's libraries keep for themselves
+    #[arg(long)]
+    pub show_driver_noise: bool,
     #[command(flatten)]
     pub suppressions: Suppressions,
     /// The lines before and after each error, from Valgrind's `--error-markers`. Empty for none.

@@ -1,10 +1,11 @@
 //! Merges and orders a heap's loss records as Memcheck does.
 
 use super::Policy;
+use super::cuda::{self, Cuda};
 use super::suppress::{Suppression, hide_held};
 use crate::symbolize::{Stack, Stacks};
 pub use leakshim_schema::{Amount, Space as Memory};
-use leakshim_schema::{Heap, Heuristic, Kind};
+use leakshim_schema::{Dump, Heap, Heuristic, Kind};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ pub struct LossRecord {
     pub direct: Amount,
     pub indirect_bytes: u64,
     pub device: Option<u32>,
+    pub cuda: Cuda,
     /// Cut to `--num-callers`.
     pub stack: Stack,
     /// The entry that matched.
@@ -43,7 +45,13 @@ pub struct Section {
 }
 
 impl Section {
-    pub(super) fn new(memory: Memory, heap: &Heap, stacks: &Stacks, policy: &Policy) -> Self {
+    pub(super) fn new(
+        memory: Memory,
+        heap: &Heap,
+        dump: &Dump,
+        stacks: &Stacks,
+        policy: &Policy,
+    ) -> Self {
         let compared = policy.compared_frames(policy.leak_resolution);
         let mut records: Vec<LossRecord> = Vec::new();
         let mut places = HashMap::with_capacity(heap.records.len());
@@ -52,13 +60,27 @@ impl Section {
         let mut matcher = policy.suppressions.matcher(policy.num_callers);
         let parts = heap.records.iter();
         let mut verdicts: Vec<_> = parts
-            .map(|part| matcher.anywhere(stacks.get(part.stack)))
+            .map(|part| {
+                let is_hidden = !policy.show_driver_noise
+                    && cuda::is_noise(part, stacks, dump.device.is_some());
+                is_hidden
+                    .then(Suppression::driver_noise)
+                    .or_else(|| matcher.anywhere(stacks.get(part.stack)))
+            })
             .collect();
         hide_held(&heap.records, &mut verdicts);
+        let shared_devices = cuda::shared_devices(heap);
         for (part, suppressed) in heap.records.iter().zip(verdicts) {
             let stack = stacks.get(part.stack);
             let key = (part.kind, part.device, stack.cut(compared).key());
-            let key = (key, suppressed.as_ref().map(Arc::as_ptr));
+            let place_of = |index| stacks.get(index).cut(compared).key();
+            let details = &part.cuda;
+            let ends = (
+                details.owner.map(place_of),
+                details.reclaimed_at.map(place_of),
+            );
+            let details = (details.resource, details.context, details.reclaimed, ends);
+            let key = (key, details, suppressed.as_ref().map(Arc::as_ptr));
             let place = *places.entry(key).or_insert_with(|| {
                 records.push(LossRecord {
                     number: 0,
@@ -66,6 +88,11 @@ impl Section {
                     direct: Amount::default(),
                     indirect_bytes: 0,
                     device: part.device,
+                    cuda: Cuda::new(
+                        &part.cuda,
+                        shared_devices.get(&part.device) == Some(&true),
+                        |index| stacks.get(index).cut(policy.num_callers.into()),
+                    ),
                     stack: stack.cut(policy.num_callers.into()),
                     suppressed,
                 });

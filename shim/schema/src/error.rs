@@ -1,6 +1,6 @@
 //! Faults that were seen while the program ran.
 
-use crate::StackIndex;
+use crate::{BadFree, Damage, StackIndex};
 use serde::{Deserialize, Serialize};
 
 /// All occurrences of one fault at one pair of stacks. The figures are the first occurrence's.
@@ -15,6 +15,9 @@ pub struct Error {
     pub size: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allocated_at: Option<StackIndex>,
+    /// Where the block was freed, if that was before the call at `stack`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub freed_at: Option<StackIndex>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -27,4 +30,23 @@ pub enum Fault {
     MismatchedFree,
     /// A sized `delete` that named this size rather than the block's.
     MismatchedSize(u64),
+    /// The driver refused to release an address.
+    InvalidDeviceFree(BadFree),
+    /// The guard after a device buffer was written to.
+    DeviceOverrun(Damage),
+    /// The guard before a device buffer was written to.
+    DeviceUnderrun(Damage),
+    /// A freed device buffer lost its poison while it was held back.
+    DeviceWriteAfterFree(Damage),
+}
+
+impl Fault {
+    pub fn damage(&self) -> Option<&Damage> {
+        match self {
+            Self::DeviceOverrun(damage)
+            | Self::DeviceUnderrun(damage)
+            | Self::DeviceWriteAfterFree(damage) => Some(damage),
+            _ => None,
+        }
+    }
 }

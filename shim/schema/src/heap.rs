@@ -1,6 +1,6 @@
 //! The unfreed blocks of one kind of memory, grouped by stack and verdict.
 
-use crate::{StackIndex, is_default};
+use crate::{CudaDetails, StackIndex, is_default};
 use serde::{Deserialize, Serialize};
 
 /// The kinds of memory, each of which has a [`Heap`] in the dump.
@@ -95,4 +95,6 @@ pub struct Record {
     /// The device's ordinal, for what the driver handed out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cuda: CudaDetails,
 }

@@ -4,6 +4,7 @@
 //! added later must have a default, so that older dumps still open.
 #![forbid(unsafe_code)]
 
+mod cuda;
 mod error;
 mod heap;
 pub mod marks;
@@ -11,6 +12,7 @@ mod process;
 pub mod settings;
 mod stack;
 
+pub use cuda::{BadFree, CudaDetails, Damage, Nvidia, Origin, Resource, UncheckedBuffers};
 pub use error::{Error, Fault};
 pub use heap::{Amount, Heap, Heuristic, Kind, Record, Space};
 pub use process::{Ending, Process, Reason, Snapshot};

@@ -1,12 +1,14 @@
 //! From findings to a file. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
+mod cuda;
 mod destination;
 mod stacks;
 
 pub use destination::Destination;
 
 use crate::scan::Findings;
+use crate::scan::device::CudaFindings;
 use crate::scan::tally::Tally;
 use crate::sys::kernel;
 use crate::unwind;
@@ -15,7 +17,7 @@ use stacks::StackTable;
 
 pub fn assemble(findings: Findings, process: Process, ending: Ending) -> Dump {
     let mut stacks = StackTable::new(&findings.sites, &findings.mappings);
-    let host = heap(&findings.host, &mut stacks);
+    let host = heap(&findings.host, &findings.cuda, &mut stacks);
     let errors = findings.errors.into_iter().map(|error| Error {
         fault: error.fault,
         count: error.count,
@@ -23,6 +25,7 @@ pub fn assemble(findings: Findings, process: Process, ending: Ending) -> Dump {
         address: error.address as u64,
         size: error.size as u64,
         allocated_at: error.allocated_at.map(|stack| stacks.index_of(stack)),
+        freed_at: error.freed_at.map(|stack| stacks.index_of(stack)),
     });
     let mut dump = Dump {
         leakshim_dump: FORMAT_VERSION,
@@ -39,15 +42,17 @@ pub fn assemble(findings: Findings, process: Process, ending: Ending) -> Dump {
     if !dump.errors.is_empty() {
         stacks.add_all_loaded_modules();
     }
+    cuda::add(&findings.cuda, &mut stacks, &mut dump);
     stacks.move_into(&mut dump);
     dump
 }
 
-fn heap(tally: &Tally, stacks: &mut StackTable<'_>) -> Heap {
+fn heap(tally: &Tally, cuda: &CudaFindings, stacks: &mut StackTable<'_>) -> Heap {
     let mut unnamed: Vec<_> = tally.records().collect();
     unnamed.sort_unstable_by_key(|(stack, _)| *stack);
     let name = |(stack, record)| Record {
         stack: stacks.index_of(stack),
+        cuda: cuda.of_host_record(stack),
         ..record
     };
     let mut records: Vec<Record> = unnamed.into_iter().map(name).collect();

@@ -57,7 +57,8 @@ impl<'a> StackTable<'a> {
         let function = node.map_or(c"malloc", |node| node.function.0);
         let export = loader::shim()
             .find(function)
-            .map_or(0, |export| export.span().start);
+            // An export may have been withdrawn since. The frame takes its name from the stack.
+            .map_or(describe as *const () as usize, |export| export.span().start);
         let callers = node.map(|node| node.return_addresses()).unwrap_or_default();
         let addresses =
             std::iter::once(export).chain(callers.into_iter().map(|address| address - 1));

@@ -1,25 +1,51 @@
-//! Loading libraries in ways that would bypass the shim. Never runs inside malloc.
+//! Loading libraries and looking symbols up in ways that would bypass the shim. Only `dlsym` may
+//! run inside malloc, since other interposers begin with it.
 //!
 //! The loader searches by its caller, so these hooks only look and then jump.
 
+use super::cuda::{exports, lookup};
 use crate::lifecycle;
 use crate::sys::arch::{Call, export_observed};
-use crate::sys::loader;
 use crate::sys::next::{self, Next};
+use crate::sys::{loader, patch};
 use crate::track::allocator;
 use crate::track::gaps::Gap;
+use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::Ordering::Release;
 
 static DLOPEN: Next = Next::new(c"dlopen");
 static DLMOPEN: Next = Next::new(c"dlmopen");
+static DLSYM: Next = Next::new(c"dlsym");
 
 /// `dlopen` is left out: a library that found ours in libc would gain nothing.
-pub static NEXT: &[&Next] = &[&DLMOPEN];
+pub static NEXT: &[&Next] = &[&DLMOPEN, &DLSYM];
 
 export_observed!("dlopen", dlopen);
 export_observed!("dlmopen", dlmopen);
+export_observed!("dlsym", dlsym);
+
+unsafe extern "C" fn dlsym(call: &mut Call) -> usize {
+    extern "C" fn answer(found: usize) -> usize {
+        found
+    }
+    let (real, [handle, name, ..]) = (DLSYM.address_without_lock(), call.arguments);
+    // SAFETY: the real one is about to read the same name.
+    let Some(entry) = lookup::entry_named(unsafe { CStr::from_ptr(name as _) }) else {
+        return real;
+    };
+    lifecycle::start();
+    // SAFETY: the program's own name, with its own handle or one that the loader gave.
+    let ask = |handle| unsafe { DLSYM.call([handle, name]) };
+    match lookup::dlsym(entry, handle, call.caller().pc(), ask) {
+        Some(found) => {
+            call.arguments[0] = found;
+            answer as *const () as usize
+        }
+        None => real,
+    }
+}
 
 extern "C" fn dlopen(call: &mut Call) -> usize {
     prepare_for(call.arguments[1] as i32);
@@ -40,6 +66,7 @@ fn prepare_for(flags: i32) {
     if flags & libc::RTLD_DEEPBIND == 0 {
         return;
     }
+    exports::HAS_DEEP_BINDING.store(true, Release);
     // The loader's lock keeps two threads from changing the same pages' protection at once.
     loader::with_objects_fixed(|| {
         let is_covered = IS_REDIRECTED.load(Acquire) || allocator::is_glibc() && redirect_libc();
@@ -63,7 +90,7 @@ fn redirect_libc() -> bool {
         match next::after_shim(function.name) {
             // SAFETY: ours forwards to the address that was just saved.
             Some((libc, theirs)) if libc.find(c"gnu_get_libc_version").is_some() => unsafe {
-                theirs.redirect(ours, libc.bias)
+                patch::redirect(libc, std::iter::once((theirs, ours)))
             },
             _ => true,
         }

@@ -98,6 +98,7 @@ extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
     }
     if loader::contains(caller.pc()) {
         operators::loader_is_working();
+        super::cuda::exports::follow_loader();
     }
     let block = hot::allocate(
         &FUNCTION,

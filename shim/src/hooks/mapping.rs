@@ -4,8 +4,8 @@ use crate::lifecycle;
 use crate::sys::arch::{Call, Caller, PAGE, export_answered, export_observed, export_with_caller};
 use crate::sys::kernel;
 use crate::sys::next::Next;
-use crate::track::allocator;
 use crate::track::mappings::{self, Owner};
+use crate::track::{allocator, device};
 
 static MMAP: Next = Next::new(c"mmap");
 static MMAP64: Next = Next::new(c"mmap64");
@@ -30,7 +30,11 @@ unsafe extern "C" fn mmap(call: &Call) -> usize {
     // SAFETY: the program's own call.
     let start = unsafe { MMAP.call(call.arguments) };
     if start != libc::MAP_FAILED as usize {
-        let owner = allocator::contains(call.caller().pc()).then_some(Owner::Allocator);
+        let caller = call.caller().pc();
+        let owner = match allocator::contains(caller) {
+            true => Some(Owner::Allocator),
+            false => device::is_nvidias_call(caller).then_some(Owner::Nvidia),
+        };
         mappings::assign(pages(start, call.arguments[1]), owner);
     }
     start

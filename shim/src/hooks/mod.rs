@@ -1,6 +1,7 @@
 //! The exports. Each starts the shim if need be, and forwards to the layers below.
 
 mod context;
+mod cuda;
 mod cxx;
 mod dl;
 mod exec;
@@ -33,6 +34,7 @@ fn libc_functions() -> impl Iterator<Item = &'static Next> {
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn construct() {
         crate::lifecycle::start();
+        cuda::exports::unbind_start_up_references();
         // A signal handler or a forked child must not be the first to look one up.
         for function in libc_functions() {
             function.find();

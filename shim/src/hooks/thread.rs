@@ -3,8 +3,9 @@
 
 use crate::lifecycle;
 use crate::sys::arch::{Call, export_answered, export_observed, observe_and_jump};
-use crate::sys::lock;
 use crate::sys::next::Next;
+use crate::sys::{lock, tls};
+use crate::track::device;
 use crate::track::thread_stacks::{self, Launch, Origin};
 use libc::pthread_attr_t;
 use std::mem::MaybeUninit;
@@ -58,6 +59,7 @@ unsafe extern "C" fn create(call: &Call) -> usize {
             origin: Origin::Guarded,
             size: 0,
             start: 0,
+            is_nvidias: device::is_nvidias_call(call.caller().pc()),
         };
         let mut defaults = MaybeUninit::uninit();
         libc::pthread_attr_init(defaults.as_mut_ptr());
@@ -70,7 +72,9 @@ unsafe extern "C" fn create(call: &Call) -> usize {
             &mut launch,
         );
         let ticket = thread_stacks::announce(launch);
+        tls::CREATING_THREAD.set(1);
         let status = CREATE.call([handle, attributes, begin as *const () as usize, ticket]);
+        tls::CREATING_THREAD.set(0);
         if status as i32 != 0 {
             thread_stacks::cancel(ticket);
         } else if joinable && crate::sys::kernel::is_readable(handle) {

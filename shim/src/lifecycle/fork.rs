@@ -63,6 +63,7 @@ extern "C" fn in_child() {
         return;
     }
     errors::clear();
+    track::device::ledger::clear();
     if HAD_OTHER_THREADS.load(Relaxed) {
         thread_stacks::keep_only_current();
         depot::forget_all();

@@ -81,8 +81,7 @@ pub fn loader_is_working() {
     ARE_UNDECIDED.store(false, Relaxed);
     FAMILIES_ARE_KNOWN.store(false, Relaxed);
     let shim = loader::shim();
-    for export in NAMES.iter().filter_map(|name| shim.find(name)) {
-        // SAFETY: later lookups find what they would have found without the shim.
-        unsafe { export.redirect(None, shim.bias) };
-    }
+    let exports = NAMES.iter().filter_map(|name| shim.find(name));
+    // SAFETY: later lookups find what they would have found without the shim.
+    unsafe { crate::sys::patch::redirect(shim, exports.map(|export| (export, None))) };
 }

@@ -40,6 +40,7 @@ fn start_now() {
         Gap::HiddenAllocator.open();
     }
     runtime::start();
+    crate::scan::device::locals::start();
     thread_stacks::enter_main_thread();
     process::start();
     super::marks::start();

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod classify;
+pub mod device;
 mod heuristics;
 pub mod memory;
 mod roots;
@@ -27,6 +28,7 @@ pub struct Findings {
     pub sites: Sites,
     pub mappings: Vec<Mapping>,
     pub host: Tally,
+    pub cuda: device::CudaFindings,
     pub errors: Vec<errors::Error>,
     pub incomplete: Vec<String>,
     pub notes: Vec<String>,
@@ -38,6 +40,7 @@ pub fn examine(world: &World) -> Findings {
         sites: Sites::collect(),
         mappings: Vec::new(),
         host: Tally::default(),
+        cuda: Default::default(),
         errors: errors::all().unwrap_or_default(),
         incomplete: gaps::reasons().map(String::from).collect(),
         notes: Vec::new(),
@@ -69,7 +72,9 @@ fn classify_host(world: &World, findings: &mut Findings) -> Result<(), String> {
     };
     let memory = Memory::open(&findings.mappings);
     let blocks = Blocks::index(&memory);
-    let roots = roots::find(&memory, &blocks, &world.threads, &stacks, &owners);
+    let mut roots = roots::find(&memory, &blocks, &world.threads, &stacks, &owners);
+    let holdings = device::Holdings::collect(&mut findings.incomplete);
+    holdings.add_roots(&memory, &mut roots);
     classify::classify(
         &memory,
         &blocks,
@@ -77,5 +82,12 @@ fn classify_host(world: &World, findings: &mut Findings) -> Result<(), String> {
         &roots,
         &mut findings.host,
     );
+    let surroundings = device::Surroundings {
+        memory: &memory,
+        threads: &world.threads,
+        registry: &stacks,
+        owners: &owners,
+    };
+    findings.cuda = holdings.classify(&surroundings, &blocks, &findings.sites, &findings.host);
     Ok(())
 }

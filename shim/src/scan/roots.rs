@@ -186,6 +186,7 @@ fn dead_stack_parts(
                 span: pointer..pointer,
                 argument: 0,
                 nested: 0..0,
+                is_nvidias: false,
             };
             (pointer, stack)
         });

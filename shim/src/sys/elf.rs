@@ -4,17 +4,17 @@
 //! inside malloc and before libc is initialised.
 
 use super::arch::PAGE;
-use super::kernel::call;
-use super::{Span, WORD, pages};
+use super::{Span, WORD};
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Sym};
 use std::ffi::{CStr, c_char};
 use std::slice;
 
 const DT_HASH: usize = 4;
-const DT_STRTAB: usize = 5;
-const DT_SYMTAB: usize = 6;
+pub(super) const DT_STRTAB: usize = 5;
+pub(super) const DT_SYMTAB: usize = 6;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
+const STT_FUNC: u8 = 2;
 const STT_GNU_IFUNC: u8 = 10;
 const HIDDEN_VERSION: u16 = 0x8000;
 const NT_GNU_BUILD_ID: u32 = 3;
@@ -61,14 +61,18 @@ impl Object {
         std::iter::successors(Some(self), |object| unsafe { object.next.as_ref() }).skip(1)
     }
 
-    fn table(&self, tag: usize) -> Option<usize> {
+    pub(super) fn dynamic_value(&self, tag: usize) -> Option<usize> {
         if self.dynamic.is_null() {
             return None;
         }
         // SAFETY: the dynamic section ends with a zero tag.
         let entries = (0..).map(|index| unsafe { *self.dynamic.add(index) });
         let mut entries = entries.take_while(|entry| entry[0] != 0);
-        let [_, address] = entries.find(|entry| entry[0] == tag)?;
+        entries.find(|entry| entry[0] == tag).map(|entry| entry[1])
+    }
+
+    pub(super) fn table(&self, tag: usize) -> Option<usize> {
+        let address = self.dynamic_value(tag)?;
         // The loader relocates these in place, unless the section is read-only.
         let relocated = address >= self.bias;
         Some(if relocated {
@@ -80,6 +84,11 @@ impl Object {
 
     /// The default version of `name`.
     pub fn find(&self, name: &CStr) -> Option<Definition> {
+        let found = self.find_even_if_withdrawn(name);
+        found.filter(|found| !found.is_withdrawn())
+    }
+
+    pub fn find_even_if_withdrawn(&self, name: &CStr) -> Option<Definition> {
         let symbols = self.table(DT_SYMTAB)? as *mut Elf64_Sym;
         let (strings, versions) = (self.table(DT_STRTAB)?, self.table(DT_VERSYM));
         // SAFETY: the index comes from the object's hash table, so all three tables have it.
@@ -87,7 +96,6 @@ impl Object {
             let symbol = &*symbols.add(index);
             let version = versions.map_or(0, |table| *(table as *const u16).add(index));
             symbol.st_shndx != 0
-                && symbol.st_value != 0
                 && version & HIDDEN_VERSION == 0
                 && CStr::from_ptr((strings + symbol.st_name as usize) as _) == name
         };
@@ -165,6 +173,27 @@ impl Definition {
         start..start + self.symbol().st_size as usize
     }
 
+    /// The loader passes a symbol without a value by.
+    pub fn is_withdrawn(&self) -> bool {
+        self.symbol().st_value == 0
+    }
+
+    pub fn is_function(&self) -> bool {
+        matches!(self.symbol().st_info & 0xf, STT_FUNC | STT_GNU_IFUNC)
+    }
+
+    pub(super) fn entry_span(&self) -> Span {
+        self.entry as usize..self.entry as usize + size_of::<Elf64_Sym>()
+    }
+
+    /// # Safety
+    /// The entry must be writable, and the new target fit to stand in for the symbol.
+    pub(super) unsafe fn set(&self, address: Option<usize>) {
+        let value = address.map_or(0, |address| address.wrapping_sub(self.bias));
+        // SAFETY: the caller's promise, and one aligned store is seen whole by the loader.
+        unsafe { (&raw mut (*self.entry).st_value).write_volatile(value as u64) };
+    }
+
     /// The address that a reference to the symbol is bound to.
     pub fn address(&self) -> usize {
         let start = self.span().start;
@@ -173,44 +202,6 @@ impl Definition {
         }
         // SAFETY: the value of an indirect function is a resolver that takes nothing.
         unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(start)() }
-    }
-
-    /// Makes the loader's later lookups find `address` here, or with `None` pass this object by.
-    /// `mapped_at` is where the object starts. Returns whether the table could be written.
-    ///
-    /// # Safety
-    /// The new target must be fit to stand in for the symbol.
-    pub unsafe fn redirect(&self, address: Option<usize>, mapped_at: usize) -> bool {
-        let entry = self.entry as usize;
-        // SAFETY: the caller names the object's start.
-        let segments = unsafe { program_headers(mapped_at) };
-        let holds_entry = |header: &&Elf64_Phdr| {
-            header.p_type == libc::PT_LOAD && segment(header, self.bias).contains(&entry)
-        };
-        let Some(flags) = segments.iter().find(holds_entry).map(|load| load.p_flags) else {
-            return false;
-        };
-        let granted = |flag, protection| if flags & flag == 0 { 0 } else { protection };
-        let original = libc::PROT_READ
-            | granted(libc::PF_W, libc::PROT_WRITE)
-            | granted(libc::PF_X, libc::PROT_EXEC);
-        let span = pages::around(entry..entry + size_of::<Elf64_Sym>());
-        // SAFETY: the pages keep every permission that they had.
-        let protect = |protection: i32| unsafe {
-            call(
-                libc::SYS_mprotect,
-                [span.start, span.len(), protection as _],
-            )
-            .is_ok()
-        };
-        if !protect(original | libc::PROT_WRITE) {
-            return false;
-        }
-        let value = address.map_or(0, |address| address.wrapping_sub(self.bias));
-        // SAFETY: the entry is writable now, and one aligned store is seen whole by the loader.
-        unsafe { (&raw mut (*self.entry).st_value).write_volatile(value as u64) };
-        protect(original);
-        true
     }
 }
 

@@ -10,6 +10,7 @@ pub mod loader;
 pub mod lock;
 pub mod next;
 pub mod pages;
+pub mod patch;
 pub mod procfs;
 pub mod signal;
 pub mod stderr;

@@ -63,6 +63,19 @@ impl Next {
         Some(self.address.get_or_init(|| address))
     }
 
+    /// For a function of libc's that a sanitizer calls before its own `dl_iterate_phdr` works. The
+    /// search ends at libc, before any object that could be changing.
+    #[inline(always)]
+    pub fn address_without_lock(&self) -> usize {
+        if self.address.get().is_none()
+            && let Some(address) =
+                after_shim(self.name).and_then(|(_, found)| NonZeroUsize::new(found.address()))
+        {
+            let _ = self.address.set(address);
+        }
+        self.address()
+    }
+
     /// A function that does not exist fails with `ENOSYS`.
     #[inline(always)]
     pub fn address(&self) -> usize {

@@ -22,3 +22,7 @@ pub static THREAD: Slot<0> = Slot;
 pub static LOCKS: Slot<1> = Slot;
 /// While this thread makes a check, the way out of it for [`abandon`](super::arch::abandon).
 pub static CHECK: Slot<2> = Slot;
+/// Not zero while this thread is in a call that the shim has passed on to the CUDA driver.
+pub static IN_DRIVER: Slot<3> = Slot;
+/// Not zero while this thread is in `pthread_create`.
+pub static CREATING_THREAD: Slot<4> = Slot;

@@ -19,6 +19,7 @@ pub struct Error {
     pub address: usize,
     pub size: usize,
     pub allocated_at: Option<StackId>,
+    pub freed_at: Option<StackId>,
 }
 
 /// The stack of the faulty call, and that of the allocation.
@@ -73,6 +74,7 @@ fn report_release(fault: Fault, release: &Request, block: &Block) {
         address: block.address,
         size: block.size,
         allocated_at: Some(block.stack),
+        freed_at: None,
     });
 }
 

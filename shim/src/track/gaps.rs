@@ -10,9 +10,14 @@ pub enum Gap {
     HiddenAllocator,
     DeepBinding,
     OtherNamespace,
+    DriverNotWrapped,
 }
 
-const REASONS: [(Gap, &str); 4] = [
+const REASONS: [(Gap, &str); 5] = [
+    (
+        Gap::DriverNotWrapped,
+        "the program can call a function of the CUDA driver without the shim seeing it",
+    ),
     (
         Gap::BlockNotRecorded,
         "some blocks were not recorded, as there was no address space left for their records",

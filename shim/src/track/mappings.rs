@@ -13,6 +13,8 @@ pub enum Owner {
     Program,
     /// A mapping that a replacement allocator made.
     Allocator,
+    /// A mapping that the CUDA driver or one of NVIDIA's libraries made.
+    Nvidia,
 }
 
 /// From each start to the end and the owner. The ranges do not overlap.

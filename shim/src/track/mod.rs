@@ -3,6 +3,7 @@
 pub mod allocator;
 mod bins;
 mod clear;
+pub mod device;
 pub mod errors;
 pub mod gaps;
 pub mod host;
@@ -18,6 +19,11 @@ pub mod watch;
 use crate::sys::lock::RawLock;
 
 /// This layer's locks, outermost first. They guard all that a check reads and that can change.
-pub fn locks() -> [&'static RawLock; 3] {
-    [thread_stacks::lock(), mappings::lock(), errors::lock()]
+pub fn locks() -> [&'static RawLock; 4] {
+    [
+        device::ledger::lock(),
+        thread_stacks::lock(),
+        mappings::lock(),
+        errors::lock(),
+    ]
 }

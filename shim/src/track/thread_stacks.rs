@@ -28,6 +28,8 @@ pub struct Stack {
     pub argument: usize,
     /// Covers every coroutine or signal stack that the program has placed inside this one.
     pub nested: Span,
+    /// The CUDA driver or one of NVIDIA's libraries started the thread.
+    pub is_nvidias: bool,
 }
 
 /// A thread that has been asked for and has not begun to run.
@@ -39,6 +41,7 @@ pub struct Launch {
     pub size: usize,
     /// Where a provided stack starts.
     pub start: usize,
+    pub is_nvidias: bool,
 }
 
 #[derive(Clone)]
@@ -62,7 +65,7 @@ pub fn lock() -> &'static RawLock {
     REGISTRY.raw()
 }
 
-fn enter(registry: &mut Registry, origin: Origin, span: Span, argument: usize) {
+fn enter(registry: &mut Registry, origin: Origin, span: Span, argument: usize, is_nvidias: bool) {
     if let Some(thread) = Thread::current_or_new() {
         thread.set_stack(span.clone());
     }
@@ -71,6 +74,7 @@ fn enter(registry: &mut Registry, origin: Origin, span: Span, argument: usize) {
         span,
         argument,
         nested: 0..0,
+        is_nvidias,
     };
     registry.stacks.insert(thread_pointer(), stack);
 }
@@ -83,6 +87,7 @@ pub fn enter_main_thread() {
         Origin::Main,
         top.saturating_sub(size)..top,
         0,
+        false,
     );
 }
 
@@ -112,7 +117,13 @@ pub fn enter_launched(ticket: usize) -> Launch {
         Origin::Provided => launch.start,
         _ => (top + PAGE).saturating_sub(launch.size),
     };
-    enter(&mut registry, launch.origin, start..top, launch.argument);
+    enter(
+        &mut registry,
+        launch.origin,
+        start..top,
+        launch.argument,
+        launch.is_nvidias,
+    );
     launch
 }
 

@@ -1,6 +1,7 @@
 //! The pieces that Memcheck's lines are made of.
 
 use crate::escape::Escaped;
+pub use crate::number::Commas;
 use crate::report::Proposal;
 use crate::symbolize::{Frame, Stack};
 use std::fmt::{self, Display};
@@ -45,6 +46,17 @@ impl<'a> Log<'a> {
         self.line("")
     }
 
+    /// Further stacks, each after the line that says what it is.
+    pub fn related<'s>(
+        &mut self,
+        mut stacks: impl Iterator<Item = (String, &'s Stack)>,
+    ) -> io::Result<()> {
+        stacks.try_for_each(|(line, stack)| {
+            self.line(format_args!(" {line}"))?;
+            self.stack(stack)
+        })
+    }
+
     pub fn stack(&mut self, stack: &Stack) -> io::Result<()> {
         for (depth, frame) in stack.frames_to_main().enumerate() {
             let word = if depth == 0 { "at" } else { "by" };
@@ -69,18 +81,6 @@ impl Display for Place<'_> {
             }
             (None, Some(object)) => write!(out, " (in {})", Escaped(&object.path)),
             (None, None) => Ok(()),
-        }
-    }
-}
-
-/// A number with commas between its thousands, in any locale.
-pub struct Commas(pub u64);
-
-impl Display for Commas {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            small @ ..1000 => write!(out, "{small}"),
-            large => write!(out, "{},{:03}", Self(large / 1000), large % 1000),
         }
     }
 }

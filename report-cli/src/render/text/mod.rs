@@ -176,13 +176,7 @@ fn caveats(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result<()> 
 fn error(log: &mut Log<'_>, error: &Error) -> io::Result<()> {
     log.line(error.headline())?;
     log.stack(&error.stack)?;
-    if let Some(stack) = &error.allocated_at {
-        let (address, size) = (error.address, Commas(error.size));
-        log.line(format_args!(
-            " Address 0x{address:x} is 0 bytes inside a block of size {size} alloc'd"
-        ))?;
-        log.stack(stack)?;
-    }
+    log.related(error.related())?;
     log.blank()
 }
 

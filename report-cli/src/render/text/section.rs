@@ -43,9 +43,13 @@ pub fn headline(section: &Section, record: &LossRecord) -> String {
             Commas(record.direct.blocks),
         ),
     };
+    let tags = match record.cuda.tags().join(", ") {
+        none if none.is_empty() => none,
+        tags => format!(" [{tags}]"),
+    };
     let device = record.device.map(|ordinal| format!(" (device {ordinal})"));
     format!(
-        "{amount} are {} in loss record {} of {}{}",
+        "{amount} are {} in loss record {} of {}{}{tags}",
         verdict(record.kind),
         Commas(record.number as u64),
         Commas(section.records.len() as u64),
@@ -75,6 +79,7 @@ pub fn records(log: &mut Log<'_>, section: &Section, policy: &Policy) -> io::Res
         log.marker(&policy.error_markers[0])?;
         log.line(headline(section, record))?;
         log.stack(&record.stack)?;
+        log.related(record.cuda.related())?;
         log.blank()?;
         log.marker(&policy.error_markers[1])?;
         log.proposal(policy.suppressions.for_record(record))?;

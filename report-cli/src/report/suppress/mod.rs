@@ -15,8 +15,8 @@ pub(super) use held::hide_held;
 use leakshim_schema::{Fault, Kind};
 pub use parse::File;
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Suppressions")]
@@ -87,7 +87,12 @@ impl Target {
     /// The broadest target that takes in a fault.
     fn of(fault: &Fault) -> Self {
         match fault {
-            Fault::MismatchedFree | Fault::MismatchedSize(_) => Self::Free,
+            Fault::MismatchedFree | Fault::MismatchedSize(_) | Fault::InvalidDeviceFree(_) => {
+                Self::Free
+            }
+            Fault::DeviceOverrun(_) | Fault::DeviceUnderrun(_) | Fault::DeviceWriteAfterFree(_) => {
+                Self::Guard
+            }
         }
     }
 
@@ -102,6 +107,20 @@ impl Target {
 }
 
 impl Suppression {
+    /// Stands for the rules by which the driver's own records are hidden, which are not patterns.
+    pub(super) fn driver_noise() -> Arc<Self> {
+        static ENTRY: LazyLock<Arc<Suppression>> = LazyLock::new(|| {
+            Arc::new(Suppression {
+                name: "cuda-driver-noise".into(),
+                file: "built-in".into(),
+                line: 0,
+                rule: Rule::Prefix(Target::Leaks(Kinds::ALL), Vec::new()),
+                used: AtomicBool::new(true),
+            })
+        });
+        ENTRY.clone()
+    }
+
     fn credited(self: &Arc<Self>) -> Arc<Self> {
         self.used.store(true, Relaxed);
         self.clone()

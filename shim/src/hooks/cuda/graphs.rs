@@ -1,0 +1,124 @@
+//! The functions that build and launch graphs.
+
+use super::Request;
+use super::sizes::{self, field};
+use crate::track::device::block::{Block, Place};
+use crate::track::device::driver::{self, Status};
+use crate::track::device::graphs::{self, Step};
+use crate::track::device::ledger;
+use cudarc::driver::sys::{CUDA_MEM_ALLOC_NODE_PARAMS, CUgraphNodeParams, CUgraphNodeType};
+use leakshim_schema::Resource;
+use std::mem::offset_of;
+
+pub fn begin_capture(request: &Request<'_>, into_graph: bool) -> Status {
+    let mut status = Status::SUCCESS;
+    graphs::begin_capture(
+        request.stream(0),
+        into_graph.then(|| request.argument(1)),
+        || {
+            status = request.forward();
+            status == Status::SUCCESS
+        },
+    );
+    status
+}
+
+pub fn end_capture(request: &Request<'_>) -> Status {
+    let (stream, stack, status) = (request.stream(0), request.stack(), request.forward());
+    // A call from the wrong thread fails and leaves the capture running.
+    if status == Status::SUCCESS || !driver::is_capturing(stream) {
+        let graph = request.result(1, status);
+        let is_new = graphs::end_capture(stream, graph);
+        if let Some(graph) = graph.filter(|_| is_new) {
+            ledger::add(Block::new(
+                Resource::Graph,
+                graph,
+                0,
+                stack,
+                Place::default(),
+            ));
+        }
+    }
+    status
+}
+
+/// # Safety
+/// The driver must have filled in the parameters at `at`.
+unsafe fn allocation(request: &Request<'_>, at: usize) -> Step {
+    type Node = CUDA_MEM_ALLOC_NODE_PARAMS;
+    // SAFETY: the caller's promise.
+    let (address, size, device) = unsafe {
+        let device = sizes::device_at(at + offset_of!(Node, poolProps.location));
+        (
+            field!(at, Node, dptr, usize),
+            field!(at, Node, bytesize, usize),
+            device,
+        )
+    };
+    let place = Place { context: 0, device };
+    Step::Allocate(Block::new(
+        Resource::GraphMemory,
+        address,
+        size,
+        request.stack(),
+        place,
+    ))
+}
+
+/// The graph is the second argument of each function that adds a node.
+fn add(request: &Request<'_>, step: impl FnOnce() -> Option<Step>) -> Status {
+    let status = request.forward();
+    if let Some(step) = (status == Status::SUCCESS).then(step).flatten() {
+        graphs::add_step(request.argument(1), step);
+    }
+    status
+}
+
+pub fn add_allocation_node(request: &Request<'_>) -> Status {
+    add(request, || {
+        // SAFETY: the call has succeeded.
+        Some(unsafe { allocation(request, request.argument(4)) })
+    })
+}
+
+pub fn add_free_node(request: &Request<'_>) -> Status {
+    add(request, || {
+        Some(Step::Free(request.argument(4), request.stack()))
+    })
+}
+
+pub fn add_node(request: &Request<'_>, parameters_at: usize) -> Status {
+    const ALLOCATES: u32 = CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC as u32;
+    const FREES: u32 = CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEM_FREE as u32;
+    let at = request.argument(parameters_at);
+    let details = at.wrapping_add(offset_of!(CUgraphNodeParams, __bindgen_anon_1));
+    // SAFETY: the call has succeeded, and the type says what the details are.
+    add(request, || unsafe {
+        match field!(at, CUgraphNodeParams, type_, u32) {
+            ALLOCATES => Some(allocation(request, details)),
+            FREES => Some(Step::Free(*(details as *const usize), request.stack())),
+            _ => None,
+        }
+    })
+}
+
+pub fn instantiate(request: &Request<'_>) -> Status {
+    request.acquire(|handle, stack| {
+        ledger::add(Block::new(
+            Resource::GraphExec,
+            handle,
+            0,
+            stack,
+            Place::default(),
+        ));
+        graphs::instantiate(request.argument(1), handle);
+    })
+}
+
+pub fn launch(request: &Request<'_>) -> Status {
+    let status = request.forward();
+    if status == Status::SUCCESS {
+        graphs::launch(request.argument(0));
+    }
+    status
+}

@@ -1,0 +1,207 @@
+//! The functions that give out memory and plain handles, and take them back.
+
+use super::{Request, sizes};
+use crate::track::device::block::{Block, Place, key};
+use crate::track::device::contexts::{current_place, place_of_stream};
+use crate::track::device::driver::{self, Status};
+use crate::track::device::graphs::{self, Step};
+use crate::track::device::ledger;
+use crate::track::device::misuse::Release;
+use cudarc::driver::sys::{CUDA_EXTERNAL_MEMORY_BUFFER_DESC, CUmemAllocationProp, CUmemPoolProps};
+use leakshim_schema::Resource;
+use std::mem::offset_of;
+
+fn on_device(device: Option<u16>) -> Place {
+    Place { context: 0, device }
+}
+
+fn place_of_new(resource: Resource) -> Place {
+    use Resource::*;
+    match resource {
+        Library | Graph | GreenContext | Pool | Physical | Reservation => Place::default(),
+        _ => current_place(),
+    }
+}
+
+pub fn create(request: &Request<'_>, resource: Resource) -> Status {
+    request.acquire(|handle, stack| {
+        ledger::add(Block::new(
+            resource,
+            handle,
+            0,
+            stack,
+            place_of_new(resource),
+        ));
+    })
+}
+
+#[inline]
+pub fn allocate(request: &Request<'_>, resource: Resource) -> Status {
+    request.acquire(|value, stack| {
+        let argument = |index| request.argument(index);
+        let mut place = place_of_new(resource);
+        // SAFETY: the driver has accepted the structures.
+        let size = unsafe {
+            match resource {
+                Resource::Pitched => request.result(1, Status::SUCCESS).unwrap_or(0) * argument(3),
+                Resource::MipmappedArray => sizes::array_3d(argument(1), argument(2) as u32),
+                Resource::Physical => {
+                    place.device =
+                        sizes::device_at(argument(2) + offset_of!(CUmemAllocationProp, location));
+                    argument(1)
+                }
+                _ => argument(1),
+            }
+        };
+        ledger::add(Block::new(resource, value, size, stack, place));
+    })
+}
+
+pub fn create_array(request: &Request<'_>, dimensions: u8) -> Status {
+    request.acquire(|handle, stack| {
+        // SAFETY: the driver has accepted the descriptor.
+        let size = unsafe {
+            match dimensions {
+                2 => sizes::array_2d(request.argument(1)),
+                _ => sizes::array_3d(request.argument(1), 1),
+            }
+        };
+        ledger::add(Block::new(
+            Resource::Array,
+            handle,
+            size,
+            stack,
+            current_place(),
+        ));
+    })
+}
+
+pub fn create_pool(request: &Request<'_>) -> Status {
+    request.acquire(|handle, stack| {
+        let location = request.argument(1) + offset_of!(CUmemPoolProps, location);
+        // SAFETY: the driver has accepted the properties.
+        let place = on_device(unsafe { sizes::device_at(location) });
+        ledger::add(Block::new(Resource::Pool, handle, 0, stack, place));
+    })
+}
+
+pub fn import(request: &Request<'_>, resource: Resource) -> Status {
+    request.acquire(|address, stack| {
+        let size = if request.entry.name() == c"cuExternalMemoryGetMappedBuffer" {
+            // SAFETY: the driver has accepted the descriptor.
+            unsafe {
+                sizes::field!(
+                    request.argument(2),
+                    CUDA_EXTERNAL_MEMORY_BUFFER_DESC,
+                    size,
+                    usize
+                )
+            }
+        } else {
+            driver::allocation_size(address).unwrap_or(0)
+        };
+        ledger::add(Block::new(resource, address, size, stack, current_place()));
+    })
+}
+
+pub fn register(request: &Request<'_>) -> Status {
+    let (stack, status) = (request.stack(), request.forward());
+    if status == Status::SUCCESS {
+        let (address, size) = (request.argument(0), request.argument(1));
+        ledger::add(Block::new(
+            Resource::Registered,
+            address,
+            size,
+            stack,
+            current_place(),
+        ));
+    }
+    status
+}
+
+pub fn allocate_in_order(request: &Request<'_>, from_pool: bool) -> Status {
+    let stream = request.stream(if from_pool { 3 } else { 2 });
+    request.acquire(|address, stack| {
+        let (size, place) = (request.argument(1), place_of_stream(stream));
+        let mut block = Block::new(Resource::Async, address, size, stack, place);
+        let is_captured = graphs::is_capturing(stream);
+        if from_pool {
+            let pool = ledger::find(key(Resource::Pool, request.argument(2)));
+            let asked = || (!is_captured).then(|| driver::device_of_pointer(address))?;
+            block.place.device = pool
+                .and_then(|pool| pool.place.device)
+                .or_else(asked)
+                .or(place.device);
+        }
+        if is_captured {
+            block.resource = Resource::GraphMemory;
+            graphs::capture(stream, Step::Allocate(block));
+        } else {
+            ledger::add(block);
+        }
+    })
+}
+
+pub fn free_in_order(request: &Request<'_>) -> Status {
+    let stream = request.stream(1);
+    if !graphs::is_capturing(stream) {
+        return release(request, Resource::Plain);
+    }
+    let (stack, status) = (request.stack(), request.forward());
+    if status == Status::SUCCESS {
+        graphs::capture(stream, Step::Free(request.argument(0), stack));
+    }
+    status
+}
+
+#[inline]
+pub fn release(request: &Request<'_>, resource: Resource) -> Status {
+    let (value, stack) = (request.argument(0), request.stack());
+    if value == 0 {
+        return request.forward();
+    }
+    match resource {
+        Resource::Graph | Resource::GraphExec => graphs::forget(value),
+        Resource::Stream if graphs::any_capture() => _ = graphs::end_capture(value, None),
+        _ => {}
+    }
+    let taken = ledger::take(key(resource, value), stack, Some(request.as_call()));
+    let status = request.forward();
+    let release = Release {
+        resource,
+        value,
+        stack,
+    };
+    // A program that tries to free a block has not leaked it, even if it is too late.
+    let is_too_late = || {
+        status.is_final()
+            && taken
+                .as_ref()
+                .is_some_and(|taken| release.suits(&taken.block))
+    };
+    if status != Status::SUCCESS && !is_too_late() {
+        taken.into_iter().for_each(ledger::Taken::put_back);
+        release.explain(status);
+    }
+    status
+}
+
+pub fn map(request: &Request<'_>) -> Status {
+    let (stack, status) = (request.stack(), request.forward());
+    if status == Status::SUCCESS {
+        let (address, size) = (request.argument(0), request.argument(1));
+        ledger::map(Block {
+            backing: request.argument(3),
+            ..Block::new(Resource::Mapping, address, size, stack, Place::default())
+        });
+    }
+    status
+}
+
+pub fn unmap(request: &Request<'_>) -> Status {
+    let (stack, status) = (request.stack(), request.forward());
+    if status == Status::SUCCESS || status.is_final() {
+        ledger::unmap(request.argument(0), request.argument(1), stack);
+    }
+    status
+}

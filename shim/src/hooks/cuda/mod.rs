@@ -1,0 +1,242 @@
+//! The CUDA driver's functions, by every route. Never runs inside malloc, except for [`exports`].
+//!
+//! [`table`] has a row for each function, and all of them come through [`serve`]. The driver is
+//! always called with the program's arguments, and its result is the program's.
+
+mod contexts;
+pub mod exports;
+mod graphs;
+pub mod lookup;
+mod memory;
+mod routes;
+mod sizes;
+mod table;
+
+use crate::lifecycle;
+use crate::sys::arch::{Call, answer_tagged_call};
+use crate::sys::{lock, tls};
+use crate::track::device::driver::{self, Status, Symbol};
+use crate::track::device::graphs::PER_THREAD_STREAM;
+use crate::track::device::ledger;
+use crate::track::gaps::Gap;
+use crate::track::watch;
+use crate::unwind::{Function, StackId};
+use leakshim_schema::Resource;
+use std::ffi::CStr;
+
+/// What a function does. One that gives something out writes it through its first argument, and
+/// one that takes something back has it as its first argument.
+#[derive(Clone, Copy)]
+pub enum Action {
+    Start,
+    LookUp,
+    /// Gives a handle whose size, if it has one, is not known.
+    Create(Resource),
+    /// Gives memory whose size follows from the arguments.
+    Allocate(Resource),
+    /// Gives the address of memory that exists already.
+    Import(Resource),
+    Release(Resource),
+    AllocateInOrder {
+        from_pool: bool,
+    },
+    FreeInOrder,
+    CreatePool,
+    CreateArray {
+        dimensions: u8,
+    },
+    Register,
+    Map,
+    Unmap,
+    CreateContext {
+        device_at: u8,
+    },
+    DestroyContext,
+    AttachContext,
+    DetachContext,
+    RetainPrimary,
+    ReleasePrimary,
+    ResetPrimary,
+    BeginCapture {
+        into_graph: bool,
+    },
+    EndCapture,
+    AddAllocationNode,
+    AddFreeNode,
+    AddNode {
+        parameters_at: u8,
+    },
+    Instantiate,
+    Launch,
+}
+
+pub struct Entry {
+    function: Function,
+    /// Where the export leads.
+    next: Symbol,
+    export: extern "C" fn(),
+    since: u16,
+    stack_words: u8,
+    action: Action,
+}
+
+impl Entry {
+    const fn new(
+        terminated: &'static str,
+        since: u16,
+        action: Action,
+        stack_words: u8,
+        export: extern "C" fn(),
+    ) -> Self {
+        let Ok(name) = CStr::from_bytes_with_nul(terminated.as_bytes()) else {
+            panic!("a name ends with its only zero byte");
+        };
+        Self {
+            function: Function(name),
+            next: Symbol::new(name),
+            export,
+            since,
+            stack_words,
+            action,
+        }
+    }
+
+    fn name(&self) -> &'static CStr {
+        self.next.name
+    }
+
+    fn has_per_thread_stream(&self) -> bool {
+        self.name().to_bytes().ends_with(b"_ptsz")
+    }
+}
+
+/// A call that the program is making.
+struct Request<'a> {
+    entry: &'static Entry,
+    real: usize,
+    call: &'a Call,
+}
+
+impl Request<'_> {
+    fn argument(&self, index: usize) -> usize {
+        self.call.arguments[index]
+    }
+
+    /// An `int` leaves the upper half of its register undefined.
+    fn device(&self, index: usize) -> Option<u16> {
+        (self.argument(index) as i32).try_into().ok()
+    }
+
+    /// The stream, by a name that means the same to the shim's own calls.
+    fn stream(&self, index: usize) -> usize {
+        match self.argument(index) {
+            0 if self.entry.has_per_thread_stream() => PER_THREAD_STREAM as usize,
+            stream => stream,
+        }
+    }
+
+    fn as_call(&self) -> watch::Call {
+        watch::Call {
+            function: &self.entry.function,
+            caller: self.call.caller(),
+        }
+    }
+
+    fn stack(&self) -> StackId {
+        self.as_call().stack()
+    }
+
+    #[inline]
+    fn forward(&self) -> Status {
+        let words = self.entry.stack_words.into();
+        // SAFETY: the program's own call.
+        driver::inside(|| unsafe { self.call.pass_on(self.real, self.call.arguments, words) })
+    }
+
+    /// Forwards a call that gives something out, and shows that to `record` unless it is null.
+    #[inline]
+    fn acquire(&self, record: impl FnOnce(usize, StackId)) -> Status {
+        let stack = self.stack();
+        let status = self.forward();
+        if let Some(value) = self.result(0, status) {
+            record(value, stack);
+        }
+        status
+    }
+
+    /// The word that the driver has written through an argument, unless it is null.
+    fn result(&self, index: usize, status: Status) -> Option<usize> {
+        let place = Some(self.argument(index)).filter(|&place| place != 0);
+        // SAFETY: callers name an argument through which success writes a word.
+        let read = |place| unsafe { (place as *const usize).read_unaligned() };
+        status
+            .ok()
+            .ok()
+            .and(place)
+            .map(read)
+            .filter(|&value| value != 0)
+    }
+}
+
+/// Where every export and every numbered stub leads.
+#[unsafe(naked)]
+extern "C" fn enter() {
+    answer_tagged_call!(serve)
+}
+
+extern "C" fn serve(call: &Call, tag: usize) -> u32 {
+    lifecycle::start();
+    let Some((entry, real)) = routes::follow(tag) else {
+        return Status::NO_DRIVER.0;
+    };
+    let request = Request { entry, real, call };
+    // Another interposer, or a driver that forwards to a second one, comes through here again.
+    if tls::IN_DRIVER.get() != 0 {
+        return request.forward().0;
+    }
+    if !lock::may_record() {
+        Gap::BlockNotRecorded.open();
+        return request.forward().0;
+    }
+    perform(&request).0
+}
+
+#[inline(always)]
+fn perform(request: &Request<'_>) -> Status {
+    use Action::*;
+    match request.entry.action {
+        Start => {
+            let status = request.forward();
+            if status == Status::SUCCESS {
+                ledger::open();
+            }
+            status
+        }
+        LookUp => lookup::get_proc_address(request),
+        Create(resource) => memory::create(request, resource),
+        Allocate(resource) => memory::allocate(request, resource),
+        Import(resource) => memory::import(request, resource),
+        Release(resource) => memory::release(request, resource),
+        AllocateInOrder { from_pool } => memory::allocate_in_order(request, from_pool),
+        FreeInOrder => memory::free_in_order(request),
+        CreatePool => memory::create_pool(request),
+        CreateArray { dimensions } => memory::create_array(request, dimensions),
+        Register => memory::register(request),
+        Map => memory::map(request),
+        Unmap => memory::unmap(request),
+        CreateContext { device_at } => contexts::create(request, device_at.into()),
+        DestroyContext => contexts::destroy(request),
+        AttachContext => contexts::attach(request),
+        DetachContext => contexts::detach(request),
+        RetainPrimary => contexts::retain_primary(request),
+        ReleasePrimary => contexts::release_primary(request),
+        ResetPrimary => contexts::reset_primary(request),
+        BeginCapture { into_graph } => graphs::begin_capture(request, into_graph),
+        EndCapture => graphs::end_capture(request),
+        AddAllocationNode => graphs::add_allocation_node(request),
+        AddFreeNode => graphs::add_free_node(request),
+        AddNode { parameters_at } => graphs::add_node(request, parameters_at.into()),
+        Instantiate => graphs::instantiate(request),
+        Launch => graphs::launch(request),
+    }
+}

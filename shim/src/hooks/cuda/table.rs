@@ -1,0 +1,116 @@
+//! Every driver function that the shim stands in front of, and what it does. May run anywhere.
+//!
+//! The names without a suffix that take 32-bit addresses are left out.
+
+use super::{Action, Entry, enter};
+use crate::sys::arch::jump_with_tag;
+
+/// Each row has symbols, each with the lowest version at which `cuGetProcAddress` gives it; then
+/// their action; then, after `+`, the number of words that they take on the stack.
+macro_rules! entries {
+    ($($($symbol:ident $since:literal)|+ => $action:expr $(, + $words:literal)?;)*) => {
+        $(entries!(@row $action, 0 $(+ $words)?, $($symbol $since)+);)*
+        pub static ALL: &[&Entry] = &[$($(&$symbol::ENTRY),+),*];
+    };
+    (@row $action:expr, $words:expr, $($symbol:ident $since:literal)+) => {$(
+        #[allow(non_snake_case, unused_imports)]
+        mod $symbol {
+            use super::{Action::*, Entry, enter, jump_with_tag};
+            use leakshim_schema::Resource::*;
+
+            pub static ENTRY: Entry =
+                Entry::new(concat!(stringify!($symbol), "\0"), $since, $action, $words, stub);
+
+            #[unsafe(naked)]
+            #[unsafe(export_name = stringify!($symbol))]
+            extern "C" fn stub() {
+                jump_with_tag!(ENTRY, enter)
+            }
+        }
+    )+};
+}
+
+entries! {
+    cuInit 2000 => Start;
+    cuGetProcAddress 11030 | cuGetProcAddress_v2 12000 => LookUp;
+
+    cuMemAlloc_v2 3020 => Allocate(Plain);
+    cuMemAllocPitch_v2 3020 => Allocate(Pitched);
+    cuMemAllocManaged 6000 => Allocate(Managed);
+    cuMemFree_v2 3020 => Release(Plain);
+    cuMemAllocAsync 11020 | cuMemAllocAsync_ptsz 11020 => AllocateInOrder { from_pool: false };
+    cuMemAllocFromPoolAsync 11020 | cuMemAllocFromPoolAsync_ptsz 11020
+        => AllocateInOrder { from_pool: true };
+    cuMemFreeAsync 11020 | cuMemFreeAsync_ptsz 11020 => FreeInOrder;
+    cuMemPoolCreate 11020 => CreatePool;
+    cuMemPoolImportFromShareableHandle 11020 => Create(Pool);
+    cuMemPoolDestroy 11020 => Release(Pool);
+
+    cuMemAllocHost_v2 3020 | cuMemHostAlloc 2020 => Allocate(Pinned);
+    cuMemFreeHost 2000 => Release(Pinned);
+    cuMemHostRegister 4000 | cuMemHostRegister_v2 6050 => Register;
+    cuMemHostUnregister 4000 => Release(Registered);
+
+    cuMemCreate 10020 => Allocate(Physical);
+    cuMemRetainAllocationHandle 11000 | cuMemImportFromShareableHandle 10020 => Create(Physical);
+    cuMemRelease 10020 => Release(Physical);
+    cuMemAddressReserve 10020 => Allocate(Reservation);
+    cuMemAddressFree 10020 => Release(Reservation);
+    cuMemMap 10020 => Map;
+    cuMemUnmap 10020 => Unmap;
+
+    cuArrayCreate_v2 3020 => CreateArray { dimensions: 2 };
+    cuArray3DCreate_v2 3020 => CreateArray { dimensions: 3 };
+    cuArrayDestroy 2000 => Release(Array);
+    cuMipmappedArrayCreate 5000 => Allocate(MipmappedArray);
+    cuExternalMemoryGetMappedMipmappedArray 10000 => Create(MipmappedArray);
+    cuMipmappedArrayDestroy 5000 => Release(MipmappedArray);
+
+    cuIpcOpenMemHandle 4010 | cuIpcOpenMemHandle_v2 11000 => Import(Ipc), + 8;
+    cuIpcCloseMemHandle 4010 => Release(Ipc);
+    cuMemPoolImportPointer 11020 | cuExternalMemoryGetMappedBuffer 10000 => Import(Imported);
+    cuImportExternalMemory 10000 => Create(ExternalMemory);
+    cuDestroyExternalMemory 10000 => Release(ExternalMemory);
+
+    cuCtxCreate_v2 3020 => CreateContext { device_at: 2 };
+    cuCtxCreate_v3 11040 => CreateContext { device_at: 4 };
+    cuCtxCreate_v4 12050 => CreateContext { device_at: 3 };
+    cuCtxDestroy 2000 | cuCtxDestroy_v2 4000 => DestroyContext;
+    cuCtxAttach 2000 => AttachContext;
+    cuCtxDetach 2000 => DetachContext;
+    cuDevicePrimaryCtxRetain 7000 => RetainPrimary;
+    cuDevicePrimaryCtxRelease 7000 | cuDevicePrimaryCtxRelease_v2 11000 => ReleasePrimary;
+    cuDevicePrimaryCtxReset 7000 | cuDevicePrimaryCtxReset_v2 11000 => ResetPrimary;
+    cuGreenCtxCreate 12040 => Create(GreenContext);
+    cuGreenCtxDestroy 12040 => Release(GreenContext);
+
+    cuModuleLoad 2000 | cuModuleLoadData 2000 | cuModuleLoadDataEx 2010
+        | cuModuleLoadFatBinary 2000 => Create(Module);
+    cuModuleUnload 2000 => Release(Module);
+    cuLibraryLoadData 12000 | cuLibraryLoadFromFile 12000 => Create(Library), + 2;
+    cuLibraryUnload 12000 => Release(Library);
+
+    cuStreamCreate 2000 | cuStreamCreateWithPriority 5050 | cuGreenCtxStreamCreate 12050
+        => Create(Stream);
+    cuStreamDestroy 2000 | cuStreamDestroy_v2 4000 => Release(Stream);
+    cuEventCreate 2000 => Create(Event);
+    cuIpcOpenEventHandle 4010 => Create(Event), + 8;
+    cuEventDestroy 2000 | cuEventDestroy_v2 4000 => Release(Event);
+
+    cuGraphCreate 10000 | cuGraphClone 10000 => Create(Graph);
+    cuGraphDestroy 10000 => Release(Graph);
+    cuStreamBeginCapture 10000 | cuStreamBeginCapture_ptsz 10000 | cuStreamBeginCapture_v2 10010
+        | cuStreamBeginCapture_v2_ptsz 10010 => BeginCapture { into_graph: false };
+    cuStreamBeginCaptureToGraph 12030 | cuStreamBeginCaptureToGraph_ptsz 12030
+        => BeginCapture { into_graph: true };
+    cuStreamEndCapture 10000 | cuStreamEndCapture_ptsz 10000 => EndCapture;
+    cuGraphAddMemAllocNode 11040 => AddAllocationNode;
+    cuGraphAddMemFreeNode 11040 => AddFreeNode;
+    cuGraphAddNode 12020 => AddNode { parameters_at: 4 };
+    cuGraphAddNode_v2 12030 | cuGraphAddNode_v3 13040 => AddNode { parameters_at: 5 };
+    cuGraphInstantiate 10000 | cuGraphInstantiate_v2 11000 | cuGraphInstantiateWithFlags 11040
+        | cuGraphInstantiateWithParams 12000 | cuGraphInstantiateWithParams_ptsz 12000
+        => Instantiate;
+    cuGraphLaunch 10000 | cuGraphLaunch_ptsz 10000 => Launch;
+    cuGraphExecDestroy 10000 => Release(GraphExec);
+}

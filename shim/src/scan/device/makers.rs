@@ -1,0 +1,80 @@
+//! Which stacks are NVIDIA's code at work. Safe code; runs in a check.
+
+use crate::scan::sites::Sites;
+use crate::sys::Span;
+use crate::track::device::block::Block;
+use crate::unwind::StackId;
+use crate::unwind::modules::{self, Role};
+use leakshim_schema::{Nvidia, Resource};
+use std::cell::Cell;
+
+/// The innermost code of a stack that is not the system's, and the innermost that is not the CUDA
+/// runtime either. `None` stands for the program.
+type Callers = [Option<Nvidia>; 2];
+
+pub struct Makers<'a> {
+    sites: &'a Sites,
+    /// By stack id.
+    known: Vec<Cell<Option<Callers>>>,
+    /// Those that are loaded.
+    pub modules: Vec<(Span, Nvidia)>,
+    pub has_libraries: bool,
+}
+
+impl<'a> Makers<'a> {
+    /// `None` if there is nothing of CUDA's in the process.
+    pub fn new(sites: &'a Sites, has_used_cuda: bool) -> Option<Self> {
+        let nvidias =
+            || modules::all().filter_map(|module| Some((module, Nvidia::of(&module.path)?)));
+        (has_used_cuda || nvidias().next().is_some()).then_some(())?;
+        let loaded = nvidias().filter(|(module, _)| module.is_loaded());
+        Some(Self {
+            sites,
+            known: vec![Cell::new(None); crate::unwind::depot::next_id().0 as usize],
+            modules: loaded
+                .map(|(module, kind)| (module.span.clone(), kind))
+                .collect(),
+            has_libraries: nvidias().any(|(_, kind)| kind == Nvidia::Library),
+        })
+    }
+
+    #[inline]
+    fn callers(&self, stack: StackId) -> Callers {
+        let Some(known) = self.known.get(stack.0 as usize) else {
+            return [None; 2];
+        };
+        let callers = known.get().unwrap_or_else(|| self.work_out(stack));
+        known.set(Some(callers));
+        callers
+    }
+
+    fn work_out(&self, stack: StackId) -> Callers {
+        let addresses = self.sites.node(stack).map(|node| node.return_addresses());
+        let modules = addresses
+            .iter()
+            .flatten()
+            .map(|address| self.sites.module_at(address - 1, stack));
+        let modules =
+            modules.filter(|module| module.is_none_or(|module| module.role == Role::Program));
+        let mut callers = modules.map(|module| Nvidia::of(&module?.path));
+        let innermost = callers.clone().next().flatten();
+        [
+            innermost,
+            callers
+                .find(|&caller| caller != Some(Nvidia::Runtime))
+                .flatten(),
+        ]
+    }
+
+    #[inline]
+    pub fn of_host_block(&self, stack: StackId) -> Option<Nvidia> {
+        self.callers(stack)[0]
+    }
+
+    /// The CUDA runtime loads code and holds contexts for itself. All else is for its caller.
+    pub fn of(&self, block: &Block) -> Option<Nvidia> {
+        use Resource::*;
+        let is_for_caller = !matches!(block.resource, Context | PrimaryContext | Module | Library);
+        self.callers(block.stack)[usize::from(is_for_caller)]
+    }
+}

@@ -1,0 +1,283 @@
+//! Every live block and handle. Runs in the driver hooks; a check reads it frozen.
+//!
+//! The map's own locks park in libc and know nothing of `fork`. They are taken only under the
+//! shim's lock, so they never wait, and are free whenever a fork or a check has frozen that one.
+
+use super::block::{Block, Key, key};
+use super::contexts::Contexts;
+use super::graphs::Graphs;
+use crate::sys::lock::{Lock, RawLock};
+use crate::track::watch::{self, Allocation, Call};
+use crate::unwind::StackId;
+use dashmap::{DashMap, Entry};
+use leakshim_schema::{Resource, Space};
+use rustc_hash::FxBuildHasher;
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How many freed blocks are remembered, to explain a second free.
+const HISTORY: usize = 1 << 14;
+/// The map grows a shard at a time, which keeps the lock from being held for long.
+const SHARDS: usize = 16;
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub allocs: u64,
+    pub bytes_allocated: u64,
+}
+
+/// A block that the driver took back without being asked.
+#[derive(Clone)]
+pub struct Reclaimed {
+    pub block: Block,
+    pub at: Option<StackId>,
+    /// What looked like pointers in it, if the host could read it.
+    pub pointers: Vec<usize>,
+}
+
+/// What a second free needs to know of the first.
+#[derive(Clone, Copy)]
+pub struct Freed {
+    pub value: usize,
+    pub size: usize,
+    pub allocated_at: StackId,
+    pub freed_at: StackId,
+}
+
+pub struct Ledger {
+    pub live: DashMap<Key, Block, FxBuildHasher>,
+    pub reclaimed: Vec<Reclaimed>,
+    /// The latest last.
+    pub freed: VecDeque<Freed>,
+    pub contexts: Contexts,
+    pub graphs: Graphs,
+    /// By space.
+    usage: [Usage; 4],
+}
+
+static LEDGER: Lock<Option<Ledger>> = Lock::new(None);
+static IS_IN_USE: AtomicBool = AtomicBool::new(false);
+
+pub fn lock() -> &'static RawLock {
+    LEDGER.raw()
+}
+
+/// `action` must not call the driver.
+#[inline]
+pub fn with<T>(action: impl FnOnce(&mut Ledger) -> T) -> T {
+    action(LEDGER.lock().get_or_insert_with(Ledger::new))
+}
+
+impl Ledger {
+    #[cold]
+    fn new() -> Self {
+        IS_IN_USE.store(true, Relaxed);
+        Self {
+            live: DashMap::with_hasher_and_shard_amount(FxBuildHasher, SHARDS),
+            reclaimed: Vec::new(),
+            freed: VecDeque::new(),
+            contexts: Contexts::default(),
+            graphs: Graphs::default(),
+            usage: Default::default(),
+        }
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = Block> {
+        self.live.iter().map(|entry| *entry.value())
+    }
+
+    /// Returns the block that had the same value, and so must be gone. `Err` if the block is one
+    /// more reference to a known one.
+    fn insert(&mut self, block: Block) -> Result<Option<Block>, ()> {
+        let displaced = match self.live.entry(block.key()) {
+            Entry::Occupied(mut known) if block.is_counted() && known.get().is_counted() => {
+                known.get_mut().references += 1;
+                return Err(());
+            }
+            Entry::Occupied(mut known) => Some(known.insert(block)),
+            Entry::Vacant(place) => {
+                place.insert(block);
+                None
+            }
+        };
+        let usage = &mut self.usage[block.space() as usize];
+        usage.allocs += 1;
+        usage.bytes_allocated = usage.bytes_allocated.saturating_add(block.bytes() as u64);
+        Ok(displaced)
+    }
+
+    /// Changes a block's counts, and removes it if nothing keeps it then.
+    fn loosen(&mut self, key: Key, at: StackId, change: impl FnOnce(&mut Block)) -> Option<Taken> {
+        let taken = match self.live.entry(key) {
+            Entry::Vacant(_) => return None,
+            Entry::Occupied(mut known) => {
+                let block = *known.get();
+                change(known.get_mut());
+                let is_gone = known.get().references == 0 && known.get().mappings == 0;
+                if is_gone {
+                    known.remove();
+                }
+                Taken { block, is_gone }
+            }
+        };
+        if taken.is_gone && taken.block.space() != Space::Handles {
+            self.remember(&taken.block, at);
+        }
+        Some(taken)
+    }
+
+    pub fn remember(&mut self, block: &Block, freed_at: StackId) {
+        if self.freed.len() == HISTORY {
+            self.freed.pop_front();
+        }
+        self.freed.push_back(Freed {
+            value: block.value,
+            size: block.size,
+            allocated_at: block.stack,
+            freed_at,
+        });
+    }
+}
+
+/// The program has started the driver, so the report has a device section.
+pub fn open() {
+    with(|_| {});
+}
+
+pub fn find(key: Key) -> Option<Block> {
+    with(|ledger| ledger.live.get(&key).map(|block| *block))
+}
+
+#[inline]
+pub fn add(block: Block) {
+    let outcome = with(|ledger| {
+        let displaced = ledger.insert(block)?;
+        // A graph's memory keeps its address from one launch to the next.
+        if let Some(block) = displaced.filter(|old| old.resource != Resource::GraphMemory) {
+            ledger.reclaimed.push(Reclaimed {
+                block,
+                at: None,
+                pointers: Vec::new(),
+            });
+        }
+        Ok::<_, ()>(displaced)
+    });
+    if let Ok(displaced) = outcome {
+        displaced.iter().for_each(announce_end);
+        announce_start(&block);
+    }
+}
+
+fn allocation(block: &Block) -> Allocation {
+    Allocation {
+        space: block.space(),
+        address: block.value,
+        size: block.bytes(),
+        stack: block.stack,
+    }
+}
+
+fn announce_start(block: &Block) {
+    watch::each(|watcher| watcher.allocated(&allocation(block)));
+}
+
+pub(super) fn announce_end(block: &Block) {
+    watch::each(|watcher| watcher.releasing(&allocation(block), None));
+}
+
+/// A reference that the program is about to give up. It is off the ledger before the driver hears
+/// of it, since afterwards the value may already be another thread's.
+pub struct Taken {
+    /// As it was before.
+    pub block: Block,
+    is_gone: bool,
+}
+
+#[inline]
+pub fn take(key: Key, at: StackId, call: Option<Call>) -> Option<Taken> {
+    let release = |block: &mut Block| block.references = block.references.saturating_sub(1);
+    let taken = with(|ledger| ledger.loosen(key, at, release))?;
+    if taken.is_gone {
+        watch::each(|watcher| watcher.releasing(&allocation(&taken.block), call));
+    }
+    Some(taken)
+}
+
+impl Taken {
+    /// The driver has refused.
+    pub fn put_back(self) {
+        with(|ledger| ledger.live.insert(self.block.key(), self.block));
+        if self.is_gone {
+            announce_start(&self.block);
+        }
+    }
+}
+
+/// Physical memory now has one more mapping.
+pub fn map(mapping: Block) {
+    let device = with(|ledger| {
+        let mut physical = ledger
+            .live
+            .get_mut(&key(Resource::Physical, mapping.backing))?;
+        physical.mappings += 1;
+        // The size of imported memory shows only here.
+        let unknown = if physical.size == 0 { mapping.size } else { 0 };
+        let before = *physical;
+        physical.size += unknown;
+        ledger.usage[Space::Device as usize].bytes_allocated += unknown as u64;
+        Some((before, *physical))
+    });
+    let mut mapping = mapping;
+    if let Some((before, after)) = device {
+        mapping.place = after.place;
+        if before.size != after.size {
+            announce_end(&before);
+            announce_start(&after);
+        }
+    }
+    add(mapping);
+}
+
+/// The mappings that lie end to end in this range are gone.
+pub fn unmap(mut address: usize, size: usize, at: StackId) {
+    let end = address.saturating_add(size);
+    while address < end
+        && let Some(mapping) = take(key(Resource::Mapping, address), at, None)
+    {
+        address += mapping.block.size.max(1);
+        let physical = key(Resource::Physical, mapping.block.backing);
+        let unmap = |block: &mut Block| block.mappings = block.mappings.saturating_sub(1);
+        let physical = with(|ledger| ledger.loosen(physical, at, unmap));
+        if let Some(physical) = physical.filter(|taken| taken.is_gone) {
+            announce_end(&physical.block);
+        }
+    }
+}
+
+/// In a forked child, where the driver refuses every call. The parent reports its own.
+pub fn clear() {
+    if IS_IN_USE.swap(false, Relaxed) {
+        std::mem::forget(LEDGER.lock().take());
+    }
+}
+
+pub struct Snapshot {
+    pub live: Vec<Block>,
+    /// The latest last.
+    pub reclaimed: Vec<Reclaimed>,
+    pub usage: [Usage; 4],
+}
+
+pub fn is_in_use() -> bool {
+    IS_IN_USE.load(Relaxed)
+}
+
+/// For a check. `None` if it could not freeze the ledger, or there is none.
+pub fn snapshot() -> Option<Snapshot> {
+    LEDGER.frozen()?.as_ref().map(|ledger| Snapshot {
+        live: ledger.blocks().collect(),
+        reclaimed: ledger.reclaimed.clone(),
+        usage: ledger.usage,
+    })
+}

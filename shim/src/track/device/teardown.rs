@@ -1,0 +1,107 @@
+//! The end of a context, which frees its blocks and must not hide them. Runs in the driver hooks.
+
+use super::block::{Block, Key};
+use super::contexts::Context;
+use super::ledger::{self, Reclaimed};
+use crate::sys::arch::PAGE;
+use crate::sys::{Span, WORD, kernel, pages};
+use crate::track::table::{Granule, Leaf};
+use crate::unwind::StackId;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Contexts that a call may be about to end.
+pub struct Teardown {
+    numbers: Vec<u32>,
+    /// Their pinned and managed memory will be gone by the time of a check, and may have the only
+    /// pointers to other blocks.
+    pointers: BTreeMap<Key, Vec<usize>>,
+}
+
+impl Teardown {
+    pub fn of(is_ending: impl Fn(&Context) -> bool) -> Self {
+        let numbers = ledger::with(|ledger| {
+            let ending = ledger
+                .contexts
+                .all
+                .iter()
+                .filter(|context| is_ending(context));
+            ending.map(|context| context.place.context).collect()
+        });
+        let pointers = BTreeMap::new();
+        Self { numbers, pointers }
+    }
+
+    fn takes(&self, block: &Block) -> bool {
+        block.ends_with_its_context() && self.numbers.contains(&block.place.context)
+    }
+
+    /// Saves what the end would destroy.
+    pub fn prepare(&mut self) {
+        let blocks: Vec<Block> = ledger::with(|ledger| ledger.blocks().collect());
+        let values: BTreeSet<usize> = blocks.iter().map(|block| block.value).collect();
+        let is_pointer =
+            |word| Leaf::of(word, Granule::chosen()).is_some() || values.contains(&word);
+        for block in blocks.iter().filter(|block| block.is_host_readable()) {
+            if self.takes(block) {
+                let pointers = words_in(block.span(), is_pointer);
+                self.pointers.insert(block.key(), pointers);
+            }
+        }
+    }
+
+    /// The call at `at` has ended the contexts.
+    pub fn complete(mut self, at: StackId) {
+        let mut taken = Vec::new();
+        ledger::with(|ledger| {
+            ledger.live.retain(|_, block| {
+                taken.extend(self.takes(block).then_some(*block));
+                !self.takes(block)
+            });
+            ledger
+                .reclaimed
+                .extend(taken.iter().map(|&block| Reclaimed {
+                    block,
+                    at: Some(at),
+                    pointers: self.pointers.remove(&block.key()).unwrap_or_default(),
+                }));
+        });
+        taken.iter().for_each(ledger::announce_end);
+    }
+}
+
+/// Reads only the pages that the host has now: touching others would fetch them from the device.
+fn words_in(span: Span, is_wanted: impl Fn(usize) -> bool) -> Vec<usize> {
+    const BATCH: usize = 64 * PAGE;
+    let (mut found, mut words) = (BTreeSet::new(), vec![0_usize; BATCH / WORD]);
+    let all = pages::around(span.clone());
+    for start in all.clone().step_by(BATCH) {
+        let batch = start..all.end.min(start + BATCH);
+        let mut answers = vec![0; batch.len() / PAGE];
+        let _ = kernel::resident_pages(batch, &mut answers);
+        let mut next = start;
+        for run in answers.chunk_by(|a, b| a & 1 == b & 1) {
+            let part = next.max(span.start)..span.end.min(next + run.len() * PAGE);
+            next += run.len() * PAGE;
+            if run[0] & 1 != 0 {
+                let count = read_words(part.start, &mut words[..part.len() / WORD]);
+                found.extend(
+                    words[..count]
+                        .iter()
+                        .copied()
+                        .filter(|&word| is_wanted(word)),
+                );
+            }
+        }
+    }
+    found.into_iter().collect()
+}
+
+/// Returns how many could be read. The kernel fails where a load would fault.
+fn read_words(address: usize, words: &mut [usize]) -> usize {
+    let local = [words.as_mut_ptr() as usize, size_of_val(words)];
+    let remote = [address, size_of_val(words)];
+    let (local, remote) = (&raw const local as usize, &raw const remote as usize);
+    let arguments = [kernel::tid() as usize, local, 1, remote, 1, 0];
+    // SAFETY: the two arrays are `iovec`s, and only `words` is written.
+    unsafe { kernel::call(libc::SYS_process_vm_readv, arguments) }.map_or(0, |bytes| bytes / WORD)
+}

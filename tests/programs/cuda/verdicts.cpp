@@ -1,0 +1,143 @@
+// What holds a device block, and what only seems to.
+#include "scenes.h"
+
+static volatile CUdeviceptr kept, kept_too;
+static void *volatile kept_host;
+
+SCENE(four_kinds) {
+    kept = buffer(1000);                        // @reachable
+    kept_too = buffer(2000) + 256;              // @possible
+    void *held = (void *)buffer(3000);          // @indirect
+    block_holding(24, held);                    // @owner
+    buffer(4000);                               // @definite
+    kept_host = block_holding(8, (void *)buffer(5000)); // @through-host
+    use_device(1);
+    buffer(6000);                               // @second-device
+}
+
+SCENE(all_freed) {
+    CUdeviceptr first = buffer(1000), second = buffer(2000);
+    OK(cuMemFree_v2(first));
+    OK(cuMemFree_v2(second));
+    OK(cuMemFree_v2(0));
+    OK(cuDevicePrimaryCtxRelease_v2(0));
+}
+
+static void *hold_on_stack(void *) {
+    use_device(0);
+    volatile CUdeviceptr local = buffer(1000);
+    (void)local;
+    arrive();
+    park();
+}
+
+FRAME void lose_buffer() { buffer(2000); }
+
+static void *lose_and_wait(void *) {
+    use_device(0);
+    lose_buffer();
+    arrive();
+    park();
+}
+
+SCENE(threads) {
+    start_thread_at(hold_on_stack);
+    start_thread_at(lose_and_wait);
+    await_arrivals(2);
+}
+
+static void *churn(void *) {
+    use_device(0);
+    for (int round = 0; round < 5000; round++)
+        OK(cuMemFree_v2(buffer(256)));
+    return nullptr;
+}
+
+// Each address is reused at once by another thread, while children are forked.
+SCENE(contention) {
+    pthread_t threads[4];
+    for (pthread_t &thread : threads)
+        thread = start_thread_at(churn);
+    for (int round = 0; round < 5; round++) {
+        pid_t child = fork();
+        if (child == 0) {
+            CUdeviceptr address;
+            _exit(cuMemAlloc_v2(&address, 8));
+        }
+        await_child(child, CUDA_ERROR_NOT_INITIALIZED);
+    }
+    for (pthread_t thread : threads)
+        pthread_join(thread, nullptr);
+}
+
+static void fill_shared_memory() {
+    void **pinned, **lost;
+    CUdeviceptr managed;
+    OK(cuMemAllocHost_v2((void **)&pinned, 4096));
+    OK(cuMemAllocManaged(&managed, 3 * PAGE, CU_MEM_ATTACH_GLOBAL));
+    pinned[7] = block(111);
+    pinned[8] = (void *)buffer(1000); // @in-pinned
+    ((void **)managed)[1100] = block(222);
+    OK(mprotect((void *)(managed + PAGE), PAGE, PROT_NONE));
+    kept_host = pinned;
+    kept = managed;
+    OK(cuMemHostAlloc((void **)&lost, 64, 0)); // @lost-pinned
+    lost[0] = lost;
+    lost[1] = (void *)buffer(2000); // @in-lost-pinned
+}
+
+SCENE(shared_memory) { fill_shared_memory(); }
+
+SCENE(shared_memory_torn_down) {
+    fill_shared_memory();
+    OK(cuDevicePrimaryCtxRelease(0));
+}
+
+SCENE(registered) {
+    static char array[512];
+    OK(cuMemHostRegister_v2(array, sizeof array, 0));
+    kept_host = block(3 * PAGE);
+    OK(cuMemHostRegister_v2((char *)kept_host + 100, PAGE, 0));
+    OK(cuMemHostRegister_v2(block(700), 700, 0));
+}
+
+// The driver gives the first block's address out again, and the one variable can hold only one.
+SCENE(reset) {
+    CUdeviceptr first = kept = buffer(1000); // @before-reset
+    CUdeviceptr pooled;
+    OK(cuMemAllocAsync(&pooled, 2000, nullptr)); // @survivor
+    OK(cuDevicePrimaryCtxReset_v2(0));           // @reset
+    use_device(0);
+    kept = buffer(1000); // @after-reset
+    CHECK(kept == first);
+}
+
+SCENE(contexts) {
+    CUcontext destroyed, detached;
+    buffer(500); // @in-primary
+    OK(cuCtxCreate_v2(&destroyed, 0, 0));
+    buffer(1000); // @in-destroyed
+    OK(cuCtxDestroy_v2(destroyed));
+    OK(cuCtxCreate_v4(&detached, nullptr, 0, 1));
+    OK(cuCtxAttach(&detached, 0));
+    OK(cuCtxDetach(detached));
+    CUdeviceptr freed = buffer(10);
+    kept = buffer(2000); // @in-detached
+    OK(cuMemFree_v2(freed));
+    OK(cuCtxDetach(detached));
+    // This is not the last release, so it frees nothing.
+    use_device(0);
+    OK(cuDevicePrimaryCtxRelease_v2(0));
+}
+
+// A free that comes after the driver's shutdown, or after a fault, was at least attempted.
+SCENE(too_late) {
+    CUdeviceptr address = buffer(1000);
+    OK(standInLaunchWrite(8, "x", 1, nullptr));
+    CHECK(cuMemFree_v2(address) == CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+int main(int, char **argv) {
+    run([] { use_device(0); });
+    return play(argv[1]);
+}
