@@ -1,0 +1,100 @@
+"""Time what does not depend on how often a program allocates: start-up, the scan and the report.
+
+`fixed_costs.py LIBRARY REPORT_CLI`. Each figure is the best of several runs.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from commands import SOURCES, output
+
+STACKS = 100_000
+FUNCTIONS = 2_000
+
+
+def best_seconds(command: list[str], runs: int, scratch: Path) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        subprocess.run(command, cwd=scratch, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(runs))
+
+
+def start_up(preload: list[str], scratch: Path) -> None:
+    native, checked = (
+        best_seconds([*prefix, "/bin/true"], 200, scratch) for prefix in (["env"], preload)
+    )
+    print(f"/bin/true: {(checked - native) * 1e3:.2f} ms more, dump included")
+
+
+def exit_cost(command: list[str], scratch: Path) -> tuple[float, int]:
+    """The seconds from the program's last line to its end, and the KiB added in that time."""
+    timed = ["/usr/bin/time", "-f", "%M", *command]
+    done = subprocess.run(timed, cwd=scratch, capture_output=True, text=True, check=True)
+    ended = time.monotonic()
+    last_line, resident = done.stdout.split()
+    return ended - float(last_line), int(done.stderr) - int(resident)
+
+
+def scan(preload: list[str], scratch: Path) -> None:
+    program = scratch / "random_tree"
+    output("gcc", "-O2", "-g", SOURCES / "random_tree.c", "-o", program)
+    for blocks in (2_000_000, 20_000_000):
+        native, (seconds, kib) = (
+            min(exit_cost([*prefix, str(program), str(blocks)], scratch) for _ in range(3))
+            for prefix in ([], preload)
+        )
+        each = f"{(seconds - native[0]) / blocks * 1e9:.0f} ns and {kib * 1024 / blocks:.1f} bytes"
+        print(f"scan of {blocks:,} blocks: {each} a block", flush=True)
+
+
+def many_stacks_source() -> str:
+    """A program that loses a block at the end of each of many paths through many functions."""
+    calls = "".join(f"step<{number}>," for number in range(FUNCTIONS))
+    return f"""
+        #include <cstdlib>
+        using Step = void (*)(unsigned long, int);
+        extern const Step steps[];
+        void *volatile last;
+        inline void go_on(unsigned long path, int depth) {{
+            path = path * 6364136223846793005 + 1;
+            depth ? steps[(path >> 33) % {FUNCTIONS}](path, depth - 1) : void(last = malloc(24));
+        }}
+        template <int N> void step(unsigned long path, int depth) {{
+            go_on(path + N, depth);
+            asm volatile("");
+        }}
+        const Step steps[] = {{{calls}}};
+        int main() {{
+            for (unsigned long path = 0; path < {STACKS}; path++) go_on(path, 10);
+        }}
+    """
+
+
+def summarize(preload: list[str], cli: str, scratch: Path) -> None:
+    (scratch / "stacks.cpp").write_text(many_stacks_source())
+    output("g++", "-O1", "-g", scratch / "stacks.cpp", "-o", scratch / "stacks")
+    subprocess.run([*preload, "./stacks"], cwd=scratch, check=True)
+    stacks = len(json.loads((scratch / "dump.json").read_text())["stacks"])
+    seconds = best_seconds([cli, "summarize", "dump.json"], 3, scratch)
+    print(f"summarize of {stacks:,} stacks: {seconds:.2f} s")
+
+
+def main() -> None:
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    library, cli = (str(Path(name).resolve()) for name in sys.argv[1:])
+    preload = ["env", f"LD_PRELOAD={library}"]
+    with tempfile.TemporaryDirectory() as folder:
+        start_up(preload, Path(folder))
+        scan(preload, Path(folder))
+        summarize(preload, cli, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
