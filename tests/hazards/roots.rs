@@ -1,5 +1,5 @@
 use super::{Stage, assert_loses};
-use crate::support::total;
+use crate::support::{Kind, Totals, total};
 
 /// The ways in which threads come to be stopped: by ptrace, by a signal from the check's task,
 /// after that task has been killed or trapped, and with no such task.
@@ -77,5 +77,17 @@ fn a_thread_that_cannot_be_stopped_makes_the_check_incomplete() {
         dump.incomplete[0].contains("could not be stopped"),
         "{:?}",
         dump.incomplete
+    );
+}
+
+#[test]
+fn a_pointer_to_any_byte_of_a_block_finds_it() {
+    let stage = Stage::new("interior.c");
+    let bytes = stage.run("", &[]).assert_success().stdout.parse().unwrap();
+    let host = stage.scratch.dump().host;
+    let expected = total(bytes, 12_000);
+    assert_eq!(
+        (host.total(Kind::Possible), host.unfreed()),
+        (expected, expected)
     );
 }

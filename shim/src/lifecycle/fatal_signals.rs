@@ -69,7 +69,7 @@ fn cover(signal: i32) {
     let ours = match theirs.handler {
         libc::SIG_IGN => return,
         // The kernel spares a container's first process every signal that it has no handler for.
-        libc::SIG_DFL if !FAULTS.contains(&signal) && kernel::pid() == 1 => return,
+        libc::SIG_DFL if !FAULTS.contains(&signal) && process::pid() == 1 => return,
         libc::SIG_DFL => Action::calling(die, libc::SA_ONSTACK),
         handler if hidden_behind(signal, handler).is_some() => return,
         // The kernel, or `abort`, will restore the default without passing a hook.

@@ -116,6 +116,10 @@ pub fn become_child() {
     IS_FORKED.store(true, Relaxed);
 }
 
+pub fn pid() -> i32 {
+    PID.load(Relaxed)
+}
+
 /// False in a `vfork` child, whose memory is its parent's and must be left alone.
 pub fn owns_its_memory() -> bool {
     let Some(image) = IMAGE.get() else {

@@ -242,9 +242,12 @@ impl Blocks {
     #[inline(never)]
     fn starting_before(&self, word: usize) -> Option<Marked> {
         let step = self.granule.bytes();
-        let near = self.by_signposts(word.wrapping_sub(step)).or_else(|| {
-            (1..=NEAR / step).find_map(|back| self.starting_near(word.wrapping_sub(back * step)))
-        });
+        let near = match Leaf::of(word, self.granule).filter(|_| word % REGION >= NEAR) {
+            Some(leaf) => start_before(leaf, leaf.index_of(word), NEAR / step),
+            // The block may start in the region before, in which case it has no signposts.
+            None => (1..=NEAR / step)
+                .find_map(|back| self.starting_near(word.wrapping_sub(back * step))),
+        };
         near.or_else(|| {
             let after = self.large.partition_point(|span| span.start <= word);
             let span = self.large[..after]
@@ -253,14 +256,18 @@ impl Blocks {
             self.starting_near(span.start)
         })
     }
+}
 
-    #[inline(always)]
-    fn by_signposts(&self, address: usize) -> Option<Marked> {
-        let leaf = Leaf::of(address, self.granule)?;
-        let mut index = leaf.index_of(address);
-        while let Some(distance) = signposted_distance(leaf.marks()[index].load(Relaxed)) {
-            index -= distance;
-        }
-        Marked::at(leaf, index)
+/// The block to which a signpost before `index` leads, or the last to start within `reach` of it.
+#[inline(always)]
+fn start_before(leaf: Leaf, index: usize, reach: usize) -> Option<Marked> {
+    let mut last = index - 1;
+    while let Some(distance) = signposted_distance(leaf.marks()[last].load(Relaxed)) {
+        last -= distance;
     }
+    let mut candidates = (last.saturating_sub(reach - 1)..=last).rev();
+    Marked::at(
+        leaf,
+        candidates.find(|&index| leaf.entry(index).starts_block())?,
+    )
 }

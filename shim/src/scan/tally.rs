@@ -7,6 +7,8 @@ use crate::unwind::StackId;
 use leakshim_schema::{Kind, Record};
 use rustc_hash::FxHashMap;
 
+const RECENT: usize = 512;
+
 #[derive(Default)]
 struct Sum {
     bytes: u64,
@@ -18,25 +20,51 @@ struct Sum {
 pub struct Tally {
     pub allocs: u64,
     pub bytes_allocated: u64,
-    sums: FxHashMap<(StackId, Mark), Sum>,
+    sums: Vec<(StackId, Mark, Sum)>,
+    positions: FxHashMap<(StackId, Mark), usize>,
+    /// By the low bits of a stack's id, the position that was last used for it.
+    recent: Vec<usize>,
 }
 
 impl Tally {
     #[inline(always)]
-    pub(super) fn add(&mut self, block: &Block, mark: Mark, indirect_bytes: u64) {
-        let key = (block.stack, mark);
-        // A plain lookup is much quicker than an entry, and nearly always succeeds.
-        let sum = match self.sums.get_mut(&key) {
-            Some(sum) => sum,
-            None => self.sums.entry(key).or_default(),
+    fn sum(&mut self, stack: StackId, mark: Mark) -> &mut Sum {
+        let is_right = |&at: &usize| {
+            self.sums
+                .get(at)
+                .is_some_and(|sum| (sum.0, sum.1) == (stack, mark))
         };
+        let guess = self.recent.get(stack.0 as usize % RECENT).copied();
+        let position = guess
+            .filter(is_right)
+            .unwrap_or_else(|| self.look_up(stack, mark));
+        &mut self.sums[position].2
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, stack: StackId, mark: Mark) -> usize {
+        let position = *self
+            .positions
+            .entry((stack, mark))
+            .or_insert(self.sums.len());
+        if position == self.sums.len() {
+            self.sums.push((stack, mark, Sum::default()));
+        }
+        self.recent.resize(RECENT, 0);
+        self.recent[stack.0 as usize % RECENT] = position;
+        position
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, block: &Block, mark: Mark, indirect_bytes: u64) {
+        let sum = self.sum(block.stack, mark);
         sum.bytes += block.size as u64;
         sum.blocks += 1;
         sum.indirect_bytes += indirect_bytes;
     }
 
     pub(super) fn withdraw(&mut self, block: &Block, mark: Mark, indirect_bytes: u64) {
-        let sum = self.sums.entry((block.stack, mark)).or_default();
+        let sum = self.sum(block.stack, mark);
         // A thread that could not be stopped may have replaced the block in the meantime.
         sum.bytes = sum.bytes.saturating_sub(block.size as u64);
         sum.blocks = sum.blocks.saturating_sub(1);
@@ -45,8 +73,8 @@ impl Tally {
 
     /// Each record with its stack, which it does not yet name.
     pub fn records(&self) -> impl Iterator<Item = (StackId, Record)> {
-        let sums = self.sums.iter().filter(|(_, sum)| sum.blocks > 0);
-        sums.map(|(&(stack, mark), sum)| {
+        let sums = self.sums.iter().filter(|(.., sum)| sum.blocks > 0);
+        sums.map(|&(stack, mark, ref sum)| {
             let (kind, heuristic) = match mark {
                 Mark::Reachable | Mark::Own => (Kind::Reachable, None),
                 Mark::ReachableBy(heuristic) => (Kind::Reachable, Some(heuristic)),
