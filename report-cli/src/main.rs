@@ -18,7 +18,7 @@ mod signal_name;
 mod symbolize;
 mod wildcard;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use std::process::ExitCode;
 
 /// Finds host and device memory leaks, and reports them as Valgrind's Memcheck does
@@ -36,6 +36,10 @@ enum Command {
     Library(commands::library::Arguments),
     /// Take Valgrind's command line, as when called through a link named valgrind
     Valgrind(commands::valgrind::Arguments),
+    /// Print a shell's completion script
+    Completions(commands::help_files::Completions),
+    /// Write the man pages into a folder
+    Manual(commands::help_files::Manual),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +52,8 @@ fn main() -> ExitCode {
         Command::Gate(arguments) => commands::gate::main(&arguments),
         Command::Library(arguments) => commands::library::main(&arguments),
         Command::Valgrind(arguments) => Ok(arguments.main()),
+        Command::Completions(arguments) => arguments.main(Command::command()),
+        Command::Manual(arguments) => arguments.main(Command::command()),
     };
     outcome.unwrap_or_else(|error| {
         escape::complain(&error);

@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub mod gate;
+pub mod help_files;
 pub mod library;
 pub mod run;
 pub mod summarize;

@@ -10,7 +10,7 @@ use crate::escape::complain;
 use crate::pipeline::{Findings, Unchecked};
 use crate::report::Report;
 use anyhow::Result;
-pub use destination::{LogFile, Patient, Stream};
+pub use destination::{LogFile, Patient, Stream, to_stream};
 use std::io::{self, Write};
 pub use xml::Invocation;
 

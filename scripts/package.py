@@ -1,0 +1,207 @@
+#!/usr/bin/env python3
+"""Builds the release, and packs it as a tarball and as a pip wheel.
+
+Both hold the same files. They need at least the glibc whose symbols the build uses, which the
+wheel's name states. The same binaries and SOURCE_DATE_EPOCH give the same bytes.
+"""
+
+import argparse
+import base64
+import gzip
+import hashlib
+import io
+import json
+import os
+import platform
+import re
+import stat
+import subprocess
+import tarfile
+import tempfile
+import time
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+NAME = "leakshim"
+SUMMARY = "A leak checker for programs that use CPU and GPU memory"
+LICENCES = f"share/doc/{NAME}/licenses/"
+COMPLETIONS = {
+    "bash": "share/bash-completion/completions/report-cli",
+    "zsh": "share/zsh/site-functions/_report-cli",
+    "fish": "share/fish/vendor_completions.d/report-cli.fish",
+}
+# What a manylinux wheel may expect of the system, of all that Rust programs link to.
+SYSTEM_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread|util|gcc_s)\.so\.\d|ld-linux.*")
+# 1980, before which a zip file knows no dates.
+EPOCH = max(int(os.environ.get("SOURCE_DATE_EPOCH", "0")), 315532800)
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes
+    mode: int = 0o644
+
+
+def output(*command: str | Path) -> bytes:
+    environment = os.environ | {"LC_ALL": "C"}
+    return subprocess.check_output(command, cwd=ROOT, env=environment)
+
+
+def third_party_licences(metadata: dict[str, Any]) -> bytes:
+    """The notices of the crates that are linked into the binaries, each text once."""
+    nodes = {node["id"]: node for node in metadata["resolve"]["nodes"]}
+    linked, pending = set(), list(metadata["workspace_members"])
+    while pending:
+        if (crate := pending.pop()) not in linked:
+            linked.add(crate)
+            for edge in nodes[crate]["deps"]:
+                if any(kind["kind"] is None for kind in edge["dep_kinds"]):
+                    pending.append(edge["pkg"])
+    crates = []
+    users: dict[str, list[str]] = {}
+    for package in metadata["packages"]:
+        if package["id"] in linked and package["source"]:
+            crates.append(f"{package['name']} {package['version']}: {package['license']}")
+            for path in sorted(Path(package["manifest_path"]).parent.iterdir()):
+                if path.is_file() and re.match("(UN)?LICEN[CS]E|COPY|NOTICE", path.name.upper()):
+                    text = path.read_text(encoding="utf-8", errors="replace").strip()
+                    users.setdefault(text, []).append(package["name"])
+    heading = "Built with Rust's standard library (MIT OR Apache-2.0) and these crates:"
+    texts = [f"==== {', '.join(names)}\n\n{text}" for text, names in users.items()]
+    return "\n\n".join([heading, "\n".join(crates), *texts]).encode() + b"\n"
+
+
+def tree(folder: Path, place: str) -> dict[str, File]:
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {f"{place}/{path.relative_to(folder)}": File(path.read_bytes()) for path in paths}
+
+
+def contents(release: Path, metadata: dict[str, Any]) -> dict[str, File]:
+    """Every file, by its path under the installation's prefix."""
+    cli = release / "report-cli"
+    with tempfile.TemporaryDirectory() as scratch:
+        output(cli, "manual", f"{scratch}/man")
+        # The copy that report-cli carries, so that the two cannot differ.
+        output(cli, "library", "--install", scratch)
+        files = tree(Path(scratch, "man"), "share/man/man1")
+        files["lib/libleakshim.so"] = File(Path(scratch, "libleakshim.so").read_bytes(), 0o755)
+    files["bin/report-cli"] = File(cli.read_bytes(), 0o755)
+    files["bin/leak-gate.sh"] = File((ROOT / "scripts/leak-gate.sh").read_bytes(), 0o755)
+    files |= tree(ROOT / "shim/include", "include")
+    files |= tree(ROOT / "docs", f"share/doc/{NAME}/docs")
+    for shell, place in COMPLETIONS.items():
+        files[place] = File(output(cli, "completions", shell))
+    for path in ROOT.glob("README*"):
+        files[f"share/doc/{NAME}/{path.name}"] = File(path.read_bytes())
+    for path in ROOT.glob("LICENSE-*"):
+        files[LICENCES + path.name] = File(path.read_bytes())
+    files[LICENCES + "THIRD-PARTY"] = File(third_party_licences(metadata))
+    return dict(sorted(files.items()))
+
+
+def platform_tag(files: dict[str, File]) -> str:
+    """The oldest manylinux that the binaries load on."""
+    minors = [17]
+    for name in ["bin/report-cli", "lib/libleakshim.so"]:
+        with tempfile.NamedTemporaryFile() as binary:
+            Path(binary.name).write_bytes(files[name].data)
+            text = output("readelf", "--wide", "--dynamic", "--version-info", binary.name).decode()
+        for library in re.findall(r"\(NEEDED\).*\[(.*)\]", text):
+            if not SYSTEM_LIBRARIES.fullmatch(library):
+                raise SystemExit(f"{name} needs {library}, which a wheel may not")
+        minors += [int(minor) for minor in re.findall(r"Name: GLIBC_2\.(\d+)", text)]
+    return f"manylinux_2_{max(minors)}_{platform.machine()}"
+
+
+def tarball(files: dict[str, File], version: str) -> tuple[str, bytes]:
+    top = f"{NAME}-{version}-{platform.machine()}-linux"
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, file in files.items():
+            entry = tarfile.TarInfo(f"{top}/{name}")
+            entry.size, entry.mode, entry.mtime = len(file.data), file.mode, EPOCH
+            archive.addfile(entry, io.BytesIO(file.data))
+        # Outside bin/, so that it hides the real Valgrind only from those who ask for that.
+        link = tarfile.TarInfo(f"{top}/libexec/{NAME}/valgrind")
+        link.type, link.linkname, link.mtime = tarfile.SYMTYPE, "../../bin/report-cli", EPOCH
+        archive.addfile(link)
+    return f"{top}.tar.gz", gzip.compress(packed.getvalue(), mtime=EPOCH)
+
+
+def fields(*pairs: tuple[str, str], body: bytes = b"") -> File:
+    return File("".join(f"{key}: {value}\n" for key, value in pairs).encode() + b"\n" + body)
+
+
+def wheel(files: dict[str, File], version: str, licence: str) -> tuple[str, bytes]:
+    stem, tag = f"{NAME}-{version}", f"py3-none-{platform_tag(files)}"
+    members, licences = {}, []
+    for name, file in files.items():
+        if name.startswith("bin/"):
+            members[f"{stem}.data/scripts/{name.removeprefix('bin/')}"] = file
+        elif name.startswith(LICENCES):
+            licences.append(("License-File", name.removeprefix(LICENCES)))
+            members[f"{stem}.dist-info/licenses/{name.removeprefix(LICENCES)}"] = file
+        else:
+            members[f"{stem}.data/data/{name}"] = file
+    members[f"{stem}.dist-info/METADATA"] = fields(
+        ("Metadata-Version", "2.4"),
+        ("Name", NAME),
+        ("Version", version),
+        ("Summary", SUMMARY),
+        ("License-Expression", licence),
+        *licences,
+        ("Description-Content-Type", "text/markdown"),
+        body=files.get(f"share/doc/{NAME}/README.md", File(SUMMARY.encode())).data,
+    )
+    members[f"{stem}.dist-info/WHEEL"] = fields(
+        ("Wheel-Version", "1.0"),
+        ("Generator", f"{NAME} ({version})"),
+        ("Root-Is-Purelib", "false"),
+        ("Tag", tag),
+    )
+    record, rows = f"{stem}.dist-info/RECORD", []
+    for name, file in members.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(file.data).digest()).rstrip(b"=")
+        rows.append(f"{name},sha256={digest.decode()},{len(file.data)}\n")
+    members[record] = File("".join([*rows, f"{record},,\n"]).encode())
+
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name in sorted(members):
+            entry = zipfile.ZipInfo(name, time.gmtime(EPOCH)[:6])
+            entry.external_attr = (stat.S_IFREG | members[name].mode) << 16
+            archive.writestr(entry, members[name].data, zipfile.ZIP_DEFLATED)
+    return f"{stem}-{tag}.whl", packed.getvalue()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["tarball", "wheel"], help="build just this one")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: target/dist")
+    arguments = parser.parse_args()
+
+    output("cargo", "build", "--release", "--locked")
+    host = output("rustc", "-vV").decode().partition("host: ")[2].split()[0]
+    query = ["cargo", "metadata", "--locked", "--format-version=1", f"--filter-platform={host}"]
+    metadata = json.loads(output(*query))
+    package = next(package for package in metadata["packages"] if package["name"] == "report-cli")
+    target = Path(metadata["target_directory"])
+    files = contents(target / "release", metadata)
+
+    archives = []
+    if arguments.only != "wheel":
+        archives.append(tarball(files, package["version"]))
+    if arguments.only != "tarball":
+        archives.append(wheel(files, package["version"], package["license"]))
+    folder = arguments.out or target / "dist"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in archives:
+        (folder / name).write_bytes(data)
+        print(folder / name)
+
+
+if __name__ == "__main__":
+    main()
