@@ -83,7 +83,7 @@ def main() -> None:
             (["--", "./stripped", "mismatch"], 1),
             (["--write-baseline=known", "--", "./plain"], 0),
             (["--baseline=known", "--", "sh", "-c", "./plain; ./plain mismatch"], 1),
-            (["--", "env", "-i", f"./{HOSTILE}"], 2),
+            (["--", "env", "-i", "true", HOSTILE], 2),
             ([str(ROOT / "tests/samples/dump-v1.json")], 1),
         ]:
             check(scratch, validator, arguments, status)

@@ -147,6 +147,16 @@ fn only_the_named_programs_are_allowed() {
 }
 
 #[test]
+fn an_ignored_program_is_left_out_and_its_children_are_not() {
+    let scratch = with_leaks();
+    let line = "./leaks first=1; ./leaks signal=9; true";
+    shell(&scratch, "--ignore-program=leaks", line, 0);
+    shell(&scratch, "--ignore-program=sh", "./leaks first=1; true", 1);
+    let text = shell(&scratch, "--ignore-program=*", line, 2);
+    assert_has(&text, "No process was checked");
+}
+
+#[test]
 fn a_descendant_that_dies_of_a_signal_is_judged_by_its_dump() {
     let scratch = with_leaks();
     shell(&scratch, "-q", "./leaks signal=13 | cat; true", 0);

@@ -1,12 +1,12 @@
 //! `report-cli gate`
 
 use crate::escape::complain;
-use crate::gate::{Baseline, Outcome, Rules, Verdict};
+use crate::gate::{self, Baseline, Outcome, Rules, Verdict};
 use crate::launch::{ShimSettings, Watched};
 use crate::pipeline::{AnalysisOptions, Findings};
 use crate::render::verdict::Presentation;
 use crate::render::{self, Format, OutputOptions, Stream};
-use crate::report::{LeakCheck, Merged};
+use crate::report::LeakCheck;
 use crate::{load, signal_name};
 use anyhow::{Result, anyhow, ensure};
 use std::ffi::OsString;
@@ -107,7 +107,9 @@ fn gate(arguments: &Arguments) -> Result<Outcome> {
     let settings = arguments.settings.clone();
     let settings = settings.deep_enough_for(analysis.policy.num_callers);
     let mut run = Watched::run(&arguments.command, settings, arguments.marks_in.as_deref())?;
-    run.settle(arguments.wait, |process| arguments.rules.allows(process))?;
+    run.settle(arguments.wait, |process| {
+        arguments.rules.allows(process) || arguments.rules.ignores(process)
+    })?;
     judge(
         arguments,
         run.findings(analysis),
@@ -134,11 +136,12 @@ fn judge(
     status: Option<ExitStatus>,
 ) -> Result<Outcome> {
     findings.drop_superseded();
+    arguments.rules.drop_ignored(&mut findings);
     let (reports, unchecked) = (
         Vec::from_iter(&findings.reports),
         Vec::from_iter(&findings.unchecked),
     );
-    let merged = Merged::new(&reports);
+    let merged = gate::merged(&reports, &findings.policy);
     let against = |baseline: Option<&Baseline>| {
         let mut verdict = Verdict::new(&merged, &unchecked, &findings, &arguments.rules, baseline);
         verdict.failures.extend(status.and_then(failure));

@@ -15,7 +15,9 @@ impl Completions {
     pub fn main(&self, mut command: clap::Command) -> Result<ExitCode> {
         let (name, mut script) = (command.get_name().to_owned(), Vec::new());
         clap_complete::generate(self.shell, &mut command, name, &mut script);
-        to_stream(Stream::Stdout, |out| out.write_all(&script))?;
+        // The generator for bash spells the hyphen in our name in two ways that must be one.
+        let script = String::from_utf8_lossy(&script).replace("report__subcmd__cli", "report__cli");
+        to_stream(Stream::Stdout, |out| out.write_all(script.as_bytes()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

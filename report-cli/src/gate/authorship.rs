@@ -25,7 +25,10 @@ const RUNTIMES: [&str; 17] = [
     "libcudart",
     "libleakshim",
 ];
-const SYSTEM_LIBRARIES: [&str; 5] = [
+const SYSTEM_BINARIES: [&str; 8] = [
+    "/usr/bin/",
+    "/usr/sbin/",
+    "/usr/libexec/",
     "/lib/",
     "/lib64/",
     "/usr/lib/",
@@ -101,7 +104,7 @@ fn author(frame: Frame<'_>) -> Author {
         || source.is_some_and(|path| TOOLCHAIN_SOURCES.iter().any(|part| path.contains(part)))
     {
         Author::Runtime
-    } else if starts(Some(&object.path), &SYSTEM_LIBRARIES) || starts(source, &SYSTEM_SOURCES) {
+    } else if starts(Some(&object.path), &SYSTEM_BINARIES) || starts(source, &SYSTEM_SOURCES) {
         Author::Library
     } else {
         Author::User
@@ -125,4 +128,23 @@ pub fn frames(stack: &Stack) -> Vec<(Frame<'_>, bool)> {
 pub fn own_frames(stack: &Stack) -> impl Iterator<Item = Frame<'_>> {
     let frames = frames(stack).into_iter();
     frames.filter_map(|(frame, is_own)| is_own.then_some(frame))
+}
+
+/// The installed library, other than a runtime, that the user's innermost frame called.
+pub fn library_called(stack: &Stack) -> Option<&str> {
+    let frames = frames(stack);
+    let first = frames.iter().position(|(_, is_own)| *is_own)?;
+    let mut inner = frames[1..first].iter().rev();
+    let caller = frames[first].0.object();
+    inner.find_map(|&(frame, _)| {
+        let object = frame
+            .site
+            .object
+            .as_ref()
+            .filter(|_| frame.object() != caller)?;
+        SYSTEM_BINARIES
+            .iter()
+            .find(|folder| object.path.starts_with(*folder))?;
+        Some(unversioned(object.file_name())).filter(|name| !RUNTIMES.contains(name))
+    })
 }

@@ -2,6 +2,7 @@
 
 pub mod authorship;
 mod baseline;
+mod fold;
 mod names;
 mod rules;
 mod signature;
@@ -10,6 +11,7 @@ use crate::pipeline::{Findings, Unchecked};
 use crate::report::{Amount, Error, LossRecord, Memory, Merged, Report, Section, Share};
 use crate::symbolize::Stack;
 pub use baseline::{Baseline, memory_name};
+pub use fold::merged;
 pub use names::plain as plain_name;
 pub use rules::Rules;
 use signature::Class;

@@ -1,6 +1,6 @@
 //! The options that say what the gate tolerates.
 
-use crate::pipeline::Unchecked;
+use crate::pipeline::{Findings, Unchecked};
 use crate::report::{Kinds, Memory};
 use crate::wildcard::glob;
 use leakshim_schema::settings::parse_bytes;
@@ -27,6 +27,10 @@ pub struct Rules {
     /// * and ? are wildcards (repeatable)
     #[arg(long, value_name = "PATTERN")]
     pub allow_unchecked: Vec<String>,
+    /// Leave out the processes of such a program, as of a compiler or mpirun, but not those that
+    /// it starts (repeatable)
+    #[arg(long, value_name = "PATTERN")]
+    pub ignore_program: Vec<String>,
 }
 
 fn bytes(text: &str) -> Result<u64, String> {
@@ -46,11 +50,30 @@ impl Rules {
     }
 
     pub fn allows(&self, process: &Unchecked) -> bool {
-        let (line, program) = (process.command.join(" "), &process.program);
-        let paths = process.command.first().into_iter().chain([program]);
-        let names = paths.flat_map(|path| [path, path.rsplit('/').next().unwrap_or(path)]);
-        let names: Vec<&str> = names.chain([line.as_str()]).collect();
-        let mut patterns = self.allow_unchecked.iter();
-        patterns.any(|pattern| names.iter().any(|name| glob(pattern, name)))
+        is_named(&self.allow_unchecked, &process.program, &process.command)
     }
+
+    pub fn ignores(&self, process: &Unchecked) -> bool {
+        is_named(&self.ignore_program, &process.program, &process.command)
+    }
+
+    pub fn drop_ignored(&self, findings: &mut Findings) {
+        findings.unchecked.retain(|process| !self.ignores(process));
+        findings.reports.retain(|report| {
+            let process = &report.dump.process;
+            !is_named(&self.ignore_program, &process.executable, &process.command)
+        });
+    }
+}
+
+fn is_named(patterns: &[String], program: &str, command: &[String]) -> bool {
+    let paths = command
+        .first()
+        .map(String::as_str)
+        .into_iter()
+        .chain([program]);
+    let names = paths.flat_map(|path| [path, path.rsplit('/').next().unwrap_or(path)]);
+    let line = command.join(" ");
+    let mut names = names.chain([line.as_str()]);
+    names.any(|name| patterns.iter().any(|pattern| glob(pattern, name)))
 }

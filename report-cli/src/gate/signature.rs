@@ -98,7 +98,7 @@ impl Caller {
 pub struct Signature {
     pub callers: Vec<Caller>,
     pub subject: Subject,
-    /// The function that the program called, such as `malloc`.
+    /// The function that the program called, such as `malloc`, or `malloc in libz`.
     pub entry: String,
 }
 
@@ -110,10 +110,11 @@ impl Signature {
         callers.truncate(DEPTH);
         let entry = stack.frames().next();
         let entry = entry.and_then(|frame| names::plain(frame.symbol));
+        let library = authorship::library_called(stack).map(|name| format!(" in {name}"));
         Self {
             callers,
             subject,
-            entry: spelled(&entry.unwrap_or_default()),
+            entry: spelled(&(entry.unwrap_or_default() + &library.unwrap_or_default())),
         }
     }
 

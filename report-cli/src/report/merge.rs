@@ -44,6 +44,15 @@ impl<'a> Merged<'a> {
     }
 }
 
+impl LossRecord {
+    /// Adds another record's figures to this one's.
+    pub fn absorb(&mut self, other: &Self) {
+        self.direct += other.direct;
+        self.indirect_bytes = self.indirect_bytes.saturating_add(other.indirect_bytes);
+        self.device = self.device.filter(|_| self.device == other.device);
+    }
+}
+
 /// Equal for one instruction of one build, at whatever path and address each process had it.
 #[derive(Eq, Hash, PartialEq)]
 enum Place<'a> {
@@ -95,9 +104,7 @@ fn section(parts: &[(usize, &Section)]) -> MergedSection {
             );
             let place = *places.entry(site).or_insert(records.len());
             if let Some((sum, _)) = records.get_mut(place) {
-                sum.direct = sum.direct.plus(record.direct);
-                sum.indirect_bytes = sum.indirect_bytes.saturating_add(record.indirect_bytes);
-                sum.device = sum.device.filter(|_| sum.device == record.device);
+                sum.absorb(record);
             } else {
                 records.push((record.clone(), Vec::new()));
             }

@@ -11,7 +11,7 @@ mod suppress;
 use crate::symbolize::{Stack, Stacks};
 pub use errors::Error;
 use leakshim_schema::Dump;
-pub use merge::{Merged, Share};
+pub use merge::{Merged, MergedSection, Share};
 pub use policy::{KINDS, Kinds, LeakCheck, Policy, kind_name};
 pub use records::{Amount, LossRecord, Memory, Section};
 use std::path::PathBuf;

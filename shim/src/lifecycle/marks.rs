@@ -9,9 +9,12 @@ use once_cell::race::OnceBox;
 use std::ffi::CStr;
 use std::fmt::{self, Write};
 
+const OWN_NAMESPACE: &CStr = c"/proc/thread-self/ns/pid";
+
 struct Gate {
     folder: Vec<u8>,
-    machine: u64,
+    /// As at start-up. A forked child may be in another namespace.
+    space: PidSpace,
     host: String,
     /// This program's path and arguments, which its forked children share.
     program: Words,
@@ -97,7 +100,10 @@ pub fn start() {
     let boot_id = file::read(marks::BOOT_ID.as_bytes()).unwrap_or_default();
     let _ = GATE.set(Box::new(Gate {
         folder: folder.to_vec(),
-        machine: marks::machine_number(&boot_id),
+        space: PidSpace {
+            machine: marks::machine_number(&boot_id),
+            namespace: namespace(OWN_NAMESPACE).unwrap_or(0),
+        },
         host,
         program,
     }));
@@ -112,8 +118,8 @@ pub fn now() -> u64 {
     kernel::clock(libc::CLOCK_MONOTONIC).as_nanos() as u64
 }
 
-fn namespace(link: &CStr) -> u64 {
-    Status::of_terminated(link).map_or(0, |status| status.identity.1)
+fn namespace(link: &CStr) -> Option<u64> {
+    Some(Status::of_terminated(link).ok()?.identity.1)
 }
 
 /// A mark that cannot be left fails the gate by its absence, so there is nothing to report.
@@ -121,8 +127,8 @@ fn leave(event: Event, time: u64, [pid, parent]: [i32; 2], words: Option<&Words>
     let Some(gate) = GATE.get() else { return };
     let mark = Mark {
         space: PidSpace {
-            machine: gate.machine,
-            namespace: namespace(c"/proc/thread-self/ns/pid"),
+            namespace: namespace(OWN_NAMESPACE).unwrap_or(gate.space.namespace),
+            ..gate.space
         },
         time,
         event,
@@ -162,7 +168,7 @@ pub fn forked_from(parent: i32) {
 pub fn announce(event: Event, time: u64, child: i32, program: Option<&Words>) {
     // In a new pid namespace the child goes by another number. It must speak for itself.
     let for_children = namespace(c"/proc/thread-self/ns/pid_for_children");
-    if for_children == 0 || for_children == namespace(c"/proc/thread-self/ns/pid") {
+    if for_children.is_none() || for_children == namespace(OWN_NAMESPACE) {
         leave(event, time, [child, kernel::pid()], program);
     }
 }

@@ -10,8 +10,8 @@ mod wording;
 
 use super::destination::{self, Stream};
 use super::{Document, Format, OutputOptions};
-use crate::gate::{Rules, Verdict};
-use crate::report::{Merged, Policy};
+use crate::gate::{self, Rules, Verdict};
+use crate::report::Policy;
 use anyhow::{Context, Result};
 use sources::Sources;
 use std::io::{self, Write};
@@ -70,7 +70,8 @@ impl<'a> Presentation<'a> {
 
 /// For `summarize` and `run`, which judge by the kinds alone.
 pub(super) fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
-    let (merged, rules) = (Merged::new(&document.reports), Rules::default());
+    let (policy, rules) = (&document.findings.policy, Rules::default());
+    let merged = gate::merged(&document.reports, policy);
     let verdict = Verdict::new(
         &merged,
         &document.unchecked,
@@ -78,6 +79,5 @@ pub(super) fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<
         &rules,
         None,
     );
-    Presentation::new(&verdict, &document.findings.policy, document.options)
-        .write(document.options.format, out)
+    Presentation::new(&verdict, policy, document.options).write(document.options.format, out)
 }
