@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import jsonschema
+from jsonschema.protocols import Validator
 from junitparser import JUnitXml
 
 ROOT = Path.cwd()
@@ -45,7 +46,7 @@ def build(scratch: Path) -> None:
     subprocess.run(["objcopy", rename, "plain", HOSTILE], cwd=scratch, check=True)
 
 
-def check(scratch: Path, validator: Any, arguments: list[str], status: int) -> dict[str, Any]:
+def check(scratch: Path, validator: Validator, arguments: list[str], status: int) -> dict[str, Any]:
     command = [str(CLI), "gate", "--sarif=out.sarif", "--junit=out.xml", "--source-root=."]
     result = subprocess.run([*command, *arguments], cwd=scratch, capture_output=True, check=False)
     assert result.returncode == status, result
