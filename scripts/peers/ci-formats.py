@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import jsonschema
 from jsonschema.protocols import Validator
-from junitparser import JUnitXml
+from junitparser import Error, Failure, JUnitXml, Skipped
 
 ROOT = Path.cwd()
 CLI = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/report-cli"
@@ -55,9 +55,9 @@ def check(scratch: Path, validator: Validator, arguments: list[str], status: int
     run: dict[str, Any] = log["runs"][0]
 
     (suite,) = JUnitXml.fromfile(str(scratch / "out.xml"))
-    stated = (suite.tests, suite.failures, suite.errors, suite.skipped)
-    suite.update_statistics()
-    assert stated == (suite.tests, suite.failures, suite.errors, suite.skipped), stated
+    results = [type(result) for case in suite for result in case.result]
+    counted = [results.count(kind) for kind in (Failure, Error, Skipped)]
+    assert counted == [suite.failures, suite.errors, suite.skipped], counted
     assert suite.failures == sum(found["level"] == "error" for found in run["results"])
     assert (suite.errors > 0) == (status == 2)
     assert len({(case.classname, case.name) for case in suite}) == suite.tests

@@ -91,6 +91,50 @@ fn each_memory_has_its_own_kinds_and_budget_and_none_excuses_an_error() {
 }
 
 #[test]
+fn a_device_leak_fails_and_can_be_budgeted_or_recorded() {
+    let scratch = Scratch::new();
+    scratch.add_driver();
+    scratch.compile("gate/device.c", &["-lcuda"]);
+    gate(&scratch, "-- ./device 0 0", 0);
+    let line = marked("gate/device.c", "workspace").number;
+    let text = gate(&scratch, "--max-bytes=1G -- ./device 4096 0", 1);
+    let lead =
+        format!("device.c:{line}: error: 4,096 bytes in 1 blocks are definitely lost (device 0)");
+    assert_has(&text, &lead);
+    gate(&scratch, "--max-device-bytes=4K -- ./device 4096 0", 0);
+    gate(&scratch, "-- ./device 0 4096", 0);
+    let text = gate(
+        &scratch,
+        "--errors-for-device-leak-kinds=all -- ./device 0 4096",
+        1,
+    );
+    assert_has(&text, "4,096 bytes in 1 blocks are still reachable");
+
+    gate(&scratch, "--write-baseline=known -- ./device 4096 0", 0);
+    assert_has(
+        &scratch.read("known"),
+        "device lost: 4096 bytes in 1 blocks",
+    );
+    gate(&scratch, "--baseline=known -- ./device 4096 0", 0);
+    gate(&scratch, "--baseline=known -- ./device 8192 0", 1);
+}
+
+#[test]
+fn the_gemm_librarys_leak_fails_and_its_fix_passes() {
+    let scratch = Scratch::new();
+    scratch.add_gemm();
+    let run = |program: &str, status| {
+        let mut command = script(&scratch);
+        command
+            .env("LD_LIBRARY_PATH", scratch.path())
+            .args(["--", program]);
+        command.finish().assert_code(status).stderr
+    };
+    assert_has(&run("./test-gemm", 1), "predictor.cpp:");
+    run("./test-gemm-fixed", 0);
+}
+
+#[test]
 fn suppressions_apply_and_can_be_generated() {
     let scratch = with_leaks();
     let text = gate(&scratch, "--gen-suppressions=all -- ./leaks first=40", 1);
