@@ -1,5 +1,6 @@
 //! The integration tests: one module per topic, all running the release-built library.
 
+mod api;
 mod cases;
 mod cli;
 mod cuda;

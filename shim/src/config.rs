@@ -16,6 +16,8 @@ pub struct Config {
     pub quiet: bool,
     /// What new blocks are filled with: zero, or the byte that `MALLOC_PERTURB_` asks glibc for.
     pub fill: u8,
+    /// A sanitizer's runtime is loaded, or something else that has LeakSanitizer's functions.
+    pub has_sanitizer: bool,
 }
 
 static DEFAULT: Config = Config {
@@ -25,6 +27,7 @@ static DEFAULT: Config = Config {
     quarantine: None,
     quiet: false,
     fill: 0,
+    has_sanitizer: false,
 };
 
 static CONFIG: OnceBox<Config> = OnceBox::new();
@@ -35,11 +38,18 @@ pub fn get() -> &'static Config {
 
 pub fn load() {
     let perturb = variable(b"MALLOC_PERTURB_").and_then(crate::sys::procfs::decimal::<i64>);
+    let has_sanitizer = crate::sys::next::after_shim(c"__lsan_do_leak_check").is_some();
     let _ = CONFIG.set(Box::new(Config {
         out: read(settings::OUT, parse_out).unwrap_or_default(),
         depth: read_text(settings::DEPTH, settings::parse_depth).unwrap_or(DEFAULT.depth),
         unwinder: read_text(settings::UNWIND, settings::parse_unwinder).unwrap_or_default(),
-        quarantine: read_text(settings::QUARANTINE, settings::parse_bytes).map(|n| n as usize),
+        // A sanitizer would take a block that is held back for a leak.
+        quarantine: has_sanitizer.then_some(0).or(read_text(
+            settings::QUARANTINE,
+            settings::parse_bytes,
+        )
+        .map(|n| n as usize)),
+        has_sanitizer,
         quiet: read_text(settings::QUIET, settings::parse_switch).unwrap_or_default(),
         fill: perturb
             .filter(|&byte| byte != 0)

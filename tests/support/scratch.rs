@@ -77,7 +77,7 @@ impl Scratch {
         self.command(if is_c { "gcc" } else { "g++" })
             .args(["-g", "-O2", "-pthread", "-L.", "-Wl,-rpath,$ORIGIN"])
             .args(
-                ["cases", "driver/include"]
+                ["cases", "driver/include", "../shim/include"]
                     .map(|folder| format!("-I{}", tests.join(folder).display())),
             )
             .arg(source_file)

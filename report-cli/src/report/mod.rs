@@ -14,6 +14,7 @@ use leakshim_schema::Dump;
 pub use merge::{Merged, MergedSection, Share};
 pub use policy::{KINDS, Kinds, LeakCheck, Policy, kind_name};
 pub use records::{Amount, LossRecord, Memory, Section};
+use std::borrow::Cow;
 use std::path::PathBuf;
 pub use suppress::{File as SuppressionFile, Generate, Proposal, Suppression, Suppressions, Use};
 
@@ -42,7 +43,14 @@ pub struct ErrorSummary {
 }
 
 impl Report {
-    pub fn new(path: PathBuf, dump: Dump, stacks: &Stacks, policy: &Policy) -> Self {
+    pub fn new(path: PathBuf, mut dump: Dump, stacks: &Stacks, policy: &Policy) -> Self {
+        let mut policy = Cow::Borrowed(policy);
+        if dump.suppressions.is_some() {
+            let own = SuppressionFile::built_into(&dump);
+            dump.notes.extend_from_slice(own.warnings());
+            policy.to_mut().suppressions.files.push(own);
+        }
+        let policy = &*policy;
         let heaps = [
             (Memory::Host, Some(&dump.host)),
             (Memory::Device, dump.device.as_ref()),

@@ -56,6 +56,9 @@ pub struct Dump {
     pub handles: Option<Heap>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<Error>,
+    /// The text of the program's own `__lsan_default_suppressions`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suppressions: Option<String>,
     /// Present under `LEAKSHIM_UNWIND=verify`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verification: Option<Verification>,

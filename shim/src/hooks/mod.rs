@@ -5,6 +5,7 @@ mod cuda;
 mod cxx;
 mod dl;
 mod exec;
+mod lsan;
 mod malloc;
 mod mapping;
 mod process;
@@ -39,6 +40,7 @@ static CONSTRUCTOR: extern "C" fn() = {
         for function in libc_functions() {
             function.find();
         }
+        crate::lifecycle::sanitizer::start();
     }
     construct
 };

@@ -149,7 +149,9 @@ pub fn inspect(requester: Requester<'_>, work: &dyn Fn(World)) -> Result<(), Ref
 /// Inside a check: all that there is to say of the stopped process.
 pub fn describe(world: &World, ending: Ending) -> Dump {
     let process = process::describe().map(|(process, _)| process);
-    dump::assemble(scan::examine(world), process.unwrap_or_default(), ending)
+    let mut dump = dump::assemble(scan::examine(world), process.unwrap_or_default(), ending);
+    dump.suppressions = super::sanitizer::suppressions();
+    dump
 }
 
 /// Returns whether the dump was written.

@@ -11,6 +11,8 @@ pub mod operators;
 pub mod process;
 #[allow(dead_code)]
 mod requester;
+pub mod sanitizer;
 mod start;
+pub mod totals;
 
 pub use start::start;

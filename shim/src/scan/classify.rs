@@ -30,6 +30,7 @@ pub fn classify(
         doubtful: Vec::new(),
     };
     let own = mark_runtime_blocks(&mut tracer, &rules, roots);
+    super::ignored::mark(&mut tracer, memory, blocks);
     own.iter().for_each(|found| tracer.add_block(&found.block));
     for stream in runtime::open_streams(memory) {
         // libc lists these, but it is the program that must close them.

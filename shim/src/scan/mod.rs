@@ -7,6 +7,7 @@ mod blocks;
 mod classify;
 pub mod device;
 mod heuristics;
+mod ignored;
 pub mod memory;
 mod roots;
 pub mod runtime;
@@ -82,6 +83,7 @@ fn classify_host(world: &World, findings: &mut Findings) -> Result<(), String> {
         &roots,
         &mut findings.host,
     );
+    ignored::conclude(&blocks, &mut findings.notes);
     let surroundings = device::Surroundings {
         memory: &memory,
         threads: &world.threads,

@@ -110,7 +110,7 @@ impl Roots {
     }
 }
 
-fn may_hold_pointers(mapping: &Mapping) -> bool {
+pub fn may_hold_pointers(mapping: &Mapping) -> bool {
     let starts = |prefix: &str| mapping.name.starts_with(prefix.as_bytes());
     // Reading a device's memory can be slow, or have effects.
     let is_device = starts("/dev/")

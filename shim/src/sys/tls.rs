@@ -26,3 +26,5 @@ pub static CHECK: Slot<2> = Slot;
 pub static IN_DRIVER: Slot<3> = Slot;
 /// Not zero while this thread is in `pthread_create`.
 pub static CREATING_THREAD: Slot<4> = Slot;
+/// How many scopes this thread is in whose allocations the program wants ignored.
+pub static IGNORING: Slot<5> = Slot;

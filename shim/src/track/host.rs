@@ -9,7 +9,7 @@ use super::gaps::Gap;
 use super::table::{self, Block, Family, Leaf};
 use super::thread::{self, Thread};
 use super::watch::{self, Allocation, Call, Space};
-use super::{clear, errors};
+use super::{clear, errors, ignored};
 use crate::sys::arch::{Caller, scrub_dead_stack};
 use crate::sys::kernel;
 use crate::unwind::{Function, StackId};
@@ -78,6 +78,9 @@ fn record(thread: Option<&Thread>, request: &Request, address: usize, stack: Sta
     table::insert(block);
     if let Some(thread) = thread {
         thread.count(request.size);
+    }
+    if ignored::is_in_scope() {
+        ignored::add_block(&block);
     }
     block
 }
@@ -244,6 +247,7 @@ unsafe fn move_block(
             return moved;
         }
         let _resizing = thread.map(|thread| Resizing::begin(thread, &old));
+        let was_ignored = ignored::has_flag(address);
         leaf.remove(address);
         let reallocate = || allocator::REALLOC.call([address, request.size]);
         // With a size of zero, a null result means that the block was freed.
@@ -257,6 +261,7 @@ unsafe fn move_block(
             record(thread, request, moved, stack);
         } else if request.size != 0 {
             leaf.insert(old);
+            was_ignored.then(|| ignored::add_block(&old));
         }
         moved
     }

@@ -1,5 +1,6 @@
 //! What the program holds: its blocks, its threads' stacks and the mappings that are not its own.
 
+pub mod alias;
 pub mod allocator;
 mod bins;
 mod clear;
@@ -8,6 +9,7 @@ pub mod errors;
 pub mod gaps;
 pub mod host;
 pub mod hot;
+pub mod ignored;
 pub mod mappings;
 mod quarantine;
 pub mod table;
@@ -19,11 +21,12 @@ pub mod watch;
 use crate::sys::lock::RawLock;
 
 /// This layer's locks, outermost first. They guard all that a check reads and that can change.
-pub fn locks() -> [&'static RawLock; 4] {
+pub fn locks() -> [&'static RawLock; 5] {
     [
         device::ledger::lock(),
         thread_stacks::lock(),
         mappings::lock(),
         errors::lock(),
+        ignored::lock(),
     ]
 }

@@ -4,6 +4,7 @@
 //! distance between two blocks. Only a block's owner touches its entry, so there is no lock and
 //! no atomic read-modify-write. May run anywhere.
 
+use super::alias;
 use super::gaps::Gap;
 use crate::sys::arch::{ADDRESS_BITS, PAGE};
 use crate::sys::{Span, pages};
@@ -254,7 +255,7 @@ impl Leaf {
             address: (self.start + (index << self.granule.0)) | half << 4,
             size: self.size(index, entry),
             family: entry.family(),
-            stack: StackId(entry.0 % (1 << StackId::BITS)),
+            stack: alias::resolve(entry.0 % (1 << StackId::BITS)),
         })
     }
 
@@ -347,4 +348,45 @@ pub fn find(address: usize) -> Option<(Leaf, Block)> {
 pub fn was_freed(address: usize) -> bool {
     let leaf = Leaf::of(address, Granule::chosen());
     leaf.is_some_and(|leaf| leaf.entry(leaf.index_of(address)) == Entry::FREED)
+}
+
+/// The live block that `address` points to or into. It searches backwards, so it may be slow.
+pub fn find_around(address: usize) -> Option<Block> {
+    const FARTHEST: usize = 1 << 12;
+    let earlier = (0..FARTHEST).map_while(|back| address.checked_sub(back * REGION));
+    let mut leaves = earlier.filter_map(|address| Leaf::of(address, Granule::chosen()));
+    let nearest = leaves.find_map(|leaf| {
+        let last = leaf.index_of(address.min(leaf.start + REGION - 1));
+        let mut blocks = (0..=last).rev().filter_map(|index| leaf.block(index));
+        blocks.find(|block| block.address <= address)
+    });
+    nearest.filter(|block| address - block.address < block.size.max(1))
+}
+
+fn cell_of(address: usize) -> Option<&'static AtomicU32> {
+    let leaf = Leaf::of(address, Granule::chosen())?;
+    Some(&leaf.cells()[leaf.index_of(address)])
+}
+
+/// For a live block.
+pub fn is_flagged(address: usize) -> bool {
+    cell_of(address).is_some_and(|cell| alias::is_alias(cell.load(Relaxed) % (1 << StackId::BITS)))
+}
+
+/// Returns false if there is no room for the flag.
+pub fn set_flag(block: &Block, is_set: bool) -> bool {
+    let number = is_set.then(|| alias::of(block.stack));
+    let (Some(number), Some(cell)) = (
+        number.unwrap_or(Some(block.stack.0)),
+        cell_of(block.address),
+    ) else {
+        return false;
+    };
+    // The block's owner may be another thread, and may have freed it.
+    let _ = cell.fetch_update(AcqRel, Acquire, |entry| {
+        let old = entry % (1 << StackId::BITS);
+        let is_same = Entry(entry).starts_block() && alias::resolve(old) == block.stack;
+        (is_same && old != number).then_some(entry - old + number)
+    });
+    true
 }

@@ -100,6 +100,9 @@ impl Thread {
         let me = identity();
         let thread = Self::take_abandoned(me).or_else(|| Self::create(me))?;
         thread.stack.set((0, 0));
+        if super::ignored::is_in_scope() {
+            thread.hot_limit.set(0);
+        }
         tls::THREAD.set(ptr::from_ref(thread) as usize);
         if signal::alternate_stack().is_none() {
             // SAFETY: the memory passes to another thread only when this one is gone.
@@ -192,13 +195,19 @@ impl Thread {
     }
 
     fn become_busy(&self) {
-        let config = config::get();
-        if config.quarantine.is_none() {
+        if config::get().quarantine.is_none() {
             self.quarantine.shorten();
-            if allocator::is_glibc() && config.unwinder == Unwinder::Fast && config.fill == 0 {
-                self.hot_limit.set(bins::SMALL);
-                super::watch::keep_off_hot_path(self);
-            }
+            self.reopen_hot_path();
+        }
+    }
+
+    /// Opens the hot path, if this thread is busy and nothing asks for more care.
+    pub fn reopen_hot_path(&self) {
+        let config = config::get();
+        let is_fit = allocator::is_glibc() && config.unwinder == Unwinder::Fast && config.fill == 0;
+        if is_fit && !self.quarantine.is_long() && !super::ignored::is_in_scope() {
+            self.hot_limit.set(bins::SMALL);
+            super::watch::keep_off_hot_path(self);
         }
     }
 }

@@ -18,6 +18,8 @@ pub struct StackId(pub u32);
 
 impl StackId {
     pub const BITS: u32 = 21;
+    /// The numbers from here on are left for aliases.
+    pub const LIMIT: u32 = (1 << Self::BITS) - (1 << 17);
     /// For a call whose stack could not be stored, or that interrupted the shim itself.
     pub const UNKNOWN: Self = Self(0);
 }
@@ -194,7 +196,7 @@ impl Arena {
         function: &'static Function,
         checks: impl Iterator<Item = Check> + Clone,
     ) -> Option<&'static Node> {
-        let id = Some(next_id()).filter(|id| id.0 >> StackId::BITS == 0)?;
+        let id = Some(next_id()).filter(|id| id.0 < StackId::LIMIT)?;
         let check_count = checks.clone().count();
         let chunk = self.chunk_with_room(footprint(check_count))?;
         let preface = chunk.end.load(Acquire) as *mut Preface;

@@ -5,6 +5,7 @@ use super::{Rule, Suppression, Target};
 use crate::escape::Escaped;
 use crate::load;
 use crate::report::policy::Kinds;
+use leakshim_schema::Dump;
 use std::fmt::{self, Display};
 use std::io::{self, Read};
 use std::path::Path;
@@ -86,6 +87,27 @@ impl File {
         let text = String::from_utf8_lossy(&load::to_utf8(bytes)).into_owned();
         parser.parse(&text)?;
         Ok(parser.file)
+    }
+
+    /// The program's own entries. After a mistake, which is a warning here, none of them counts.
+    pub fn built_into(dump: &Dump) -> Self {
+        let mut parser = Parser {
+            name: "__lsan_default_suppressions".into(),
+            file: Self::default(),
+        };
+        match parser.parse(dump.suppressions.as_deref().unwrap_or_default()) {
+            Ok(()) => parser.file,
+            Err(mistake) => Self {
+                entries: Vec::new(),
+                warnings: vec![format!(
+                    "{mistake}; the program's suppressions are not used"
+                )],
+            },
+        }
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 }
 

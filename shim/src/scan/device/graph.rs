@@ -144,10 +144,12 @@ impl<'a> Graph<'a> {
             level: match block.resource {
                 // The device's number is all that it takes to release it.
                 Resource::PrimaryContext => Level::Reachable,
+                _ if block.is_ignored => Level::Reachable,
                 _ => Level::Unheld,
             },
             owner: None,
         });
+        self.pending.extend(block.is_ignored.then_some(index));
     }
 
     fn add_librarys(&mut self, span: Span, stack: StackId, mark: Mark) {

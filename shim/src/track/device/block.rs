@@ -37,6 +37,8 @@ pub struct Block {
     pub references: u32,
     /// For physical memory, how many mappings keep it.
     pub mappings: u32,
+    /// The program has asked not to be told if it is lost.
+    pub is_ignored: bool,
 }
 
 /// All memory with an address shares one space. Each kind of handle has its own.
@@ -73,6 +75,7 @@ impl Block {
             place,
             references: 1,
             mappings: 0,
+            is_ignored: crate::track::ignored::is_in_scope(),
         }
     }
 

@@ -149,6 +149,20 @@ pub fn find(key: Key) -> Option<Block> {
     with(|ledger| ledger.live.get(&key).map(|block| *block))
 }
 
+/// Ignores all that `value` points to or into. Returns whether there was anything.
+pub fn ignore(value: usize) -> bool {
+    with(|ledger| {
+        let ignore = |block: &mut Block| block.is_ignored = true;
+        if let Some(mut block) = ledger.live.get_mut(&key(Resource::Plain, value)) {
+            ignore(&mut block);
+            return true;
+        }
+        let around = ledger.live.iter_mut();
+        let around = around.filter(|block| block.span().contains(&value));
+        around.map(|mut block| ignore(&mut block)).count() > 0
+    })
+}
+
 #[inline]
 pub fn add(block: Block) {
     let outcome = with(|ledger| {

@@ -1,0 +1,3 @@
+//! What a program can ask of the shim: `leakshim.h` and LeakSanitizer's interface.
+
+mod lsan;
