@@ -6,6 +6,7 @@ mod cli;
 mod cuda;
 mod gate;
 mod gemm;
+mod growth;
 mod hazards;
 mod heap_graphs;
 mod stand_in_driver;

@@ -25,6 +25,8 @@ pub struct Findings {
     pub policy: Policy,
     /// One for each dump that could be read, in the order in which they are to be shown.
     pub reports: Vec<Report>,
+    /// The dumps of a run that were taken along the way, and are not among the reports.
+    pub snapshots: Vec<PathBuf>,
     /// Dumps that could not be read, each with its path and the cause.
     pub unreadable: Vec<String>,
     /// Processes that are known to have run without being checked.
@@ -50,6 +52,7 @@ impl Findings {
         let mut findings = Self {
             policy: options.policy.clone(),
             reports: Vec::new(),
+            snapshots: Vec::new(),
             unreadable: Vec::new(),
             unchecked: Vec::new(),
             started_pid: None,

@@ -12,6 +12,11 @@ pub struct Config {
     pub unwinder: Unwinder,
     /// `None` for the default, which shrinks as the program goes on.
     pub quarantine: Option<usize>,
+    pub growth: bool,
+    pub explain: bool,
+    /// The signal that asks for a snapshot.
+    pub signal: Option<i32>,
+    pub soft_max: Option<u64>,
     /// Do not name the dump on a terminal.
     pub quiet: bool,
     /// What new blocks are filled with: zero, or the byte that `MALLOC_PERTURB_` asks glibc for.
@@ -25,6 +30,10 @@ static DEFAULT: Config = Config {
     depth: settings::DEFAULT_DEPTH,
     unwinder: Unwinder::Fast,
     quarantine: None,
+    growth: false,
+    explain: false,
+    signal: None,
+    soft_max: None,
     quiet: false,
     fill: 0,
     has_sanitizer: false,
@@ -50,6 +59,10 @@ pub fn load() {
         )
         .map(|n| n as usize)),
         has_sanitizer,
+        growth: read_text(settings::GROWTH, settings::parse_switch).unwrap_or_default(),
+        explain: read_text(settings::EXPLAIN, settings::parse_switch).unwrap_or_default(),
+        signal: read_text(settings::SIGNAL, settings::parse_signal),
+        soft_max: read_text(settings::SOFT_MAX, settings::parse_limit),
         quiet: read_text(settings::QUIET, settings::parse_switch).unwrap_or_default(),
         fill: perturb
             .filter(|&byte| byte != 0)

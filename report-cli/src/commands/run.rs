@@ -3,7 +3,7 @@
 use crate::escape::complain;
 use crate::launch::{self, ShimSettings};
 use crate::pipeline::{AnalysisOptions, Findings};
-use crate::render::{self, OutputOptions, Stream};
+use crate::render::{self, Format, OutputOptions, Stream};
 use anyhow::Result;
 use std::ffi::OsString;
 use std::process::{ExitCode, ExitStatus};
@@ -27,8 +27,14 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let num_callers = arguments.analysis.policy.num_callers;
     let settings = arguments.settings.clone().deep_enough_for(num_callers);
+    let settings = settings.keeping_snapshots();
     let finished = launch::run(&arguments.command[0], &arguments.command[1..], &settings)?;
     let (status, findings) = (finished.status, finished.findings(&arguments.analysis));
+    if !arguments.output.quiet && arguments.output.format == Format::Text {
+        for path in &findings.snapshots {
+            complain(format_args!("snapshot in {}", path.display()));
+        }
+    }
     if let Err(error) = render::emit(&findings, &arguments.output, Stream::Stderr) {
         complain(error);
     }

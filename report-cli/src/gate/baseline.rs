@@ -21,10 +21,11 @@ const MEMORIES: [(Memory, &str); 4] = [
     (Memory::Pinned, "pinned"),
     (Memory::Handles, "handles"),
 ];
-const CLASSES: [(Class, &str); 3] = [
+const CLASSES: [(Class, &str); 4] = [
     (Class::Lost, "lost"),
     (Class::Possible, "possible"),
     (Class::Reachable, "reachable"),
+    (Class::Growing, "growing"),
 ];
 
 pub fn memory_name(memory: Memory) -> &'static str {

@@ -8,6 +8,7 @@ mod rules;
 mod signature;
 
 use crate::pipeline::{Findings, Unchecked};
+use crate::report::growth::GrowingSite;
 use crate::report::{Amount, Error, LossRecord, Memory, Merged, Report, Section, Share};
 use crate::symbolize::Stack;
 pub use baseline::{Baseline, memory_name};
@@ -30,6 +31,8 @@ pub enum Outcome {
 pub enum What<'a> {
     Leak(&'a Section, &'a LossRecord),
     Error(&'a Error),
+    /// As the first process that has it saw it.
+    Growth(&'a GrowingSite),
 }
 
 /// How a site compares with the baseline, in the process that has most of it.
@@ -120,6 +123,16 @@ impl<'a> Verdict<'a> {
         if merged.reports.is_empty() && verdict.outcome() != Outcome::Unchecked {
             verdict.obstacles.push("No process was checked.".to_owned());
         }
+        for report in merged
+            .reports
+            .iter()
+            .filter(|report| rules.fail_on_growth && report.growth.is_none())
+        {
+            let path = report.path.display();
+            verdict.obstacles.push(format!(
+                "{path} cannot show growth: it was recorded without --growth."
+            ));
+        }
         let mut holdings = verdict.holdings();
         for (signature, processes) in &holdings {
             let most = processes.values().copied().reduce(Amount::most);
@@ -135,6 +148,7 @@ impl<'a> Verdict<'a> {
         verdict.findings.sort_by_key(|finding| {
             let size = match finding.what {
                 What::Leak(_, record) => (record.total_bytes(), record.direct.blocks),
+                What::Growth(site) => (site.live.bytes, site.live.blocks),
                 What::Error(error) => (u64::MAX, error.count),
             };
             (finding.standing, std::cmp::Reverse(size))
@@ -198,7 +212,7 @@ impl<'a> Verdict<'a> {
             let Some(limit) = rules.budget(memory) else {
                 continue;
             };
-            let is_here = |it: &Signature| matches!(it.subject, Subject::Leak(m, _) if m == memory);
+            let is_here = |it: &Signature| matches!(it.subject, Subject::Leak(m, class) if m == memory && class != Class::Growing);
             let sites = excess.iter().filter(|(signature, _)| is_here(signature));
             let amounts = sites.flat_map(|(_, processes)| processes.values().copied());
             let sum = amounts.fold(Amount::default(), Amount::plus);
@@ -285,6 +299,21 @@ fn findings<'a>(merged: &'a Merged<'_>, all: &Findings, rules: &Rules) -> Vec<Fi
             let subject = Subject::Leak(memory, class);
             findings.push(finding(what, subject, &record.stack, shares, standing));
         }
+    }
+    for (site, shares) in &merged.growing {
+        let subject = Subject::Leak(site.memory, Class::Growing);
+        let standing = if rules.fail_on_growth {
+            Standing::Fails
+        } else {
+            Standing::Shown
+        };
+        findings.push(finding(
+            What::Growth(site),
+            subject,
+            &site.stack,
+            shares,
+            standing,
+        ));
     }
     findings
 }

@@ -11,6 +11,9 @@ pub struct Rules {
     /// Kinds that fail for device memory, pinned memory and handles [default: as for the host]
     #[arg(long, value_name = "KINDS")]
     pub errors_for_device_leak_kinds: Option<Kinds>,
+    /// Fail on a site that keeps growing, even if it is freed at exit; implies --growth
+    #[arg(long)]
+    pub fail_on_growth: bool,
     /// Tolerate this much leaked host memory, such as 4K, over all processes
     #[arg(long, alias = "max-host-bytes", value_name = "BYTES", value_parser = bytes)]
     pub max_bytes: Option<u64>,

@@ -25,6 +25,7 @@ pub enum Class {
     Lost,
     Possible,
     Reachable,
+    Growing,
 }
 
 impl Class {

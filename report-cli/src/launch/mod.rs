@@ -13,6 +13,7 @@ use crate::signal_name;
 use anyhow::Result;
 use blind_spot::BlindSpot;
 use dumps::Dumps;
+use leakshim_schema::Ending;
 use leakshim_schema::settings::{OUT, QUIET};
 use library::Library;
 pub use settings::ShimSettings;
@@ -137,6 +138,12 @@ impl Finished {
         findings.started_pid = Some(self.pid);
         let reports = &mut findings.reports;
         reports.retain(|report| self.dumps.may_be_ours(&report.dump.process));
+        // A snapshot does not show how its process ended.
+        for snapshot in reports.extract_if(.., |report| {
+            matches!(report.dump.ending, Ending::Running(_))
+        }) {
+            findings.snapshots.push(snapshot.path);
+        }
         reports.sort_by_key(|report| {
             let process = &report.dump.process;
             (

@@ -52,6 +52,38 @@ const SETTINGS: &[Setting] = &[
         alone: None,
         check: |value| settings::parse_bytes(&value.to_string_lossy()).map(drop),
     },
+    Setting {
+        flag: "growth",
+        variable: settings::GROWTH,
+        value_name: "1|0",
+        help: "Record a timeline, the peak, and the sites that keep growing, with their holders",
+        alone: Some("1"),
+        check: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
+        flag: "explain",
+        variable: settings::EXPLAIN,
+        value_name: "1|0",
+        help: "Say where each lost block's last known holder was freed",
+        alone: Some("1"),
+        check: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
+        flag: "signal",
+        variable: settings::SIGNAL,
+        value_name: "NAME",
+        help: "On this signal, such as USR2, write a numbered dump and keep running",
+        alone: None,
+        check: |value| settings::parse_signal(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
+        flag: "soft-max",
+        variable: settings::SOFT_MAX,
+        value_name: "BYTES",
+        help: "Write a numbered dump when the host or device heap passes BYTES, which then rises by 40%",
+        alone: None,
+        check: |value| settings::parse_limit(&value.to_string_lossy()).map(drop),
+    },
 ];
 
 /// The switches with which frameworks pass each allocation and free on to the driver.
@@ -89,6 +121,21 @@ impl ShimSettings {
             self.0
                 .insert(settings::DEPTH, num_callers.to_string().into());
         }
+        self
+    }
+
+    /// Snapshots are of no use in a temporary folder, so they go where the shim alone would put them.
+    pub fn keeping_snapshots(mut self) -> Self {
+        let has = |variable| self.value(variable).is_some();
+        if (has(settings::SIGNAL) || has(settings::SOFT_MAX)) && !has(settings::OUT) {
+            self.0.insert(settings::OUT, "dump.json".into());
+        }
+        self
+    }
+
+    pub fn with_growth_if(mut self, is_needed: bool) -> Self {
+        self.0
+            .extend(is_needed.then(|| (settings::GROWTH, "1".into())));
         self
     }
 

@@ -1,7 +1,7 @@
 //! Checks what the types cannot, so that later stages may index and add freely.
 
 use anyhow::{Context, Result, ensure};
-use leakshim_schema::{Dump, Frame};
+use leakshim_schema::{Dump, Frame, HeldFrom, SiteAmount};
 
 pub fn dump(dump: &Dump) -> Result<()> {
     for module in &dump.modules {
@@ -38,7 +38,55 @@ pub fn dump(dump: &Dump) -> Result<()> {
         error.freed_at.map_or(Ok(()), stack)?;
         add(&mut count, error.count)?;
     }
-    Ok(())
+    diagnostics(dump)
+}
+
+fn diagnostics(dump: &Dump) -> Result<()> {
+    let stack = |index| in_range("stack", index, &dump.stacks);
+    let sites = |sites: &mut dyn Iterator<Item = &SiteAmount>| -> Result<()> {
+        let mut sum = 0;
+        for site in sites {
+            stack(site.stack)?;
+            add(&mut sum, site.live.bytes)?;
+            add(&mut sum, site.live.blocks)?;
+        }
+        Ok(())
+    };
+    sites(&mut dump.holders.iter().map(|holder| &holder.site))?;
+    for (place, holder) in dump.holders.iter().enumerate() {
+        match holder.from {
+            // Only an earlier one, or a path could go round for ever.
+            HeldFrom::Blocks(index) => in_range("holder", index, &dump.holders[..place])?,
+            HeldFrom::Global(index) | HeldFrom::ThreadLocal(_, index) => {
+                in_range("frame", index, &dump.frames)?
+            }
+            _ => {}
+        }
+    }
+    sites(&mut dump.losses.iter().map(|loss| &loss.site))?;
+    for loss in &dump.losses {
+        stack(loss.holder_allocated_at)?;
+        stack(loss.holder_freed_at)?;
+    }
+    for pressure in &dump.pressure {
+        stack(pressure.stack)?;
+        sites(&mut pressure.state.sites.iter())?;
+    }
+    let mut held_by = dump.held_by.clone();
+    if let Some(growth) = &dump.growth {
+        for state in growth
+            .samples
+            .iter()
+            .chain(growth.peaks.values())
+            .chain([&growth.last])
+        {
+            sites(&mut state.sites.iter())?;
+        }
+        sites(&mut growth.growing.iter().map(|growing| &growing.site))?;
+        held_by.extend(growth.growing.iter().flat_map(|growing| &growing.held_by));
+    }
+    let mut held_by = held_by.into_iter();
+    held_by.try_for_each(|index| in_range("holder", index, &dump.holders))
 }
 
 fn in_range<T>(name: &str, index: u32, table: &[T]) -> Result<()> {

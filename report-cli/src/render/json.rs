@@ -1,7 +1,7 @@
 //! The JSON report. `docs/json-report.md` describes it; fields may be added but never changed.
 
-use super::Document;
 use super::text::section::headline;
+use super::{Document, json_diagnostics};
 use crate::pipeline::Unchecked;
 use crate::report::{
     Amount, Error, ErrorSummary, KINDS, LossRecord, Memory, Merged, Policy, Report, Section,
@@ -69,6 +69,8 @@ struct ProcessJson<'a> {
     used_suppressions: Vec<Use<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     verification: Option<Verification>,
+    #[serde(flatten)]
+    diagnostics: serde_json::Map<String, serde_json::Value>,
 }
 
 fn process<'a>(report: &'a Report, policy: &'a Policy) -> ProcessJson<'a> {
@@ -79,7 +81,7 @@ fn process<'a>(report: &'a Report, policy: &'a Policy) -> ProcessJson<'a> {
             Memory::Pinned => "pinned",
             Memory::Handles => "handles",
         };
-        (name, section(found, policy))
+        (name, section(report, found, policy))
     });
     ProcessJson {
         dump: report.path.to_string_lossy(),
@@ -96,6 +98,7 @@ fn process<'a>(report: &'a Report, policy: &'a Policy) -> ProcessJson<'a> {
         error_summary: report.error_summary(policy),
         used_suppressions: report.used_suppressions(),
         verification: report.dump.verification,
+        diagnostics: json_diagnostics::of_process(report),
     }
 }
 
@@ -111,7 +114,7 @@ struct SectionJson<'a> {
     records: Vec<RecordJson<'a>>,
 }
 
-fn section<'a>(section: &'a Section, policy: &'a Policy) -> SectionJson<'a> {
+fn section<'a>(report: &Report, section: &'a Section, policy: &'a Policy) -> SectionJson<'a> {
     let totals = KINDS
         .into_iter()
         .map(|kind| (kind_name(kind), section.total(kind)));
@@ -127,7 +130,10 @@ fn section<'a>(section: &'a Section, policy: &'a Policy) -> SectionJson<'a> {
         record_count: section.records.len(),
         records: section
             .shown(policy)
-            .map(|shown| record(section, shown, policy))
+            .map(|shown| RecordJson {
+                held_by: json_diagnostics::paths(&report.holders.of_record(shown)),
+                ..record(section, shown, policy)
+            })
             .collect(),
     }
 }
@@ -154,6 +160,8 @@ struct RecordJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     owner: Option<StackJson<'a>>,
     stack: StackJson<'a>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    held_by: Vec<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     suppression: Option<String>,
 }
@@ -173,6 +181,7 @@ fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> Rec
         reclaimed_at: record.cuda.reclaimed_at.as_ref().map(StackJson),
         owner: record.cuda.owner.as_ref().map(StackJson),
         stack: StackJson(&record.stack),
+        held_by: Vec::new(),
         suppression: policy
             .suppressions
             .for_record(record)

@@ -2,6 +2,7 @@
 
 mod destination;
 mod json;
+mod json_diagnostics;
 mod text;
 pub mod verdict;
 mod xml;

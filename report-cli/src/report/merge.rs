@@ -1,5 +1,6 @@
 //! The reports of many processes as one, with each site once.
 
+use super::growth::GrowingSite;
 use super::{Amount, Error, LossRecord, Memory, Report, Section};
 use crate::symbolize::{Site, Stack};
 use std::collections::{BTreeMap, HashMap};
@@ -25,6 +26,8 @@ pub struct Merged<'a> {
     pub reports: &'a [&'a Report],
     pub sections: Vec<MergedSection>,
     pub errors: Vec<(Error, Vec<Share>)>,
+    /// Each as the first process that has it saw it.
+    pub growing: Vec<(&'a GrowingSite, Vec<Share>)>,
 }
 
 impl<'a> Merged<'a> {
@@ -40,6 +43,7 @@ impl<'a> Merged<'a> {
             reports,
             sections: by_memory.values().map(|parts| section(parts)).collect(),
             errors: errors(reports),
+            growing: growing(reports),
         }
     }
 }
@@ -137,4 +141,16 @@ fn errors(reports: &[&Report]) -> Vec<(Error, Vec<Share>)> {
         }
     }
     errors
+}
+
+fn growing<'a>(reports: &[&'a Report]) -> Vec<(&'a GrowingSite, Vec<Share>)> {
+    let (mut sites, mut places) = (Vec::new(), HashMap::new());
+    for (process, report) in reports.iter().enumerate() {
+        for site in report.growing() {
+            let place = *places.entry(key(&site.stack)).or_insert(sites.len());
+            sites.extend((place == sites.len()).then(|| (site, Vec::new())));
+            add_share(&mut sites[place].1, process, site.live);
+        }
+    }
+    sites
 }

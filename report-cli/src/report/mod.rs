@@ -1,7 +1,11 @@
 //! What one process's dump says, in Memcheck's terms. Renderers and verdicts read only this.
 
+pub mod causes;
 mod cuda;
 mod errors;
+pub mod growth;
+pub mod holders;
+mod labels;
 mod merge;
 mod mismatch;
 mod policy;
@@ -26,6 +30,11 @@ pub struct Report {
     /// The host's, and then those of the driver's that the dump has.
     pub sections: Vec<Section>,
     pub errors: Vec<Error>,
+    /// What `--growth` recorded.
+    pub growth: Option<growth::Growth>,
+    pub pressure: Vec<growth::Pressure>,
+    pub holders: holders::Holders,
+    pub causes: Vec<causes::Cause>,
 }
 
 /// One side of `ERROR SUMMARY`.
@@ -60,8 +69,14 @@ impl Report {
         let sections = heaps
             .into_iter()
             .filter_map(|(memory, heap)| Some(Section::new(memory, heap?, &dump, stacks, policy)));
+        let sections: Vec<Section> = sections.collect();
+        let growth = dump.growth.as_ref();
         Self {
-            sections: sections.collect(),
+            growth: growth.map(|growth| growth::Growth::new(growth, stacks, policy)),
+            pressure: growth::pressure(&dump, stacks, policy),
+            holders: holders::Holders::new(&dump, stacks, policy),
+            causes: causes::collect(&dump, &sections, stacks, policy),
+            sections,
             errors: errors::collect(&dump, stacks, policy),
             path,
             dump,
@@ -115,12 +130,21 @@ impl Report {
             .sections
             .iter()
             .flat_map(|section| section.shown(policy));
-        errors.chain(records.flat_map(|record| {
+        let growing = self.growing().map(|site| &site.stack);
+        let pressure = self.pressure.iter().map(|pressure| &pressure.stack);
+        let records = records.flat_map(|record| {
             record
                 .cuda
                 .related()
                 .map(|(_, stack)| stack)
                 .chain([&record.stack])
-        }))
+        });
+        errors.chain(records).chain(growing).chain(pressure)
+    }
+
+    /// The growing sites that are not suppressed, those that gained most first.
+    pub fn growing(&self) -> impl Iterator<Item = &growth::GrowingSite> {
+        let sites = self.growth.iter().flat_map(|growth| &growth.growing);
+        sites.filter(|site| site.suppressed.is_none())
     }
 }

@@ -3,7 +3,7 @@
 use super::Policy;
 use super::cuda::{self, Cuda};
 use super::suppress::{Suppression, hide_held};
-use crate::symbolize::{Stack, Stacks};
+use crate::symbolize::{Frame, Stack, Stacks};
 pub use leakshim_schema::{Amount, Space as Memory};
 use leakshim_schema::{Dump, Heap, Heuristic, Kind};
 use std::collections::{BTreeMap, HashMap};
@@ -27,6 +27,10 @@ pub struct LossRecord {
 }
 
 impl LossRecord {
+    pub fn allocated_in(&self) -> Option<Frame<'_>> {
+        super::labels::own_frames(&self.stack).next()
+    }
+
     pub fn total_bytes(&self) -> u64 {
         self.direct.bytes.saturating_add(self.indirect_bytes)
     }

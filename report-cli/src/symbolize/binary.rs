@@ -5,6 +5,7 @@ use super::dwarf::DebugInfo;
 use super::elf::Elf;
 use super::object::Identity;
 use super::symbol_table::SymbolTable;
+use super::variables::{Storage, Variable, Variables};
 use super::{SearchPaths, Symbol};
 use object::{Object, ObjectSymbol};
 use std::cell::{OnceCell, RefCell};
@@ -14,7 +15,10 @@ use std::rc::Rc;
 pub struct Binary {
     /// Absent when only a debug file was found.
     elf: Option<Elf>,
+    /// The separate debug file, whose symbols may name what the binary's own do not.
+    separate: Option<Elf>,
     table: SymbolTable,
+    variables: OnceCell<Variables>,
     debug_info: Option<DebugInfo>,
     /// Symbols by mangled name, so that each is demangled once.
     named: RefCell<HashMap<&'static str, Symbol>>,
@@ -43,6 +47,8 @@ impl Binary {
             table: SymbolTable::new(files.chain(&mini)),
             debug_info: with_dwarf.and_then(|elf| DebugInfo::new(elf, binary_path, search)),
             elf,
+            separate,
+            variables: OnceCell::new(),
             named: RefCell::default(),
             calls: OnceCell::new(),
             defines_cxx_operators: OnceCell::new(),
@@ -76,6 +82,12 @@ impl Binary {
             ..real
         });
         symbols
+    }
+
+    pub fn variable_at(&self, storage: Storage, address: u64) -> Option<Variable> {
+        let files = self.elf.iter().chain(&self.separate).map(|elf| &elf.file);
+        let variables = self.variables.get_or_init(|| Variables::new(files));
+        variables.containing(storage, address)
     }
 
     pub fn callee(&self, address: u64) -> Callee {

@@ -10,6 +10,7 @@ mod object;
 mod search;
 mod stack;
 mod symbol_table;
+mod variables;
 
 pub use self::object::Object;
 pub use calls::Callee;
@@ -18,6 +19,7 @@ pub use search::SearchPaths;
 pub use stack::{Frame, Site, Stack, Stacks, Symbol};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+pub use variables::{Storage, Variable};
 
 /// The objects of all the dumps seen so far.
 pub struct Symbolizer {

@@ -1,7 +1,7 @@
 //! An executable or library that a dump names, opened when it is first needed.
 
 use super::binary::Binary;
-use super::{Callee, SearchPaths, Symbol};
+use super::{Callee, SearchPaths, Storage, Symbol, Variable};
 use leakshim_schema::Module;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
@@ -90,6 +90,10 @@ impl Object {
         };
         let mut known = self.symbols.borrow_mut();
         known.entry(offset).or_insert_with(look_up).clone()
+    }
+
+    pub fn variable_at(&self, storage: Storage, address: u64) -> Option<Variable> {
+        self.binary()?.variable_at(storage, address)
     }
 
     pub(super) fn callee(&self, offset: u64) -> Callee {

@@ -6,7 +6,9 @@
 
 mod cuda;
 mod error;
+mod growth;
 mod heap;
+mod holders;
 pub mod marks;
 mod process;
 pub mod settings;
@@ -14,7 +16,9 @@ mod stack;
 
 pub use cuda::{BadFree, CudaDetails, Damage, Nvidia, Origin, Resource, UncheckedBuffers};
 pub use error::{Error, Fault};
+pub use growth::{GrowingSite, Growth, Moment, Pressure, PressureEvent, SiteAmount, State};
 pub use heap::{Amount, Heap, Heuristic, Kind, Record, Space};
+pub use holders::{HeldFrom, Holder, HolderIndex, Loss, ThreadName};
 pub use process::{Ending, Process, Reason, Snapshot};
 use serde::{Deserialize, Serialize};
 pub use stack::{Frame, Module, Stack, StackIndex};
@@ -59,6 +63,21 @@ pub struct Dump {
     /// The text of the program's own `__lsan_default_suppressions`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suppressions: Option<String>,
+    /// Present under `LEAKSHIM_GROWTH`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growth: Option<Growth>,
+    /// The steps of every path from a root, for `growth` and `held_by` to refer to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+    /// Under `LEAKSHIM_GROWTH` or `LEAKSHIM_EXPLAIN`, the chief holders of each site at the check.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_by: Vec<HolderIndex>,
+    /// Under `LEAKSHIM_EXPLAIN`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<Loss>,
+    /// Under `LEAKSHIM_SOFT_MAX` or `LEAKSHIM_GROWTH`, in order of time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pressure: Vec<Pressure>,
     /// Present under `LEAKSHIM_UNWIND=verify`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verification: Option<Verification>,

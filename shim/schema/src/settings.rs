@@ -5,6 +5,10 @@ pub const OUT: &str = "LEAKSHIM_OUT";
 pub const DEPTH: &str = "LEAKSHIM_DEPTH";
 pub const UNWIND: &str = "LEAKSHIM_UNWIND";
 pub const QUARANTINE: &str = "LEAKSHIM_QUARANTINE";
+pub const GROWTH: &str = "LEAKSHIM_GROWTH";
+pub const EXPLAIN: &str = "LEAKSHIM_EXPLAIN";
+pub const SIGNAL: &str = "LEAKSHIM_SIGNAL";
+pub const SOFT_MAX: &str = "LEAKSHIM_SOFT_MAX";
 pub const QUIET: &str = "LEAKSHIM_QUIET";
 
 pub const DEFAULT_DEPTH: usize = 50;
@@ -63,6 +67,50 @@ pub fn parse_bytes(text: &str) -> Result<u64, Accepted> {
     number.checked_mul(unit).ok_or(ACCEPTED)
 }
 
+/// A limit that can rise by a share of itself.
+pub fn parse_limit(text: &str) -> Result<u64, Accepted> {
+    let bytes = parse_bytes(text).ok().filter(|&bytes| bytes > 0);
+    bytes.ok_or("a number of bytes above zero, such as 300M or 2G")
+}
+
+/// A signal that can be caught and is no fault, by Linux's name or number: `USR2`, `SIGRTMIN+1`.
+pub fn parse_signal(text: &str) -> Result<i32, Accepted> {
+    const NAMES: [(&str, i32); 13] = [
+        ("HUP", 1),
+        ("INT", 2),
+        ("QUIT", 3),
+        ("USR1", 10),
+        ("USR2", 12),
+        ("ALRM", 14),
+        ("TERM", 15),
+        ("URG", 23),
+        ("VTALRM", 26),
+        ("PROF", 27),
+        ("WINCH", 28),
+        ("IO", 29),
+        ("PWR", 30),
+    ];
+    // glibc keeps the kernel's first two for itself.
+    const REAL_TIME: std::ops::RangeInclusive<i32> = 34..=64;
+    let text = text.to_ascii_uppercase();
+    let name = text.strip_prefix("SIG").unwrap_or(&text);
+    let real_time = |base: &str, number: i32| match name.strip_prefix(base)? {
+        "" => Some(number),
+        offset => number
+            .checked_add(offset.parse().ok()?)
+            .filter(|sum| REAL_TIME.contains(sum)),
+    };
+    let named = NAMES.iter().find(|(known, _)| *known == name);
+    let is_usable =
+        |number: &i32| REAL_TIME.contains(number) || NAMES.iter().any(|(_, known)| known == number);
+    named
+        .map(|(_, number)| *number)
+        .or_else(|| real_time("RTMIN", *REAL_TIME.start()))
+        .or_else(|| real_time("RTMAX", *REAL_TIME.end()))
+        .or_else(|| text.parse().ok().filter(is_usable))
+        .ok_or("a signal that the program can spare, such as USR1, USR2, HUP, URG or RTMIN+1")
+}
+
 /// One piece of an output path.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum PathPiece {
@@ -112,6 +160,32 @@ mod tests {
         assert_eq!(parse_bytes("300 MiB"), Ok(300 << 20));
         for bad in ["", "M", "-1", "1.5G", "12 apples", "99999999999T"] {
             assert!(parse_bytes(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn signals_go_by_name_or_number_and_must_be_harmless_to_catch() {
+        for (text, number) in [
+            ("USR2", 12),
+            ("sigusr1", 10),
+            ("1", 1),
+            ("RTMIN+2", 36),
+            ("SIGRTMAX-1", 63),
+        ] {
+            assert_eq!(parse_signal(text), Ok(number));
+        }
+        for bad in [
+            "",
+            "KILL",
+            "9",
+            "SEGV",
+            "33",
+            "0",
+            "65",
+            "RTMIN-1",
+            "RTMIN+2147483647",
+        ] {
+            assert!(parse_signal(bad).is_err(), "{bad}");
         }
     }
 

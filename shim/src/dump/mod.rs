@@ -3,6 +3,7 @@
 
 mod cuda;
 mod destination;
+mod diagnostics;
 mod stacks;
 
 pub use destination::Destination;
@@ -39,6 +40,7 @@ pub fn assemble(findings: Findings, process: Process, ending: Ending) -> Dump {
         verification: unwind::verification(),
         ..Dump::default()
     };
+    diagnostics::add(&mut dump, &findings.diagnosis, &findings.sites, &mut stacks);
     if !dump.errors.is_empty() {
         stacks.add_all_loaded_modules();
     }

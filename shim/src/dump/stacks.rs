@@ -80,6 +80,12 @@ impl<'a> StackTable<'a> {
         self.frames.number(frame)
     }
 
+    /// The index of a frame that stands for data rather than for a call.
+    pub fn place_in(&mut self, module: &Module, address: usize) -> u32 {
+        let frame = Frame(Some(self.module_number(module)), address as u64);
+        self.frames.number(frame)
+    }
+
     fn module_number(&mut self, module: &Module) -> u32 {
         let number = self
             .module_numbers

@@ -5,6 +5,7 @@ mod cuda;
 mod cxx;
 mod dl;
 mod exec;
+mod leaving;
 mod lsan;
 mod malloc;
 mod mapping;
@@ -18,6 +19,7 @@ use crate::sys::next::Next;
 /// Every libc function that the shim stands in front of.
 fn libc_functions() -> impl Iterator<Item = &'static Next> {
     let groups = [
+        leaving::NEXT,
         malloc::NEXT,
         mapping::NEXT,
         process::NEXT,

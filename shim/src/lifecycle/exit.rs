@@ -27,6 +27,7 @@ pub fn start() {
 }
 
 extern "C" fn after_exit_handlers(status: c_int, _: *mut c_void) {
+    crate::scan::growth::note_exit_handlers();
     check::at_end(Ending::Exit(status & 0xff), Requester::ExitHandler);
 }
 

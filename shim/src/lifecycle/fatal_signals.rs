@@ -2,7 +2,7 @@
 //! seeing the actions that it set. May run in a signal handler and in a `vfork` child.
 
 use super::check::{self, Requester};
-use super::process;
+use super::{check_signal, process};
 use crate::scan::runtime;
 use crate::sys::arch::{SignalContext, around_handler};
 use crate::sys::signal::{self, Action, LAST_SIGNAL};
@@ -35,6 +35,10 @@ fn is_fatal_by_default(signal: i32) -> bool {
     (1..=LAST_SIGNAL).contains(&signal) && !is_spared && !is_out_of_reach
 }
 
+fn is_covered(signal: i32) -> bool {
+    is_fatal_by_default(signal) || check_signal::is(signal)
+}
+
 pub fn start() {
     (1..=LAST_SIGNAL).for_each(cover);
 }
@@ -56,28 +60,37 @@ pub fn hidden_behind(signal: i32, installed: usize) -> Option<Action> {
 
 /// The program has set this signal's action. Stands in for it, if it can end the process unseen.
 pub fn action_changed(signal: i32) {
-    if is_fatal_by_default(signal) && process::owns_its_memory() {
+    if is_covered(signal) && process::owns_its_memory() {
         cover(signal);
     }
 }
 
 fn cover(signal: i32) {
-    if !is_fatal_by_default(signal) {
+    if !is_covered(signal) {
         return;
     }
     let theirs = Action::current(signal);
     let ours = match theirs.handler {
+        libc::SIG_DFL | libc::SIG_IGN if check_signal::is(signal) => Action {
+            handler: relay as *const () as usize,
+            ..Action::calling(die, libc::SA_ONSTACK | libc::SA_RESTART)
+        },
         libc::SIG_IGN => return,
         // The kernel spares a container's first process every signal that it has no handler for.
         libc::SIG_DFL if !FAULTS.contains(&signal) && process::pid() == 1 => return,
         libc::SIG_DFL => Action::calling(die, libc::SA_ONSTACK),
         handler if hidden_behind(signal, handler).is_some() => return,
         // The kernel, or `abort`, will restore the default without passing a hook.
-        _ if theirs.has(libc::SA_RESETHAND) || signal == libc::SIGABRT => Action {
-            handler: relay as *const () as usize,
-            flags: theirs.flags | libc::SA_SIGINFO as usize,
-            ..theirs
-        },
+        _ if theirs.has(libc::SA_RESETHAND)
+            || signal == libc::SIGABRT
+            || check_signal::is(signal) =>
+        {
+            Action {
+                handler: relay as *const () as usize,
+                flags: theirs.flags | libc::SA_SIGINFO as usize,
+                ..theirs
+            }
+        }
         _ => return,
     };
     let words = [
@@ -110,7 +123,11 @@ extern "C" fn relay() {
     around_handler!(before_handler, after_handler)
 }
 
-extern "C" fn before_handler(signal: i32) -> usize {
+extern "C" fn before_handler(
+    signal: i32,
+    info: &libc::siginfo_t,
+    context: &mut SignalContext,
+) -> usize {
     extern "C" fn nothing() {}
     let [handler, flags, ..] = &SHOWN[signal as usize];
     let (handler, was_plain) = (
@@ -123,10 +140,14 @@ extern "C" fn before_handler(signal: i32) -> usize {
             flags.fetch_and(!(libc::SA_SIGINFO as usize), Relaxed);
         }
     }
-    if handler == libc::SIG_DFL {
-        nothing as *const () as usize
-    } else {
+    let mut is_wanted = !matches!(handler, libc::SIG_DFL | libc::SIG_IGN);
+    if check_signal::is(signal) {
+        is_wanted = check_signal::answer(info, context, is_wanted);
+    }
+    if is_wanted {
         handler
+    } else {
+        nothing as *const () as usize
     }
 }
 

@@ -1,7 +1,8 @@
 //! The life of the process as the shim sees it: start-up, forks, signals and the end.
 
-#[allow(dead_code)]
 pub mod check;
+mod check_signal;
+pub mod diagnostics;
 pub mod exit;
 pub mod fatal_signals;
 pub mod fork;
@@ -9,9 +10,9 @@ mod inspector;
 pub mod marks;
 pub mod operators;
 pub mod process;
-#[allow(dead_code)]
 mod requester;
 pub mod sanitizer;
+mod soft_max;
 mod start;
 pub mod totals;
 

@@ -48,6 +48,7 @@ fn start_now() {
         stderr::Line::new(format_args!("internal error: {panic}")).print();
         heap::abandon_any_check();
     }));
+    super::diagnostics::start();
     fork::start();
     exit::start();
     fatal_signals::start();

@@ -6,7 +6,10 @@
 mod blocks;
 mod classify;
 pub mod device;
+pub mod diagnosis;
+pub mod growth;
 mod heuristics;
+pub mod holders;
 mod ignored;
 pub mod memory;
 mod roots;
@@ -16,16 +19,19 @@ mod spans;
 pub mod stop;
 pub mod tally;
 mod tracer;
+mod trend;
 
 use crate::sys::procfs::{self, Mapping};
 use crate::track::{errors, gaps, mappings, thread, thread_stacks};
 use blocks::Blocks;
+use diagnosis::Diagnosis;
 use memory::Memory;
 use sites::Sites;
 use stop::World;
 use tally::Tally;
 
 pub struct Findings {
+    pub diagnosis: Diagnosis,
     pub sites: Sites,
     pub mappings: Vec<Mapping>,
     pub host: Tally,
@@ -37,8 +43,10 @@ pub struct Findings {
 
 /// Checks the process, whose other threads `world` has stopped.
 pub fn examine(world: &World) -> Findings {
+    let sites = Sites::collect();
     let mut findings = Findings {
-        sites: Sites::collect(),
+        diagnosis: Diagnosis::begin(world, &sites),
+        sites,
         mappings: Vec::new(),
         host: Tally::default(),
         cuda: Default::default(),
@@ -84,6 +92,7 @@ fn classify_host(world: &World, findings: &mut Findings) -> Result<(), String> {
         &mut findings.host,
     );
     ignored::conclude(&blocks, &mut findings.notes);
+    findings.diagnosis.explain_host(&blocks);
     let surroundings = device::Surroundings {
         memory: &memory,
         threads: &world.threads,

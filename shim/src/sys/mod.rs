@@ -13,6 +13,7 @@ pub mod pages;
 pub mod patch;
 pub mod procfs;
 pub mod signal;
+pub mod sparse;
 pub mod stderr;
 pub mod tls;
 

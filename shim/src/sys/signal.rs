@@ -75,6 +75,50 @@ pub fn discard_pending(signal: i32) {
     unsafe { syscall(libc::SYS_rt_sigtimedwait, arguments) };
 }
 
+/// The signals that wait for this thread to unblock them.
+pub fn pending() -> u64 {
+    let mut set = 0_u64;
+    // SAFETY: the pointer points to a mask.
+    unsafe { syscall(libc::SYS_rt_sigpending, [&raw mut set as usize, WORD]) };
+    set
+}
+
+/// What marks the signals of [`send_later`]'s timers.
+static TIMER_MARK: u8 = 0;
+
+/// Has the kernel send the process a signal in a few milliseconds.
+pub fn send_later(signal: i32) -> Result<()> {
+    let mut event = [0_usize; 8];
+    event[..2].copy_from_slice(&[&raw const TIMER_MARK as usize, signal as usize]);
+    let (mut timer, once) = (0_i32, [0_u64, 0, 0, 2_000_000]);
+    let clock = libc::CLOCK_MONOTONIC as usize;
+    // SAFETY: `event` is laid out as a sigevent for SIGEV_SIGNAL, and `once` as an itimerspec.
+    unsafe {
+        call(
+            libc::SYS_timer_create,
+            [clock, &raw const event as _, &raw mut timer as _],
+        )?;
+        call(
+            libc::SYS_timer_settime,
+            [timer as _, 0, &raw const once as _, 0],
+        )
+        .map(drop)
+    }
+}
+
+/// Whether this signal came from [`send_later`], whose timer is then deleted.
+pub fn acknowledge_late(info: &libc::siginfo_t) -> bool {
+    // SAFETY: a timer's signal has its id where others have the sender's, and then its value.
+    unsafe {
+        let is_ours = info.si_code == libc::SI_TIMER
+            && std::ptr::eq(info.si_value().sival_ptr.cast(), &TIMER_MARK);
+        if is_ours {
+            syscall(libc::SYS_timer_delete, [info.si_pid() as usize]);
+        }
+        is_ours
+    }
+}
+
 /// Signal 0 only asks whether the thread exists.
 pub fn send(pid: i32, tid: i32, signal: i32) -> Result<()> {
     // SAFETY: takes numbers.

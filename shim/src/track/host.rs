@@ -86,19 +86,9 @@ fn record(thread: Option<&Thread>, request: &Request, address: usize, stack: Sta
 }
 
 #[inline(always)]
-fn watched(block: &Block) -> Allocation {
-    Allocation {
-        space: Space::Host,
-        address: block.address,
-        size: block.size,
-        stack: block.stack,
-    }
-}
-
-#[inline(always)]
 fn tell_release(request: &Request, block: &Block) {
     let (function, caller) = (request.function, request.caller);
-    watch::each(|watcher| watcher.releasing(&watched(block), Some(Call { function, caller })));
+    watch::each(|watcher| watcher.releasing(&(*block).into(), Some(Call { function, caller })));
 }
 
 /// Returns the block that `allocate` gives, or zero.
@@ -113,7 +103,7 @@ pub fn allocate(request: &Request, content: Content, allocate: &dyn Fn() -> usiz
             unsafe { wipe_from(0, address, request.size) };
         }
         let block = record(thread, request, address, stack);
-        watch::each(|watcher| watcher.allocated(&watched(&block)));
+        watch::each(|watcher| watcher.allocated(&block.into()));
         // An executable's own malloc that forwards to ours hides nothing.
         if Gap::HiddenAllocator.is_open() && request.function.0 == allocator::MALLOC.name {
             Gap::HiddenAllocator.close();
@@ -207,7 +197,7 @@ fn tell_resize(old: Option<Block>, address: usize, size: usize, stack: StackId) 
     match old {
         _ if address == 0 && size == 0 => {}
         _ if address == 0 => watch::failed(space, size, stack),
-        Some(old) => watch::each(|watcher| watcher.resized(&watched(&old), &new)),
+        Some(old) => watch::each(|watcher| watcher.resized(&old.into(), &new)),
         None => watch::each(|watcher| watcher.allocated(&new)),
     }
     scrub_dead_stack();

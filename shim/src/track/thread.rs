@@ -57,6 +57,7 @@ pub struct Thread {
     pub quarantine: Quarantine,
     /// The address and size of a block that has no record while the allocator resizes it.
     pub resizing: [Gauge; 2],
+    pub unposted: super::growth::Unposted,
     /// The process's id above the thread's.
     owner: AtomicU64,
     stack: Cell<(usize, usize)>,
@@ -75,6 +76,12 @@ static NEXT_CANDIDATE: AtomicPtr<Link<Thread>> = AtomicPtr::new(ptr::null_mut())
 
 pub fn all() -> impl Iterator<Item = &'static Thread> {
     THREADS.iter()
+}
+
+/// Whether a second thread has been seen.
+#[inline(always)]
+pub fn are_several() -> bool {
+    THREAD_COUNT.load(Relaxed) > 1
 }
 
 fn identity() -> u64 {
@@ -162,6 +169,7 @@ impl Thread {
                 bytes_allocated: Gauge::default(),
                 quarantine: Quarantine::new(budget, slots, &*bins),
                 resizing: Default::default(),
+                unposted: Default::default(),
                 owner: AtomicU64::new(me),
                 stack: Cell::new((0, 0)),
                 signal_stack: start..start + SIGNAL_STACK,

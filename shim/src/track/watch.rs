@@ -4,6 +4,7 @@
 //! Whoever tracks a kind of memory calls [`each`] with none of its locks held, since a watcher may
 //! make a check or call the program. With no watcher, that is one load and one branch.
 
+use super::table::Block;
 use super::thread::{self, Thread};
 use crate::sys::arch::Caller;
 use crate::sys::chain::{Chain, Link};
@@ -20,6 +21,18 @@ pub struct Allocation {
     pub address: usize,
     pub size: usize,
     pub stack: StackId,
+}
+
+impl From<Block> for Allocation {
+    #[inline(always)]
+    fn from(block: Block) -> Self {
+        Self {
+            space: Space::Host,
+            address: block.address,
+            size: block.size,
+            stack: block.stack,
+        }
+    }
 }
 
 /// The program's call that releases something.

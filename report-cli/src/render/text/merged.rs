@@ -1,7 +1,7 @@
 //! Many processes' reports as one, in Memcheck's form, with each site once.
 
 use super::log::{CommandLine, Commas, Log};
-use super::{caveats, section, suppressions};
+use super::{caveats, explained, growth, section, suppressions};
 use crate::escape::Escaped;
 use crate::render::Document;
 use crate::report::{ErrorCount, LeakCheck, Merged, Policy, Report, Share};
@@ -50,6 +50,7 @@ pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
             log.line(format_args!("Seen {}", spread(reports, shares)))?;
             log.line(section::headline(total, record))?;
             log.stack(&record.stack)?;
+            explained::remarks(log, reports[shares[0].process], total.memory, record)?;
             log.blank()?;
             log.proposal(policy.suppressions.for_record(record))?;
         }
@@ -57,6 +58,12 @@ pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
             section::leak_summary(log, total, policy)?;
         }
     }
+    let is_notable =
+        |report: &&&Report| report.growing().next().is_some() || !report.pressure.is_empty();
+    for report in reports.iter().filter(is_notable) {
+        growth::sections(&mut Log::new(out, report.dump.process.pid), report, false)?;
+    }
+    let log = &mut Log::new(out, pid);
     if document.options.show_error_list {
         for line in suppressions::listed(reports, policy) {
             log.aside(line)?;

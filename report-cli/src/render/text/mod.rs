@@ -1,5 +1,7 @@
 //! Memcheck's text format.
 
+pub mod explained;
+pub mod growth;
 pub mod log;
 pub mod merged;
 pub mod section;
@@ -120,6 +122,7 @@ fn process(
         }
         log.blank()?;
     }
+    growth::snapshot(log, report)?;
     caveats(log, report, verbose)?;
     for found in report.shown_errors() {
         log.marker(&policy.error_markers[0])?;
@@ -150,6 +153,7 @@ fn process(
         ))?;
         log.blank()?;
     }
+    growth::sections(log, report, verbose)?;
     if verbose || options.show_error_list {
         error_summary(log, report, policy, options)?;
     }
@@ -191,7 +195,7 @@ fn sections(log: &mut Log<'_>, report: &Report, policy: &Policy, verbose: bool) 
         if verbose {
             section::usage(log, section)?;
         }
-        section::records(log, section, policy)?;
+        explained::records(log, report, section, policy)?;
         if !verbose || policy.leak_check == LeakCheck::No {
             continue;
         }

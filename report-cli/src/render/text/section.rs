@@ -15,7 +15,7 @@ pub fn verdict(kind: Kind) -> &'static str {
     }
 }
 
-fn noun(memory: Memory) -> &'static str {
+pub fn noun(memory: Memory) -> &'static str {
     match memory {
         Memory::Host => "heap",
         Memory::Device => "device",
@@ -24,7 +24,7 @@ fn noun(memory: Memory) -> &'static str {
     }
 }
 
-fn amount(memory: Memory, Amount { bytes, blocks }: Amount) -> String {
+pub fn amount(memory: Memory, Amount { bytes, blocks }: Amount) -> String {
     match memory {
         Memory::Handles => format!("{} handles", Commas(blocks)),
         _ => format!("{} bytes in {} blocks", Commas(bytes), Commas(blocks)),
@@ -72,19 +72,6 @@ pub fn usage(log: &mut Log<'_>, section: &Section) -> io::Result<()> {
     ))?;
     log.line(format_args!("  total {noun} usage: {usage}"))?;
     log.blank()
-}
-
-pub fn records(log: &mut Log<'_>, section: &Section, policy: &Policy) -> io::Result<()> {
-    for record in section.shown(policy) {
-        log.marker(&policy.error_markers[0])?;
-        log.line(headline(section, record))?;
-        log.stack(&record.stack)?;
-        log.related(record.cuda.related())?;
-        log.blank()?;
-        log.marker(&policy.error_markers[1])?;
-        log.proposal(policy.suppressions.for_record(record))?;
-    }
-    Ok(())
 }
 
 pub fn leak_summary(log: &mut Log<'_>, section: &Section, policy: &Policy) -> io::Result<()> {

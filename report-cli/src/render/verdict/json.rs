@@ -54,6 +54,10 @@ fn finding(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
             value["blocks"] = record.direct.blocks.into();
             value["indirect_bytes"] = record.indirect_bytes.into();
         }
+        What::Growth(site) => {
+            value["bytes"] = site.live.bytes.into();
+            value["blocks"] = site.live.blocks.into();
+        }
         What::Error(error) => {
             value["count"] = error.count.into();
             value["allocated_at"] = json!(error.allocated_at.as_ref().map(StackJson));

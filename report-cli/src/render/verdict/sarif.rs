@@ -69,6 +69,10 @@ fn rule(finding: &Finding<'_>) -> Value {
             "What was allocated here had not been released when the program ended.",
             vec!["reliability", "external/cwe/cwe-401"],
         ),
+        What::Growth(_) => (
+            "What is allocated here kept piling up for as long as the program ran.",
+            vec!["reliability", "external/cwe/cwe-770"],
+        ),
         What::Error(_) => (
             "The program misused a block of memory at or before this call.",
             vec!["reliability"],
@@ -109,6 +113,10 @@ fn result(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
             properties["bytes"] = record.direct.bytes.into();
             properties["blocks"] = record.direct.blocks.into();
             properties["indirectBytes"] = record.indirect_bytes.into();
+        }
+        What::Growth(site) => {
+            properties["bytes"] = site.live.bytes.into();
+            properties["blocks"] = site.live.blocks.into();
         }
         What::Error(error) => {
             properties["count"] = error.count.into();

@@ -18,6 +18,7 @@ pub fn write(out: &mut dyn Write, shown: &Presentation<'_>) -> io::Result<()> {
                 lines.extend(shown.details(finding));
                 let proposal = match finding.what {
                     What::Leak(_, record) => shown.policy.suppressions.for_record(record),
+                    What::Growth(site) => shown.policy.suppressions.for_growth(&site.stack),
                     What::Error(error) => shown.policy.suppressions.for_error(error),
                 };
                 let proposal = proposal.map(|entry| entry.to_string()).unwrap_or_default();

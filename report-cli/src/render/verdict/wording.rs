@@ -5,7 +5,7 @@ use super::Presentation;
 use crate::escape::Escaped;
 use crate::gate::{self, Budget, Finding, Gap, Novelty, Outcome, Standing, What, authorship};
 use crate::render::text::log::{CommandLine, Commas};
-use crate::render::text::{merged, section};
+use crate::render::text::{explained, growth, merged, section};
 use crate::report::{Memory, kind_name};
 use crate::symbolize::{Frame, Stack};
 
@@ -19,6 +19,7 @@ pub fn rule(finding: &Finding<'_>) -> String {
             let memory = gate::memory_name(section.memory);
             format!("{memory}-{}", kind_name(record.kind))
         }
+        What::Growth(site) => format!("{}-growing", gate::memory_name(site.memory)),
         What::Error(error) => gate::fault_name(error).replace('_', "-"),
     }
 }
@@ -38,6 +39,7 @@ pub fn title(finding: &Finding<'_>) -> String {
         What::Leak(section, record) => {
             format!("{} {}", noun(section.memory), section::verdict(record.kind))
         }
+        What::Growth(site) => format!("{} growing", noun(site.memory)),
         What::Error(error) => gate::fault_name(error).replace('_', " "),
     };
     let mut letters = title.chars();
@@ -57,6 +59,7 @@ pub fn headline(finding: &Finding<'_>) -> String {
                 (memory, _) => format!("{start} ({})", noun(memory)),
             }
         }
+        What::Growth(site) => growth::growth_headline(site),
         What::Error(error) if error.count > 1 => {
             format!("{}, {} times", error.headline(), Commas(error.count))
         }
@@ -121,6 +124,7 @@ impl Presentation<'_> {
             lines.extend(self.stack(stack));
         }
         let reports = self.verdict.merged.reports;
+        lines.extend(self.holders(finding));
         if reports.len() > 1 {
             let spread = merged::spread(reports, finding.shares);
             lines.push(format!("  Seen {spread}"));
@@ -134,6 +138,31 @@ impl Presentation<'_> {
                 figures(was)
             )),
             Some(Novelty::Known) | None => {}
+        }
+        lines
+    }
+
+    /// What holds the blocks, or last did, in the first process that has them.
+    fn holders(&self, finding: &Finding<'_>) -> Vec<String> {
+        let report = self.verdict.merged.reports[finding.shares[0].process];
+        let (paths, cause) = match finding.what {
+            What::Leak(section, record) => (
+                report.holders.of_record(record),
+                report.cause_of(section.memory, record),
+            ),
+            What::Growth(site) => (report.holders.paths(&site.held_by), None),
+            What::Error(_) => return Vec::new(),
+        };
+        let held = |path| format!("  Held by {}", Escaped(&explained::describe(path)));
+        let mut lines = Vec::from_iter(paths.first().map(held));
+        if let Some(holder) = cause.and_then(|cause| cause.holders.first()) {
+            lines.push(format!(
+                "  The last known pointers were in {} allocated",
+                explained::blocks(holder)
+            ));
+            lines.extend(self.stack(&holder.allocated_at));
+            lines.push("  which were freed".to_owned());
+            lines.extend(self.stack(&holder.freed_at));
         }
         lines
     }

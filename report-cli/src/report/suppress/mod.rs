@@ -148,6 +148,10 @@ impl Suppressions {
         self.proposal(Subject::Leak(record.kind), &record.stack)
     }
 
+    pub fn for_growth(&self, stack: &Stack) -> Option<Proposal> {
+        self.proposal(Subject::Leak(Kind::Reachable), stack)
+    }
+
     pub fn for_error(&self, error: &Error) -> Option<Proposal> {
         self.proposal(Subject::Error(&error.fault), &error.stack)
     }

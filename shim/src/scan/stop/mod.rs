@@ -44,6 +44,8 @@ impl Target {
 
 #[derive(Default)]
 pub struct World {
+    /// The stopped process, which the check's own task is not.
+    pub pid: i32,
     pub threads: Vec<ThreadState>,
     traced: Vec<by_trace::Traced>,
     /// Threads that could not be stopped but were asleep, as they were then.
@@ -55,7 +57,10 @@ pub struct World {
 impl World {
     /// `may_trace` only in a task of its own, as a thread cannot trace its siblings.
     pub fn stop(target: Target, requester: ThreadState, may_trace: bool) -> Self {
-        let mut world = Self::default();
+        let mut world = Self {
+            pid: target.pid,
+            ..Self::default()
+        };
         world.threads.push(requester);
         let Some(process) = target.listed_as else {
             world.is_fully_listed = true;

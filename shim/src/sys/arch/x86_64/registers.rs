@@ -105,6 +105,31 @@ impl SignalContext {
         self.set_pc(self.pc() - SYSCALL_INSTRUCTION.len());
     }
 
+    /// The kernel does not tell a handler which call it interrupted, but libc loads the number in
+    /// the instruction before. `code` is what comes before the program counter.
+    pub fn syscall_ending(code: [u8; 8]) -> Option<usize> {
+        let number = match code {
+            [_, 0xb8, low, high, 0, 0, 0x0f, 0x05] => u16::from_le_bytes([low, high]),
+            [.., 0x31, 0xc0, 0x0f, 0x05] => 0,
+            _ => return None,
+        };
+        Some(number.into())
+    }
+
+    /// Has libc's `clock_nanosleep`, when restarted, ask for only the time that was left.
+    pub fn sleep_only_remainder(&mut self) {
+        let is_relative = self.get(libc::REG_RSI) as i32 & libc::TIMER_ABSTIME == 0;
+        if is_relative && self.get(libc::REG_R10) != 0 {
+            self.set(libc::REG_RDX, self.get(libc::REG_R10));
+        }
+    }
+
+    /// Whether the thread returns to a mask that has this signal.
+    pub fn blocks(&self, signal: i32) -> bool {
+        // SAFETY: the set is valid, and the kernel's part of it holds every signal.
+        unsafe { libc::sigismember(&raw const self.0.uc_sigmask, signal) == 1 }
+    }
+
     /// Takes a signal out of the mask that the thread returns to. `sigsuspend` and its kin let a
     /// signal in for one delivery only.
     pub fn unblock(&mut self, signal: i32) {

@@ -209,6 +209,25 @@ macro_rules! around_handler {
     };
 }
 
+/// The body of a naked function that calls the function in the static `$target` with its own
+/// arguments, and returns what `$after` makes of the result. Exceptions and `pthread_exit` pass.
+macro_rules! call_and_then {
+    ($target:path, $after:path) => {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "push 0; .cfi_adjust_cfa_offset 8",
+            "call [rip + {target}]",
+            "pop rcx; .cfi_adjust_cfa_offset -8",
+            "mov rdi, rax",
+            "jmp {after}",
+            ".cfi_endproc",
+            target = sym $target,
+            after = sym $after,
+        )
+    };
+}
+pub(crate) use call_and_then;
+
 pub(crate) use {
     answer_call, argument_register, around_handler, export_answered, export_observed,
     export_or_defer, export_with_caller, observe_and_jump, with_call,

@@ -30,6 +30,13 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
+/// A count of a few billion a second, which is much cheaper to read than a clock.
+#[inline(always)]
+pub fn cycles() -> u64 {
+    // SAFETY: reads a counter.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
 /// The offsets at which glibc's control block holds its own address.
 pub const SELF_POINTER_OFFSETS: [usize; 2] = [0, 16];
 

@@ -1,0 +1,122 @@
+//! The parts of the JSON report that the opt-in diagnostics add.
+
+use super::json::StackJson;
+use super::text::explained::describe;
+use super::text::growth::{growth_headline, pressure_headline};
+use crate::report::causes::Cause;
+use crate::report::growth::{GrowingSite, Growth, Pressure, PressureEvent, State};
+use crate::report::holders::{Path, Step};
+use crate::report::{Memory, Report};
+use serde_json::{Map, Value, json};
+
+/// Of the peaks and the last state, which have every site.
+const MOST_SITES: usize = 16;
+
+/// The members that the process's object gains.
+pub fn of_process(report: &Report) -> Map<String, Value> {
+    let list = |items: Vec<Value>| (!items.is_empty()).then(|| items.into());
+    let members = [
+        (
+            "growth",
+            report.growth.as_ref().map(|found| growth(report, found)),
+        ),
+        ("causes", list(report.causes.iter().map(cause).collect())),
+        (
+            "pressure",
+            list(report.pressure.iter().map(pressure).collect()),
+        ),
+    ];
+    let members = members.into_iter();
+    members
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+        .collect()
+}
+
+pub fn paths(paths: &[Path]) -> Vec<Value> {
+    let step = |step: &Step| json!({"label": step.label, "repeats": step.repeats, "skips": step.skips, "stack": StackJson(&step.stack)});
+    let path = |path: &Path| {
+        json!({
+            "path": describe(path),
+            "root": path.root,
+            "variable": path.variable,
+            "bytes": path.end.live.bytes,
+            "blocks": path.end.live.blocks,
+            "through": path.steps.iter().map(step).collect::<Value>(),
+        })
+    };
+    paths.iter().map(path).collect()
+}
+
+fn moment_and_totals(state: &State) -> Value {
+    json!({"at": state.at, "totals": state.totals})
+}
+
+fn state(state: &State) -> Value {
+    let sites = state.sites.iter().take(MOST_SITES).map(|site| {
+        json!({"memory": site.memory, "bytes": site.live.bytes, "blocks": site.live.blocks, "stack": StackJson(&site.stack)})
+    });
+    let mut value = moment_and_totals(state);
+    value["largest"] = sites.collect();
+    value
+}
+
+fn growth(report: &Report, growth: &Growth) -> Value {
+    let site = |site: &GrowingSite| {
+        json!({
+            "memory": site.memory,
+            "message": growth_headline(site),
+            "bytes": site.live.bytes,
+            "blocks": site.live.blocks,
+            "gained": site.gained,
+            "since": site.since,
+            "until": site.until,
+            "steps": site.steps,
+            "per_second": site.per_second(),
+            "stack": StackJson(&site.stack),
+            "held_by": paths(&report.holders.paths(&site.held_by)),
+        })
+    };
+    let peaks = growth
+        .peaks
+        .iter()
+        .map(|(&memory, peak)| (memory, state(peak)));
+    json!({
+        "timeline": growth.samples.iter().map(moment_and_totals).collect::<Value>(),
+        "peaks": peaks.collect::<std::collections::BTreeMap<Memory, _>>(),
+        "last": state(&growth.last),
+        "is_before_exit": growth.is_before_exit,
+        "growing": report.growing().map(site).collect::<Value>(),
+    })
+}
+
+fn cause(cause: &Cause) -> Value {
+    let records = cause.records.iter().map(|part| {
+        json!({"memory": part.memory, "number": part.number, "bytes": part.lost.bytes, "blocks": part.lost.blocks})
+    });
+    let holders = cause.holders.iter().map(|holder| {
+        json!({
+            "size": holder.size,
+            "lost": holder.lost,
+            "allocated_at": StackJson(&holder.allocated_at),
+            "freed_at": StackJson(&holder.freed_at),
+        })
+    });
+    json!({"records": records.collect::<Value>(), "holders": holders.collect::<Value>()})
+}
+
+fn pressure(pressure: &Pressure) -> Value {
+    let mut value = match pressure.event {
+        PressureEvent::PassedLimit { limit, raised_to } => {
+            json!({"kind": "passed_limit", "limit": limit, "raised_to": raised_to})
+        }
+        PressureEvent::Failed => json!({"kind": "failed"}),
+        PressureEvent::NegativeSize => json!({"kind": "negative_size"}),
+    };
+    value["message"] = pressure_headline(pressure).into();
+    value["memory"] = json!(pressure.memory);
+    value["size"] = (pressure.size as i64).into();
+    value["count"] = pressure.count.into();
+    value["stack"] = json!(StackJson(&pressure.stack));
+    value["state"] = state(&pressure.state);
+    value
+}

@@ -1,0 +1,172 @@
+//! The sections on snapshots, heap limits, peaks and growth.
+
+use super::explained::{held_by, place};
+use super::log::{Commas, Log};
+use super::section::{amount, noun};
+use crate::escape::Escaped;
+use crate::report::growth::{GrowingSite, Growth, Moment, Pressure, PressureEvent, State};
+use crate::report::{Memory, Report};
+use crate::signal_name;
+use leakshim_schema::{Ending, Reason};
+use std::io;
+
+const LARGEST_AT_PEAK: usize = 3;
+const LARGEST_UNDER_PRESSURE: usize = 5;
+
+/// Says so if the process went on after this check.
+pub fn snapshot(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
+    let Ending::Running(snapshot) = &report.dump.ending else {
+        return Ok(());
+    };
+    let reason = match &snapshot.reason {
+        Reason::Signal(number) => format!("on {}", signal_name::describe(*number)),
+        Reason::SoftMax { space, limit } => format!(
+            "when {} usage passed {} bytes",
+            noun(*space),
+            Commas(*limit)
+        ),
+        Reason::Request(name) if name.is_empty() => "at the program's request".to_owned(),
+        Reason::Request(name) => format!("at the program's request, as \"{}\"", Escaped(name)),
+    };
+    log.line(format_args!(
+        "Snapshot {} of a running process, taken {reason}",
+        snapshot.number
+    ))?;
+    log.blank()
+}
+
+pub fn sections(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result<()> {
+    if !report.pressure.is_empty() {
+        log.line("HEAP LIMIT SUMMARY:")?;
+    }
+    for event in &report.pressure {
+        pressure(log, event)?;
+    }
+    let Some(growth) = &report.growth else {
+        return Ok(());
+    };
+    if verbose {
+        peaks(log, growth)?;
+    }
+    if verbose || report.growing().next().is_some() {
+        growing(log, report, growth)?;
+    }
+    Ok(())
+}
+
+fn time(moment: Moment) -> String {
+    format!(
+        "after {:.3} s and {} allocations",
+        moment.micros as f64 / 1e6,
+        Commas(moment.allocs)
+    )
+}
+
+fn largest(log: &mut Log<'_>, state: &State, count: usize) -> io::Result<()> {
+    for site in state.sites.iter().take(count) {
+        let (live, place) = (amount(site.memory, site.live), place(site.allocated_in()));
+        log.line(format_args!("      {live} from {place}"))?;
+    }
+    Ok(())
+}
+
+/// The line that introduces the event in every format.
+pub fn pressure_headline(event: &Pressure) -> String {
+    let (size, noun) = (Commas(event.size), noun(event.memory));
+    let text = match event.event {
+        PressureEvent::PassedLimit { limit, raised_to } => format!(
+            "A request for {size} bytes took {noun} usage past the soft maximum of {}, which rose to {}",
+            Commas(limit),
+            Commas(raised_to)
+        ),
+        PressureEvent::Failed => format!("A {noun} allocation of {size} bytes failed"),
+        PressureEvent::NegativeSize => format!(
+            "A {noun} allocation of {} bytes failed: the size is negative, most likely after an overflow",
+            event.size as i64
+        ),
+    };
+    match event.count {
+        0 | 1 => text,
+        count => format!("{text} (the first of {} failures here)", Commas(count)),
+    }
+}
+
+fn pressure(log: &mut Log<'_>, event: &Pressure) -> io::Result<()> {
+    log.line(pressure_headline(event))?;
+    log.stack(&event.stack)?;
+    let in_use = amount(event.memory, event.state.total(event.memory));
+    log.line(format_args!(" In use {}: {in_use}", time(event.state.at)))?;
+    largest(log, &event.state, LARGEST_UNDER_PRESSURE)?;
+    log.blank()
+}
+
+fn peaks(log: &mut Log<'_>, growth: &Growth) -> io::Result<()> {
+    log.line("PEAK SUMMARY:")?;
+    for (&memory, peak) in &growth.peaks {
+        let (noun, live) = (noun(memory), amount(memory, peak.total(memory)));
+        log.line(format_args!(
+            "   {noun} at its peak, {}: {live}",
+            time(peak.at)
+        ))?;
+        largest(log, peak, LARGEST_AT_PEAK)?;
+        if growth.is_before_exit {
+            let live = amount(memory, growth.last.total(memory));
+            log.line(format_args!("   {noun} before exit handlers: {live}"))?;
+        }
+    }
+    log.blank()
+}
+
+/// The line that introduces a growing site in every format.
+pub fn growth_headline(site: &GrowingSite) -> String {
+    let unit = match site.memory {
+        Memory::Handles => "handles",
+        _ if site.gained.bytes == 0 => "blocks",
+        _ => "bytes",
+    };
+    let figure = |rate: f64| match rate {
+        ..10.0 if rate.fract() != 0.0 => format!("{rate:.2}"),
+        _ => Commas(rate.round() as u64).to_string(),
+    };
+    let kind = match site.memory {
+        Memory::Host | Memory::Handles => String::new(),
+        memory => format!(" of {} memory", noun(memory)),
+    };
+    let per_step = figure(site.gain() as f64 / site.steps.max(1) as f64);
+    let per_second = site
+        .per_second()
+        .map(|rate| format!(", {} a second", figure(rate)));
+    format!(
+        "{}{kind}, growing by {per_step} {unit} a step over {} steps{}",
+        amount(site.memory, site.live),
+        Commas(site.steps),
+        per_second.unwrap_or_default(),
+    )
+}
+
+fn growing(log: &mut Log<'_>, report: &Report, growth: &Growth) -> io::Result<()> {
+    log.line("GROWTH SUMMARY:")?;
+    let shown = report.growing().count();
+    for (site, rank) in report.growing().zip(1..) {
+        log.line(format_args!(
+            "Site {rank} of {shown}: {}",
+            growth_headline(site)
+        ))?;
+        log.stack(&site.stack)?;
+        let paths = report.holders.paths(&site.held_by);
+        if paths.is_empty() && report.is_complete() {
+            log.line(" held by nothing: what this site allocates is lost")?;
+        }
+        held_by(log, &paths)?;
+        log.blank()?;
+    }
+    match growth.growing.len() - shown {
+        0 if shown > 0 => return Ok(()),
+        0 => log.line("   no growth")?,
+        hidden => log.line(format_args!(
+            "   suppressed: {} sites",
+            Commas(hidden as u64)
+        ))?,
+    }
+    log.blank()
+}

@@ -1,0 +1,205 @@
+//! Groups lost records by the free that lost them.
+
+use super::{Amount, LossRecord, Memory, Policy, Report, Section, labels};
+use crate::symbolize::{Frame, Stack, Stacks};
+use leakshim_schema::{Dump, Kind, Loss};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+/// One place in the program that freed the last known holders of lost blocks.
+pub struct Cause {
+    /// The records that it explains more of than any other cause does.
+    pub records: Vec<Explained>,
+    /// The kinds of holder, that which lost most first.
+    pub holders: Vec<FreedHolder>,
+}
+
+pub struct Explained {
+    pub memory: Memory,
+    /// The record's number in its section.
+    pub number: usize,
+    /// The part of the record that this cause lost.
+    pub lost: Amount,
+}
+
+pub struct FreedHolder {
+    pub size: Option<u64>,
+    /// Both are cut to `--num-callers`.
+    pub allocated_at: Stack,
+    pub freed_at: Stack,
+    /// What was lost with such holders.
+    pub lost: Amount,
+}
+
+impl FreedHolder {
+    pub fn allocated_in(&self) -> Option<Frame<'_>> {
+        labels::own_frames(&self.allocated_at).next()
+    }
+}
+
+/// A line of source, whose copies by inlining and unrolling are all the same; or else an address.
+#[derive(Clone, Eq, Hash, PartialEq)]
+enum Place {
+    Line(Rc<str>, u32),
+    Address(Option<usize>, u64),
+}
+
+/// The first two frames that the program's authors wrote.
+fn places(stack: &Stack) -> [Option<Place>; 2] {
+    let mut places =
+        labels::own_frames(stack).map(|frame| match (&frame.symbol.path, frame.symbol.line) {
+            (Some(path), Some(line)) => Place::Line(path.clone(), line),
+            _ => Place::Address(frame.site.key().0, frame.site.offset),
+        });
+    [places.next(), places.next()]
+}
+
+/// A number for each loss, equal for those of one cause.
+///
+/// Those are freed on the same line. As that may lie in a wrapper of `free`, they must also have the
+/// same caller, or holders that were made alike.
+fn group(losses: &[Loss], stacks: &Stacks) -> Vec<usize> {
+    let mut leaders: Vec<usize> = (0..losses.len()).collect();
+    let leader_of = |leaders: &[usize], mut index: usize| {
+        while leaders[index] != index {
+            index = leaders[index];
+        }
+        index
+    };
+    let mut first_with = HashMap::new();
+    for (index, loss) in losses.iter().enumerate() {
+        let [freed, caller] = places(stacks.get(loss.holder_freed_at));
+        let [made, _] = places(stacks.get(loss.holder_allocated_at));
+        for key in [
+            (freed.clone(), caller, None),
+            (freed, made, Some(loss.holder_size)),
+        ] {
+            let other = *first_with.entry(key).or_insert(index);
+            let [one, other] = [index, other].map(|index| leader_of(&leaders, index));
+            leaders[one.max(other)] = one.min(other);
+        }
+    }
+    (0..losses.len())
+        .map(|index| leader_of(&leaders, index))
+        .collect()
+}
+
+pub(super) fn collect(
+    dump: &Dump,
+    sections: &[Section],
+    stacks: &Stacks,
+    policy: &Policy,
+) -> Vec<Cause> {
+    if dump.losses.is_empty() {
+        return Vec::new();
+    }
+    let compared = policy.compared_frames(policy.leak_resolution);
+    // For each site, the losses of each cause.
+    let mut by_site: HashMap<_, BTreeMap<usize, Vec<&Loss>>> = HashMap::new();
+    for (loss, cause) in dump.losses.iter().zip(group(&dump.losses, stacks)) {
+        let site = (
+            loss.site.space,
+            stacks.get(loss.site.stack).cut(compared).key(),
+        );
+        by_site
+            .entry(site)
+            .or_default()
+            .entry(cause)
+            .or_default()
+            .push(loss);
+    }
+    let mut causes: BTreeMap<usize, Cause> = BTreeMap::new();
+    for section in sections {
+        // A site has a record on each device, and its losses go to the largest.
+        for record in section
+            .records
+            .iter()
+            .rev()
+            .filter(|record| is_explicable(record))
+        {
+            let site = (section.memory, record.stack.cut(compared).key());
+            let candidates = by_site.remove(&site).into_iter().flatten();
+            if let Some((cause, losses)) = candidates.max_by_key(|(_, losses)| sum(losses).blocks) {
+                let new = || Cause {
+                    records: Vec::new(),
+                    holders: Vec::new(),
+                };
+                let cause = causes.entry(cause).or_insert_with(new);
+                let (memory, number, lost) = (section.memory, record.number, sum(&losses));
+                cause.records.push(Explained {
+                    memory,
+                    number,
+                    lost,
+                });
+                losses
+                    .iter()
+                    .for_each(|loss| cause.add_holder(loss, stacks, policy));
+            }
+        }
+    }
+    let mut causes: Vec<Cause> = causes.into_values().collect();
+    for cause in &mut causes {
+        cause
+            .holders
+            .sort_by_key(|holder| Reverse((holder.lost.bytes, holder.lost.blocks)));
+    }
+    causes
+}
+
+fn is_explicable(record: &LossRecord) -> bool {
+    record.kind == Kind::Definite && record.suppressed.is_none()
+}
+
+fn sum(losses: &[&Loss]) -> Amount {
+    let mut sum = Amount::default();
+    losses.iter().for_each(|loss| sum += loss.site.live);
+    sum
+}
+
+impl Report {
+    /// The cause of this record, which may be one that was merged from several processes'.
+    pub fn cause_of(&self, memory: Memory, record: &LossRecord) -> Option<&Cause> {
+        let section = self
+            .sections
+            .iter()
+            .find(|section| section.memory == memory)?;
+        let is_same = |part: &Explained| {
+            let [ours, theirs] = [&section.records[part.number - 1], record]
+                .map(|record| record.stack.callers().iter().map(|site| site.offset));
+            ours.eq(theirs)
+        };
+        let mut causes = self.causes.iter().filter(|_| is_explicable(record));
+        causes.find(|cause| {
+            cause
+                .records
+                .iter()
+                .filter(|part| part.memory == memory)
+                .any(is_same)
+        })
+    }
+}
+
+impl Cause {
+    fn add_holder(&mut self, loss: &Loss, stacks: &Stacks, policy: &Policy) {
+        let shown = |index| stacks.get(index).cut(policy.num_callers.into());
+        let allocated_at = shown(loss.holder_allocated_at);
+        let [made, _] = places(&allocated_at);
+        match self
+            .holders
+            .iter_mut()
+            .find(|other| places(&other.allocated_at)[0] == made)
+        {
+            Some(other) => {
+                other.lost += loss.site.live;
+                other.size = other.size.filter(|_| other.size == loss.holder_size);
+            }
+            None => self.holders.push(FreedHolder {
+                size: loss.holder_size,
+                allocated_at,
+                freed_at: shown(loss.holder_freed_at),
+                lost: loss.site.live,
+            }),
+        }
+    }
+}

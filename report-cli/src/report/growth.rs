@@ -1,0 +1,195 @@
+//! The timeline, the peaks, the growing sites, and the moments at which memory ran short.
+
+use super::{Amount, Memory, Policy, Suppression, labels};
+use crate::symbolize::{Frame, Stack, Stacks};
+use leakshim_schema::{self as schema, Dump, HolderIndex, Kind};
+pub use leakshim_schema::{Moment, PressureEvent};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+pub struct Growth {
+    /// At most 100, in order of time, each with its largest sites only.
+    pub samples: Vec<State>,
+    /// Each kind of memory alone when it was fullest, with every site.
+    pub peaks: BTreeMap<Memory, State>,
+    /// When growth was judged, with every site. Exit handlers may have added later samples.
+    pub last: State,
+    /// That was just before exit handlers and static destructors ran, rather than at the check.
+    pub is_before_exit: bool,
+    /// Those that gained most first.
+    pub growing: Vec<GrowingSite>,
+}
+
+/// What was live at one moment. The runtimes' own blocks count, as they do in Massif.
+pub struct State {
+    pub at: Moment,
+    /// Each kind of memory that had anything live.
+    pub totals: BTreeMap<Memory, Amount>,
+    /// Largest first, and each stack once.
+    pub sites: Vec<SiteAmount>,
+}
+
+pub struct SiteAmount {
+    pub memory: Memory,
+    pub live: Amount,
+    /// Whole, as it was recorded.
+    pub stack: Stack,
+}
+
+pub struct GrowingSite {
+    pub memory: Memory,
+    pub live: Amount,
+    /// What it gained from `since` to `until`, in `steps` new highs.
+    pub gained: Amount,
+    pub since: Moment,
+    pub until: Moment,
+    pub steps: u64,
+    /// Cut to `--num-callers`.
+    pub stack: Stack,
+    /// For [`Holders::paths`](super::holders::Holders::paths).
+    pub held_by: Vec<HolderIndex>,
+    pub suppressed: Option<Arc<Suppression>>,
+}
+
+/// The heap passed its limit, or a request failed.
+pub struct Pressure {
+    pub event: PressureEvent,
+    pub memory: Memory,
+    pub size: u64,
+    /// Cut to `--num-callers`.
+    pub stack: Stack,
+    pub count: u64,
+    pub state: State,
+}
+
+impl State {
+    fn new(state: &schema::State, stacks: &Stacks) -> Self {
+        let (mut sites, mut places) = (Vec::<SiteAmount>::new(), HashMap::new());
+        for site in &state.sites {
+            let place = *places
+                .entry((site.space, site.stack))
+                .or_insert(sites.len());
+            match sites.get_mut(place) {
+                Some(same) => same.live += site.live,
+                None => sites.push(SiteAmount {
+                    memory: site.space,
+                    live: site.live,
+                    stack: stacks.get(site.stack).clone(),
+                }),
+            }
+        }
+        sites.sort_by_key(|site| Reverse((site.live.bytes, site.live.blocks)));
+        Self {
+            at: state.at,
+            totals: state.totals.clone(),
+            sites,
+        }
+    }
+
+    pub fn total(&self, memory: Memory) -> Amount {
+        self.totals.get(&memory).copied().unwrap_or_default()
+    }
+}
+
+impl SiteAmount {
+    pub fn allocated_in(&self) -> Option<Frame<'_>> {
+        labels::own_frames(&self.stack).next()
+    }
+}
+
+impl GrowingSite {
+    /// Bytes, or handles where there are no bytes.
+    pub fn gain(&self) -> u64 {
+        if self.gained.bytes == 0 {
+            self.gained.blocks
+        } else {
+            self.gained.bytes
+        }
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.until.micros.saturating_sub(self.since.micros) as f64 / 1e6
+    }
+
+    /// Of [`Self::gain`]. `None` if it came too quickly to be timed.
+    pub fn per_second(&self) -> Option<f64> {
+        (self.seconds() > 0.0).then(|| self.gain() as f64 / self.seconds())
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.live += other.live;
+        self.gained.bytes = self.gained.bytes.saturating_add(other.gained.bytes);
+        self.gained.blocks = self.gained.blocks.saturating_add(other.gained.blocks);
+        self.steps = self.steps.saturating_add(other.steps);
+        self.since = std::cmp::min_by_key(self.since, other.since, |moment| moment.allocs);
+        self.until = std::cmp::max_by_key(self.until, other.until, |moment| moment.allocs);
+        self.held_by.extend(other.held_by);
+    }
+}
+
+impl Growth {
+    pub(super) fn new(growth: &schema::Growth, stacks: &Stacks, policy: &Policy) -> Self {
+        let state = |state| State::new(state, stacks);
+        Self {
+            samples: growth.samples.iter().map(state).collect(),
+            peaks: growth
+                .peaks
+                .iter()
+                .map(|(&memory, peak)| (memory, state(peak)))
+                .collect(),
+            last: state(&growth.last),
+            is_before_exit: growth.is_before_exit,
+            growing: growing(growth, stacks, policy),
+        }
+    }
+}
+
+/// Merges and suppresses as for still reachable records.
+fn growing(growth: &schema::Growth, stacks: &Stacks, policy: &Policy) -> Vec<GrowingSite> {
+    let compared = policy.compared_frames(policy.leak_resolution);
+    let mut matcher = policy.suppressions.matcher(policy.num_callers);
+    let (mut sites, mut places) = (Vec::<GrowingSite>::new(), HashMap::new());
+    for part in &growth.growing {
+        let whole = stacks.get(part.site.stack);
+        let stack = whole.cut(policy.num_callers.into());
+        let suppressed = matcher
+            .anywhere(whole)
+            .or_else(|| matcher.leak(Kind::Reachable, &stack));
+        let key = (
+            part.site.space,
+            whole.cut(compared).key(),
+            suppressed.is_some(),
+        );
+        let site = GrowingSite {
+            memory: part.site.space,
+            live: part.site.live,
+            gained: part.gained,
+            since: part.since,
+            until: part.until,
+            steps: part.steps,
+            stack,
+            held_by: part.held_by.clone(),
+            suppressed,
+        };
+        let place = *places.entry(key).or_insert(sites.len());
+        match sites.get_mut(place) {
+            Some(same) => same.absorb(site),
+            None => sites.push(site),
+        }
+    }
+    sites.sort_by_key(|site| Reverse((site.gained.bytes, site.gained.blocks)));
+    sites
+}
+
+pub(super) fn pressure(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Vec<Pressure> {
+    let events = dump.pressure.iter().map(|pressure| Pressure {
+        event: pressure.event,
+        memory: pressure.space,
+        size: pressure.size,
+        stack: stacks.get(pressure.stack).cut(policy.num_callers.into()),
+        count: pressure.count,
+        state: State::new(&pressure.state, stacks),
+    });
+    events.collect()
+}

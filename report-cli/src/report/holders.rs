@@ -1,0 +1,244 @@
+//! The paths by which blocks are held, named only when they are asked for.
+
+use super::{Amount, LossRecord, Memory, Policy, labels};
+use crate::symbolize::{Frame, Object, Stack, Stacks, Storage};
+use leakshim_schema::{Dump, HeldFrom, Holder, HolderIndex, Kind, ThreadName};
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+type SiteKey = (String, Vec<(Option<usize>, u64)>);
+
+#[derive(Default)]
+pub struct Holders {
+    nodes: Vec<Node>,
+    /// The chief holders of what was live at the check.
+    by_site: HashMap<SiteKey, Vec<HolderIndex>>,
+    compared_frames: usize,
+    pid: u32,
+}
+
+struct Node {
+    holder: Holder,
+    stack: Stack,
+    /// For a root in a module's data.
+    place: Option<(Rc<Object>, u64)>,
+}
+
+/// One way from a root to some of a site's blocks.
+pub struct Path {
+    /// `static GEMM()::kernels`, or `the stack of the main thread`.
+    pub root: String,
+    /// The variable's whole name, if the root is one.
+    pub variable: Option<String>,
+    /// The blocks in between, from the root on.
+    pub steps: Vec<Step>,
+    /// The site's own blocks that are held in this way.
+    pub end: Step,
+}
+
+pub struct Step {
+    pub memory: Memory,
+    pub live: Amount,
+    /// `map node`, `Kernel`, or else `40-byte block`.
+    pub label: String,
+    /// Some are reached only through others of these.
+    pub repeats: bool,
+    /// Steps before this one have been left out.
+    pub skips: bool,
+    pub stack: Stack,
+}
+
+impl Step {
+    pub fn allocated_in(&self) -> Option<Frame<'_>> {
+        labels::own_frames(&self.stack).next()
+    }
+
+    /// The size of each block, as far as their sum can tell.
+    pub fn each(&self) -> Option<u64> {
+        let Amount { bytes, blocks } = self.live;
+        bytes
+            .checked_div(blocks)
+            .filter(|each| each * blocks == bytes)
+    }
+
+    /// The label says more than the size.
+    pub fn is_named(&self) -> bool {
+        self.label != "block" && !self.label.ends_with("-byte block")
+    }
+
+    /// Equal for steps that a reader could not tell apart.
+    fn key(&self) -> impl PartialEq {
+        let place = self.allocated_in().map(|frame| frame.site.key());
+        (self.memory, place, self.is_named().then_some(&self.label))
+    }
+}
+
+impl Holders {
+    pub(super) fn new(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Self {
+        let node = |holder: &Holder| Node {
+            holder: holder.clone(),
+            stack: stacks.get(holder.site.stack).clone(),
+            place: match holder.from {
+                HeldFrom::Global(frame) | HeldFrom::ThreadLocal(_, frame) => {
+                    let leakshim_schema::Frame(module, address) = dump.frames[frame as usize];
+                    module.map(|module| (stacks.objects[module as usize].clone(), address))
+                }
+                _ => None,
+            },
+        };
+        let mut holders = Self {
+            nodes: dump.holders.iter().map(node).collect(),
+            by_site: HashMap::new(),
+            compared_frames: policy.compared_frames(policy.leak_resolution),
+            pid: dump.process.pid,
+        };
+        for &index in &dump.held_by {
+            let key = holders.nodes[index as usize]
+                .stack
+                .cut(holders.compared_frames)
+                .key();
+            holders.by_site.entry(key).or_default().push(index);
+        }
+        holders
+    }
+
+    /// Empty unless the record is still reachable, and the dump has holders.
+    pub fn of_record(&self, record: &LossRecord) -> Vec<Path> {
+        if record.kind != Kind::Reachable || self.by_site.is_empty() {
+            return Vec::new();
+        }
+        let indices = self
+            .by_site
+            .get(&record.stack.cut(self.compared_frames).key());
+        self.paths(indices.map_or(&[], Vec::as_slice))
+    }
+
+    /// Largest first, and merged where they read alike.
+    pub fn paths(&self, indices: &[HolderIndex]) -> Vec<Path> {
+        let mut paths: Vec<Path> = Vec::new();
+        for path in indices.iter().map(|&index| self.path(index)) {
+            let is_alike = |other: &&mut Path| {
+                other.root == path.root
+                    && other
+                        .steps
+                        .iter()
+                        .map(Step::key)
+                        .eq(path.steps.iter().map(Step::key))
+            };
+            match paths.iter_mut().find(is_alike) {
+                Some(other) => {
+                    other.end.live += path.end.live;
+                    other.end.repeats |= path.end.repeats;
+                }
+                None => paths.push(path),
+            }
+        }
+        paths.sort_by_key(|path| Reverse((path.end.live.bytes, path.end.live.blocks)));
+        paths
+    }
+
+    fn path(&self, index: HolderIndex) -> Path {
+        let mut node = &self.nodes[index as usize];
+        let mut steps = vec![step(node, &[])];
+        while let HeldFrom::Blocks(parent) = node.holder.from {
+            node = &self.nodes[parent as usize];
+            let mut outer = step(node, &steps);
+            // The nodes of one container may come from many stacks.
+            if let Some(inner) = steps.pop_if(|inner| inner.key() == outer.key()) {
+                outer = Step {
+                    repeats: true,
+                    skips: outer.skips,
+                    ..inner
+                };
+            }
+            steps.push(outer);
+        }
+        steps.reverse();
+        let (root, variable) = self.root(node);
+        let end = steps.pop().expect("a path has its own site");
+        Path {
+            root,
+            variable,
+            steps,
+            end,
+        }
+    }
+
+    fn root(&self, node: &Node) -> (String, Option<String>) {
+        let storage = match node.holder.from {
+            HeldFrom::ThreadLocal(..) => Storage::ThreadLocal,
+            _ => Storage::Static,
+        };
+        let place = node.place.as_ref();
+        let variable = place.and_then(|(object, address)| object.variable_at(storage, *address));
+        let name = match (&variable, place) {
+            (Some(variable), _) => short_name(&variable.name),
+            (None, Some((object, address))) => {
+                format!("data at {}+0x{address:x}", object.file_name())
+            }
+            (None, None) => "data".to_owned(),
+        };
+        let is_global = variable
+            .as_ref()
+            .is_some_and(|variable| variable.is_global && !name.contains(")::"));
+        let root = match &node.holder.from {
+            HeldFrom::Global(_) | HeldFrom::Blocks(_) if is_global => format!("global {name}"),
+            HeldFrom::Global(_) | HeldFrom::Blocks(_) => format!("static {name}"),
+            HeldFrom::ThreadLocal(thread, _) => {
+                format!("thread-local {name} of {}", self.thread(thread))
+            }
+            HeldFrom::ThreadData(thread) => format!("thread-local data of {}", self.thread(thread)),
+            HeldFrom::Stack(thread) => format!("the stack of {}", self.thread(thread)),
+            HeldFrom::Mapping(start, name) if name.is_empty() => {
+                format!("the mapping at 0x{start:x}")
+            }
+            HeldFrom::Mapping(_, name) => format!("the mapping of {name}"),
+        };
+        (root, variable.map(|variable| variable.name))
+    }
+
+    fn thread(&self, ThreadName { tid, name }: &ThreadName) -> String {
+        match *tid {
+            0 => "a thread".to_owned(),
+            tid if tid == self.pid => "the main thread".to_owned(),
+            tid if name.is_empty() => format!("thread {tid}"),
+            tid => format!("thread {tid} ({name})"),
+        }
+    }
+}
+
+/// Without the parameters of the function that the variable is in.
+fn short_name(name: &str) -> String {
+    labels::without(
+        &name
+            .replace("(anonymous namespace)::", "")
+            .replace("[abi:cxx11]", ""),
+        '(',
+        ')',
+    )
+}
+
+/// `held` are the steps that come after it, the nearest last.
+fn step(node: &Node, held: &[Step]) -> Step {
+    let Holder {
+        site,
+        repeats,
+        skips,
+        ..
+    } = node.holder;
+    let mut step = Step {
+        memory: site.space,
+        live: site.live,
+        label: String::new(),
+        repeats,
+        skips,
+        stack: node.stack.clone(),
+    };
+    let label = labels::of(&node.stack, held.iter().rev().map(|inner| &inner.stack));
+    step.label = label.unwrap_or_else(|| {
+        step.each()
+            .map_or("block".to_owned(), |size| format!("{size}-byte block"))
+    });
+    step
+}

@@ -1,0 +1,206 @@
+//! Short names for blocks, worked out from the stacks that allocated them: a heap has no types.
+
+use crate::symbolize::{Frame, Stack};
+
+/// A function's name with its scope, which an inlined one shows only in its mangled form.
+fn full_name(frame: &Frame<'_>) -> String {
+    let shown = || {
+        frame
+            .symbol
+            .function
+            .as_deref()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    frame.symbol.qualified_name().unwrap_or_else(shown)
+}
+
+/// The frames of the standard libraries and their allocators.
+fn is_library(frame: &Frame<'_>) -> bool {
+    const SCOPES: [&str; 3] = ["std::", "__gnu_cxx::", "alloc::"];
+    const OBJECTS: [&str; 5] = [
+        "ld-linux",
+        "libc.so",
+        "libstdc++.so",
+        "libc++.so",
+        "libleakshim",
+    ];
+    let name = without(&full_name(frame), '<', '>');
+    let name = name
+        .split('(')
+        .next()
+        .and_then(|name| name.split("operator ").next());
+    // A function template's name comes after its result's type.
+    let name = name
+        .unwrap_or_default()
+        .rsplit(' ')
+        .next()
+        .unwrap_or_default();
+    let is_in_scope = |scope| name.starts_with(scope);
+    let is_in_header = frame
+        .symbol
+        .path
+        .as_deref()
+        .is_some_and(|path| path.contains("/include/c++/"));
+    let object = frame
+        .site
+        .object
+        .as_ref()
+        .map_or("", |object| object.file_name());
+    is_in_header
+        || SCOPES.into_iter().any(is_in_scope)
+        || OBJECTS.iter().any(|known| object.starts_with(known))
+}
+
+/// The frames from the first that the program's authors wrote, or all the callers if there is none.
+pub fn own_frames(stack: &Stack) -> impl Iterator<Item = Frame<'_>> {
+    let callers = || stack.frames_to_main().skip(1);
+    callers().skip(callers().position(|frame| !is_library(&frame)).unwrap_or(0))
+}
+
+/// `text` with nothing left between each outermost `open` and its `close`.
+pub fn without(text: &str, open: char, close: char) -> String {
+    let mut depth = 0_usize;
+    let is_kept = |&character: &char| {
+        if character == close {
+            depth = depth.saturating_sub(1);
+        }
+        let is_outside = depth == 0;
+        depth += usize::from(character == open);
+        is_outside
+    };
+    text.chars().filter(is_kept).collect()
+}
+
+/// The first template argument after `prefix`, which ends with `<`.
+fn argument<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
+    let rest = name.split_once(prefix)?.1;
+    let mut depth = 0_usize;
+    let end = rest.find(|character| {
+        match character {
+            '<' | '(' => depth += 1,
+            '>' | ')' | ',' if depth == 0 => return true,
+            '>' | ')' => depth -= 1,
+            _ => {}
+        }
+        false
+    });
+    Some(rest[..end?].trim())
+}
+
+fn short_type(name: &str) -> String {
+    let name = without(name, '<', '>')
+        .replace("<>", "")
+        .replace("(anonymous namespace)::", "");
+    name.replace("__cxx11::", "")
+        .replace("__1::", "")
+        .replace("basic_string", "string")
+}
+
+/// What a function of the C++ library allocates, if its name says.
+fn allocated_by(function: &str) -> Option<String> {
+    const OWNERS: [(&str, &str); 5] = [
+        ("_Vector_base<", "vector of "),
+        ("_Deque_base<", "deque of "),
+        ("make_unique<", ""),
+        ("make_shared<", "shared "),
+        ("_Sp_counted_ptr_inplace<", "shared "),
+    ];
+    let scope = without(function, '<', '>');
+    let scope = scope.split('(').next().unwrap_or_default();
+    let is_map = function.contains("std::_Select1st") || function.contains("::_Select1st,");
+    let fixed = match () {
+        () if scope.contains("_Rb_tree<") && is_map || scope.contains("std::map<") => "map node",
+        () if scope.contains("_Rb_tree<") => "set node",
+        () if scope.contains("_M_allocate_buckets") || scope.contains("_M_rehash") => {
+            "hash buckets"
+        }
+        () if scope.contains("_Hashtable") || scope.contains("_Map_base<") => "hash node",
+        () if scope.contains("_List_base<") || scope.contains("_Fwd_list_base<") => "list node",
+        () if scope.contains("basic_string<") => "string",
+        () if scope.contains("_Function_base") => "function object",
+        () => {
+            let mut owners = OWNERS
+                .into_iter()
+                .filter(|(prefix, _)| scope.contains(prefix));
+            return owners.find_map(|(prefix, words)| {
+                Some(words.to_owned() + &short_type(argument(function, prefix)?))
+            });
+        }
+    };
+    Some(fixed.to_owned())
+}
+
+/// The class, if this is the name of a constructor.
+fn constructed(function: &str) -> Option<String> {
+    let name = short_type(function);
+    let (class, method) = name.split('(').next()?.rsplit_once("::")?;
+    (class.rsplit("::").next() == Some(method)).then(|| class.to_owned())
+}
+
+/// The name of the blocks that `stack` allocates, if one can be told. A plain `new` leaves its type
+/// only in the stack of something that the constructor allocated, which is among `held`.
+pub fn of<'a>(stack: &Stack, mut held: impl Iterator<Item = &'a Stack>) -> Option<String> {
+    let mut library = stack.frames_to_main().skip(1).take_while(is_library);
+    library
+        .find_map(|frame| allocated_by(&full_name(&frame)))
+        .or_else(|| {
+            let maker = stack
+                .frames()
+                .nth(1)
+                .filter(|_| stack.function().starts_with("_Znw"))?;
+            let is_maker = |frame: &Frame<'_>| {
+                let place = |frame: &Frame<'_>| (frame.symbol.mangled.clone(), frame.symbol.line);
+                maker.symbol.line.is_some() && place(frame) == place(&maker)
+            };
+            held.find_map(|inner| {
+                let frames: Vec<_> = inner.frames_to_main().collect();
+                let call = frames.windows(2).find(|call| is_maker(&call[1]))?;
+                constructed(&full_name(&call[0]))
+            })
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_librarys_functions_give_away_what_they_allocate() {
+        for (function, label) in [
+            (
+                "std::_Rb_tree<int, std::pair<int const, A>, std::_Select1st<std::pair<int const, A> > >::_M_get_node()",
+                Some("map node"),
+            ),
+            (
+                "std::_Rb_tree<int, int, std::_Identity<int> >::_M_get_node()",
+                Some("set node"),
+            ),
+            (
+                "std::_Vector_base<n::B<int, 2>*, std::allocator<n::B<int, 2>*> >::_M_allocate(unsigned long)",
+                Some("vector of n::B*"),
+            ),
+            (
+                "std::__detail::_MakeUniq<A>::__single_object std::make_unique<A, int>(int&&)",
+                Some("A"),
+            ),
+            // What a container holds is not what it allocates.
+            (
+                "std::__new_allocator<std::_Vector_base<int> >::allocate(unsigned long)",
+                None,
+            ),
+            ("std::_Vector_base<", None),
+        ] {
+            assert_eq!(allocated_by(function).as_deref(), label, "{function}");
+        }
+    }
+
+    #[test]
+    fn only_a_constructor_names_a_class() {
+        assert_eq!(
+            constructed("n::Pool<int>::Pool(int)").as_deref(),
+            Some("n::Pool")
+        );
+        assert_eq!(constructed("n::Pool::fill(n::Pool::Pool)"), None);
+    }
+}

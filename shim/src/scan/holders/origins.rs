@@ -1,0 +1,178 @@
+//! Sorts the roots by whose they are: a module's, a thread's, or neither. Runs in a check, but for
+//! [`start`].
+
+use crate::scan::memory::Memory;
+use crate::scan::roots::Roots;
+use crate::scan::stop::{ThreadState, World};
+use crate::scan::{runtime, spans};
+use crate::sys::arch::thread_pointer;
+use crate::sys::{Span, file, loader};
+use crate::unwind::modules::{self, Module, Role};
+use leakshim_schema::ThreadName;
+use once_cell::race::OnceBox;
+
+/// As the dump's `HeldFrom`. A module comes with an address in its file, or an offset in its
+/// thread-local data.
+#[derive(Clone)]
+pub enum Root {
+    Global(&'static Module, usize),
+    ThreadLocal(ThreadName, &'static Module, usize),
+    ThreadData(ThreadName),
+    Stack(ThreadName),
+    Mapping(usize, String),
+}
+
+/// Roots that have one owner.
+pub(super) struct Origin {
+    /// With an address of zero, which stands for `base`.
+    root: Root,
+    base: usize,
+    pub spans: Vec<Span>,
+    pub words: Vec<usize>,
+    pub has_allocator: bool,
+}
+
+impl Origin {
+    pub fn root_at(&self, address: usize) -> Root {
+        let mut root = self.root.clone();
+        if let Root::Global(_, offset) | Root::ThreadLocal(_, _, offset) = &mut root {
+            *offset = address.wrapping_sub(self.base);
+        }
+        root
+    }
+}
+
+struct ThreadLayout {
+    /// Each module of the start-up that has thread-local data, how far below the thread pointer
+    /// that begins, and its size.
+    locals: Vec<(&'static Module, usize, usize)>,
+    /// Where the control block has the thread's id.
+    tid_offset: Option<usize>,
+}
+
+static LAYOUT: OnceBox<ThreadLayout> = OnceBox::new();
+
+/// For start-up, while the loader can be asked.
+pub fn start() {
+    let mut locals = Vec::new();
+    // A module's data can hold blocks although no allocation's stack passes through its code.
+    let modules: Vec<_> = loader::objects()
+        .filter_map(|object| modules::note_at(object.landmark()))
+        .collect();
+    loader::find_header(|info| {
+        let segment = loader::headers_of(info)
+            .iter()
+            .find(|header| header.p_type == libc::PT_TLS)?;
+        let module = modules
+            .iter()
+            .find(|module| module.bias == info.dlpi_addr as usize)?;
+        let distance = thread_pointer().checked_sub(info.dlpi_tls_data as usize);
+        let distance = distance.filter(|_| !info.dlpi_tls_data.is_null())?;
+        locals.push((*module, distance, segment.p_memsz as usize));
+        None::<()>
+    });
+    let field = loader::objects().find_map(|object| object.find(c"_thread_db_pthread_tid"));
+    // SAFETY: glibc exports this for debuggers: the field's width, its count and its offset.
+    let tid_offset =
+        field.map(|field| unsafe { *(field.span().start as *const [u32; 3]) }[2] as usize);
+    let _ = LAYOUT.set(Box::new(ThreadLayout { locals, tid_offset }));
+}
+
+fn name_of(thread: &ThreadState, memory: &Memory<'_>, pid: i32) -> Option<ThreadName> {
+    let [word] = memory.words(thread.pointer? + LAYOUT.get()?.tid_offset?)?;
+    let tid = word as u32;
+    let name = file::read(format!("/proc/{pid}/task/{tid}/comm").as_bytes()).unwrap_or_default();
+    let name = String::from_utf8_lossy(name.trim_ascii_end()).into_owned();
+    Some(ThreadName { tid, name })
+}
+
+/// The roots' memory, in order and apart.
+struct RootMemory(Vec<Span>);
+
+impl RootMemory {
+    fn origin(&self, root: Root, base: usize, area: Span) -> Origin {
+        let first = self.0.partition_point(|span| span.end <= area.start);
+        let spans = self.0[first..]
+            .iter()
+            .take_while(|span| span.start < area.end);
+        Origin {
+            root,
+            base,
+            spans: spans.map(|span| spans::overlap(span, &area)).collect(),
+            words: Vec::new(),
+            has_allocator: false,
+        }
+    }
+}
+
+/// All the roots, those that tell a reader most first.
+pub(super) fn by_rank(memory: &Memory<'_>, world: &World, roots: &Roots) -> [Vec<Origin>; 5] {
+    let everything = [&roots.spans[..], &roots.libc_data].concat();
+    let gaps = spans::subtract(std::iter::once(0..usize::MAX).collect(), everything);
+    let all = RootMemory(spans::subtract(
+        std::iter::once(0..usize::MAX).collect(),
+        gaps,
+    ));
+    let [
+        mut globals,
+        mut locals,
+        mut stacks,
+        mut others,
+        mut runtimes,
+    ]: [Vec<Origin>; 5] = Default::default();
+
+    for module in modules::all().filter(|module| module.is_loaded()) {
+        let mut origin = all.origin(Root::Global(module, 0), module.bias, module.span.clone());
+        origin.has_allocator = module.role != Role::Program;
+        let rank = if origin.has_allocator {
+            &mut runtimes
+        } else {
+            &mut globals
+        };
+        rank.push(origin);
+    }
+    for thread in &world.threads {
+        let name = name_of(thread, memory, world.pid).unwrap_or_default();
+        let mapping = memory.mapping_at(thread.stack_live_from);
+        let mut end = mapping.map_or(0, |mapping| mapping.span.end);
+        if let Some(pointer) = thread.pointer {
+            for &(module, distance, size) in LAYOUT.get().iter().flat_map(|layout| &layout.locals) {
+                let (root, start) = (
+                    Root::ThreadLocal(name.clone(), module, 0),
+                    pointer.saturating_sub(distance),
+                );
+                locals.push(all.origin(root, start, start..start + size));
+            }
+            locals.push(all.origin(
+                Root::ThreadData(name.clone()),
+                0,
+                runtime::control_block(pointer),
+            ));
+            // The stacks of several threads can lie in one mapping, each below its control block.
+            if pointer > thread.stack_live_from {
+                end = end.min(pointer);
+            }
+        }
+        let mut origin = all.origin(Root::Stack(name), 0, thread.stack_live_from..end);
+        origin.words.clone_from(&thread.registers);
+        stacks.push(origin);
+    }
+
+    let named = [&globals, &locals, &stacks, &runtimes]
+        .into_iter()
+        .flatten();
+    let named = named.flat_map(|origin| origin.spans.clone()).collect();
+    let rest = RootMemory(spans::subtract(all.0.clone(), named));
+    for mapping in memory.mappings {
+        let name = String::from_utf8_lossy(&mapping.name).into_owned();
+        others.push(rest.origin(
+            Root::Mapping(mapping.span.start, name),
+            0,
+            mapping.span.clone(),
+        ));
+    }
+    let mut unplaced = rest.origin(Root::Stack(ThreadName::default()), 0, 0..0);
+    unplaced.words.clone_from(&roots.words);
+    others.push(unplaced);
+    [globals, locals, stacks, others, runtimes]
+}

@@ -1,0 +1,115 @@
+//! Whether a site's history shows that it keeps growing. Safe code; runs in a check.
+//! `docs/growth.md` gives the rules in words.
+#![forbid(unsafe_code)]
+
+use crate::track::growth::history::Past;
+use crate::track::growth::stamp::Stamp;
+
+const LEAST_RISES: u64 = 4;
+
+/// The moment of judgement, and the site's weight then.
+pub struct Present {
+    pub weight: u64,
+    pub allocs: u64,
+    pub stamp: Stamp,
+}
+
+pub fn is_growing(past: &Past, now: &Present) -> bool {
+    if past.rises < LEAST_RISES {
+        return false;
+    }
+    let kept = kept_since(&past.floors);
+    // How far the site has been seen to fall back.
+    let swing = past
+        .floors
+        .iter()
+        .zip(&kept)
+        .map(|(floor, kept)| floor - kept);
+    let swing = swing.max().unwrap_or(0);
+    let climbs = climbs_throughout(&kept, swing) || climbs_of_late(&kept, swing);
+    let has_shape = climbs && has_risen_lately(past, now, &kept) || multiplies(past, now, swing);
+    has_shape && is_more_than_a_burst(past, now) && !has_settled(past, now)
+}
+
+/// For each window, the weight that has been live ever since.
+fn kept_since(floors: &[u64]) -> Vec<u64> {
+    let mut kept = floors.to_vec();
+    for index in (1..kept.len()).rev() {
+        kept[index - 1] = kept[index - 1].min(kept[index]);
+    }
+    kept
+}
+
+/// The first quarter of a site's life is left to warm-up. It must gain in each of the others, by
+/// more than chance would explain, and must not be levelling off.
+fn climbs_throughout(kept: &[u64], swing: u64) -> bool {
+    let bounds = [1, 2, 3, 4].map(|quarter| (kept.len() - 1) * quarter / 4);
+    let slopes = [0, 1, 2].map(|part| {
+        let (start, end) = (bounds[part], bounds[part + 1]);
+        (kept[end] - kept[start]) as f64 / (end - start).max(1) as f64
+    });
+    let least = slopes.into_iter().fold(f64::MAX, f64::min);
+    let most = slopes.into_iter().fold(0.0, f64::max);
+    let (base, gain) = (kept[bounds[0]], kept[bounds[3]] - kept[bounds[0]]);
+    // A gain that is small beside what was there must be all the more regular.
+    let is_convincing = match gain >= base / 2 {
+        true => gain / 3 > swing && slopes[2] * 3.0 >= slopes[0],
+        false => gain / 8 > swing && least * 2.0 >= most,
+    };
+    least > 0.0 && is_convincing
+}
+
+/// The last new high is no longer ago than the site's earlier pauses would lead one to expect.
+fn has_risen_lately(past: &Past, now: &Present, kept: &[u64]) -> bool {
+    let mut levels = kept.chunk_by(|one, other| one == other).map(<[u64]>::len);
+    levels.next_back();
+    let longest_pause = levels.skip(1).max().map_or(0, |windows| windows - 1) as u64;
+    let (life, [_, (last_rise, _)]) = (now.allocs.saturating_sub(past.start), past.last_rises);
+    now.allocs.saturating_sub(last_rise) <= life / 5 + life / kept.len() as u64 * longest_pause
+}
+
+/// A leak may set in after the site has long been level. It must then show in every window.
+fn climbs_of_late(kept: &[u64], swing: u64) -> bool {
+    let recent = &kept[kept.len() * 3 / 5..];
+    let gains: Vec<u64> = recent.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    let (least, most) = (gains.iter().min(), gains.iter().max());
+    gains.len() >= 3
+        && least
+            .zip(most)
+            .is_some_and(|(&least, &most)| least > swing && least >= most / 2)
+}
+
+/// A buffer that doubles is level between its steps, which come ever further apart. It is growing
+/// as long as the next step is not overdue.
+fn multiplies(past: &Past, now: &Present, swing: u64) -> bool {
+    let [(earlier_time, earlier_height), (time, height)] = past.last_rises;
+    let pause = time.saturating_sub(earlier_time);
+    swing == 0
+        && height.saturating_sub(earlier_height) >= height / 6
+        && now.weight >= height / 2
+        && pause >= time.saturating_sub(past.start) / 6
+        && now.allocs.saturating_sub(time) <= pause * 2 + pause / 8
+}
+
+/// Start-up may dwarf a program's main loop, which is then known by the frees between the rises.
+fn is_more_than_a_burst(past: &Past, now: &Present) -> bool {
+    now.allocs.saturating_sub(past.start) >= now.allocs / 8
+        || is_in_work_cycle(past) && past.rises >= 16
+}
+
+fn is_in_work_cycle(past: &Past) -> bool {
+    past.releases >= past.rises / 2
+}
+
+/// A program that fills its pools and then allocates no more has a clock that stops at the top of
+/// the climb, so this alone looks at real time. A server that merely waits has not settled.
+fn has_settled(past: &Past, now: &Present) -> bool {
+    const LEAST_WORK: u64 = 2_000;
+    const LEAST_WAIT: u64 = 100_000;
+    let outlasts = |time: fn(&Stamp) -> u64, least: u64| {
+        let climb = time(&past.last_rise_stamp).saturating_sub(time(&past.start_stamp));
+        time(&now.stamp).saturating_sub(time(&past.last_rise_stamp)) > least + climb * 2
+    };
+    outlasts(|stamp| stamp.worked, LEAST_WORK)
+        || !is_in_work_cycle(past) && outlasts(|stamp| stamp.elapsed, LEAST_WAIT)
+}
