@@ -14,6 +14,7 @@ use crate::sys::arch::PAGE;
 use crate::sys::{Span, WORD};
 use crate::track::mappings::Owner;
 use crate::track::thread_stacks::Registry;
+use crate::unwind::modules::{self, Role};
 use leakshim_schema::{Nvidia, Resource};
 
 /// Above this it pays to ask which pages of a block were ever written.
@@ -83,7 +84,7 @@ pub fn credit_all(
             Mark::Possible => Level::Possible,
             _ => Level::Reachable,
         };
-        if makers.of_host_block(found.block.stack).is_none() {
+        if makers.may_hold(found.block.stack) {
             let stack = Some(found.block.stack);
             reader.read_block(
                 found.block.span(),
@@ -137,6 +138,9 @@ fn programs_roots(
         .iter()
         .map(|(span, _)| span.clone())
         .collect();
+    // The loader remembers where things were mapped, and the driver's memory may be there now.
+    let loaders = modules::all().filter(|module| module.role == Role::Loader);
+    holes.extend(loaders.map(|module| module.span.clone()));
     let mappings = around
         .owners
         .iter()
@@ -185,7 +189,7 @@ impl Reader<'_, '_> {
     /// A static array needs no pointer to be reachable.
     fn credit_registered_statics(&mut self, blocks: &Blocks) {
         let is_static = |address| {
-            let mut modules = crate::unwind::modules::all();
+            let mut modules = modules::all();
             modules.any(|module| module.is_loaded() && module.span.contains(&address))
         };
         for index in 0..self.graph.nodes.len() {

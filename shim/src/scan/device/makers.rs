@@ -1,6 +1,6 @@
 //! Which stacks are NVIDIA's code at work. Safe code; runs in a check.
 
-use crate::scan::sites::Sites;
+use crate::scan::sites::{Maker, Sites};
 use crate::sys::Span;
 use crate::track::device::block::Block;
 use crate::unwind::StackId;
@@ -69,6 +69,19 @@ impl<'a> Makers<'a> {
     #[inline]
     pub fn of_host_block(&self, stack: StackId) -> Option<Nvidia> {
         self.callers(stack)[0]
+    }
+
+    /// Whether host blocks from this stack can hold the driver's. The loader's records are full of
+    /// the bounds of mappings. It callocs those, and mallocs the program's thread-local variables.
+    #[inline]
+    pub fn may_hold(&self, stack: StackId) -> bool {
+        let is_zeroed = || {
+            self.sites
+                .node(stack)
+                .is_some_and(|node| node.function.0 == c"calloc")
+        };
+        self.of_host_block(stack).is_none()
+            && !(self.sites.maker(stack) == Maker::System && is_zeroed())
     }
 
     /// The CUDA runtime loads code and holds contexts for itself. All else is for its caller.
