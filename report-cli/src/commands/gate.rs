@@ -199,7 +199,7 @@ fn show(arguments: &Arguments, verdict: &Verdict<'_>, findings: &Findings) -> Re
             results.push(shown.save(format, path));
         }
     }
-    // Whatever goes to files, the log says why the build failed. CMD keeps its stdout to itself.
+    // Beside any other format, the log says why the build failed. CMD keeps its stdout to itself.
     let spare = if is_stdout_taken {
         Stream::Stderr
     } else {

@@ -3,10 +3,11 @@
 //! The answer must not depend on where the checkout is or on which debug packages are installed,
 //! since baselines rest on it.
 
-use crate::symbolize::{Frame, Stack};
+use crate::symbolize::{Frame, Object, Stack};
+use leakshim_schema::Nvidia;
 
 /// Libraries that every program of its language uses, wherever they are installed.
-const RUNTIMES: [&str; 17] = [
+const RUNTIMES: [&str; 15] = [
     "ld-linux-x86-64",
     "ld",
     "libc",
@@ -21,8 +22,6 @@ const RUNTIMES: [&str; 17] = [
     "libgfortran",
     "libgomp",
     "libomp",
-    "libcuda",
-    "libcudart",
     "libleakshim",
 ];
 const SYSTEM_BINARIES: [&str; 8] = [
@@ -89,6 +88,20 @@ pub fn unversioned(file_name: &str) -> &str {
     }
 }
 
+fn is_runtime(object: &Object) -> bool {
+    let nvidia = Nvidia::of(object.path.as_bytes());
+    matches!(nvidia, Some(Nvidia::Driver | Nvidia::Runtime))
+        || RUNTIMES.contains(&unversioned(object.file_name()))
+}
+
+/// NVIDIA's libraries may be anywhere, as in a Python environment inside the checkout.
+fn is_installed(object: &Object) -> bool {
+    Nvidia::of(object.path.as_bytes()).is_some()
+        || SYSTEM_BINARIES
+            .iter()
+            .any(|folder| object.path.starts_with(folder))
+}
+
 fn author(frame: Frame<'_>) -> Author {
     let Some(object) = &frame.site.object else {
         return Author::Runtime;
@@ -98,13 +111,13 @@ fn author(frame: Frame<'_>) -> Author {
     let starts = |text: Option<&str>, prefixes: &[&str]| {
         text.is_some_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
     };
-    if RUNTIMES.contains(&unversioned(object.file_name()))
+    if is_runtime(object)
         || frame.symbol.is_below_main()
         || starts(name, &RUNTIME_NAMES)
         || source.is_some_and(|path| TOOLCHAIN_SOURCES.iter().any(|part| path.contains(part)))
     {
         Author::Runtime
-    } else if starts(Some(&object.path), &SYSTEM_BINARIES) || starts(source, &SYSTEM_SOURCES) {
+    } else if is_installed(object) || starts(source, &SYSTEM_SOURCES) {
         Author::Library
     } else {
         Author::User
@@ -134,17 +147,10 @@ pub fn own_frames(stack: &Stack) -> impl Iterator<Item = Frame<'_>> {
 pub fn library_called(stack: &Stack) -> Option<&str> {
     let frames = frames(stack);
     let first = frames.iter().position(|(_, is_own)| *is_own)?;
-    let mut inner = frames[1..first].iter().rev();
     let caller = frames[first].0.object();
-    inner.find_map(|&(frame, _)| {
-        let object = frame
-            .site
-            .object
-            .as_ref()
-            .filter(|_| frame.object() != caller)?;
-        SYSTEM_BINARIES
-            .iter()
-            .find(|folder| object.path.starts_with(*folder))?;
-        Some(unversioned(object.file_name())).filter(|name| !RUNTIMES.contains(name))
-    })
+    let inner = frames[1..first].iter().rev();
+    let mut objects = inner.filter_map(|(frame, _)| frame.site.object.as_deref());
+    let library =
+        objects.find(|it| is_installed(it) && !is_runtime(it) && Some(&*it.path) != caller)?;
+    Some(unversioned(library.file_name()))
 }

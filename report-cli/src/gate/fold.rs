@@ -35,7 +35,14 @@ fn fold(section: &mut MergedSection) {
     for (record, more) in take(records).into_iter().zip(take(shares)).rev() {
         // Reachable blocks are many and seldom judged, so their frames are not named for this.
         let is_folded = record.suppressed.is_none() && record.kind != Kind::Reachable;
-        let site = is_folded.then(|| (record.kind, key(&record.stack)));
+        let site = is_folded.then(|| {
+            (
+                record.kind,
+                record.cuda.resource,
+                record.cuda.reclaimed,
+                key(&record.stack),
+            )
+        });
         let place = site.map(|site| *places.entry(site).or_insert(records.len()));
         match place.filter(|&place| place < records.len()) {
             Some(place) => {

@@ -54,6 +54,7 @@ impl LossRecord {
         self.direct += other.direct;
         self.indirect_bytes = self.indirect_bytes.saturating_add(other.indirect_bytes);
         self.device = self.device.filter(|_| self.device == other.device);
+        self.cuda.has_rival_context &= self.cuda.context == other.cuda.context;
     }
 }
 
@@ -102,7 +103,7 @@ fn section(parts: &[(usize, &Section)]) -> MergedSection {
         for record in &part.records {
             // The device is no part of a site: each rank has its own.
             let site = (
-                record.kind,
+                (record.kind, record.cuda.resource, record.cuda.reclaimed),
                 record.suppressed.as_ref().map(Arc::as_ptr),
                 key(&record.stack),
             );

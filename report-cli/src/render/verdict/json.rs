@@ -61,6 +61,7 @@ fn finding(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
         What::Error(error) => {
             value["count"] = error.count.into();
             value["allocated_at"] = json!(error.allocated_at.as_ref().map(StackJson));
+            value["freed_at"] = json!(error.freed_at.as_ref().map(StackJson));
         }
     }
     value

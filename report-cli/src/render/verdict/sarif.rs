@@ -107,6 +107,8 @@ fn result(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
     let lead = lead.or(finding.stack.frames().next());
     let mut text = shown.message(finding);
     let mut stacks = vec![stack(shown, finding.stack, "The call")];
+    let related = wording::related(finding).into_iter();
+    stacks.extend(related.map(|(line, other)| stack(shown, other, &line)));
     let mut properties = json!({"processes": finding.shares.len()});
     match finding.what {
         What::Leak(_, record) => {
@@ -120,8 +122,6 @@ fn result(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
         }
         What::Error(error) => {
             properties["count"] = error.count.into();
-            let origin = error.allocated_at.iter();
-            stacks.extend(origin.map(|origin| stack(shown, origin, "The block's allocation")));
         }
     }
     if let all @ 2.. = shown.verdict.merged.reports.len() {

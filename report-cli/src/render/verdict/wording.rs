@@ -53,17 +53,29 @@ pub fn headline(finding: &Finding<'_>) -> String {
             let line = section::headline(section, record);
             // A record's number means nothing where the others are not listed.
             let (start, rest) = line.split_once(" in loss record ").unwrap_or((&line, ""));
-            match (section.memory, rest.find(" (")) {
-                (Memory::Host, _) => start.to_owned(),
-                (Memory::Device, Some(device)) => format!("{start}{}", &rest[device..]),
-                (memory, _) => format!("{start} ({})", noun(memory)),
-            }
+            let tags = rest.find(['(', '[']).map(|at| format!(" {}", &rest[at..]));
+            let is_plain = section.memory == Memory::Host
+                || section.memory == Memory::Device && record.device.is_some()
+                || section.memory == Memory::Handles;
+            let memory = (!is_plain).then(|| format!(" ({})", noun(section.memory)));
+            [Some(start.to_owned()), memory, tags]
+                .into_iter()
+                .flatten()
+                .collect()
         }
         What::Growth(site) => growth::growth_headline(site),
         What::Error(error) if error.count > 1 => {
             format!("{}, {} times", error.headline(), Commas(error.count))
         }
         What::Error(error) => error.headline(),
+    }
+}
+
+/// The stacks that follow a finding's own, each with the line that introduces it.
+pub fn related<'a>(finding: &Finding<'a>) -> Vec<(String, &'a Stack)> {
+    match finding.what {
+        What::Leak(_, record) => record.cuda.related().collect(),
+        What::Error(error) => error.related().collect(),
     }
 }
 
@@ -116,11 +128,8 @@ impl Presentation<'_> {
     /// The stacks and the remarks that follow a finding's first line.
     pub(super) fn details(&self, finding: &Finding<'_>) -> Vec<String> {
         let mut lines = self.stack(finding.stack);
-        if let What::Error(error) = finding.what
-            && let Some(stack) = &error.allocated_at
-        {
-            let size = Commas(error.size);
-            lines.push(format!("  The block, of {size} bytes, was allocated"));
+        for (line, stack) in related(finding) {
+            lines.push(format!("  {line}"));
             lines.extend(self.stack(stack));
         }
         let reports = self.verdict.merged.reports;
