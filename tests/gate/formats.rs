@@ -94,6 +94,24 @@ fn a_frame_in_libc_is_not_the_lead() {
 }
 
 #[test]
+fn rusts_own_library_is_not_the_lead() {
+    let scratch = Scratch::new();
+    let text = "fn main() { std::mem::forget(std::hint::black_box(Vec::from_iter(0..100_u64))); }";
+    scratch.write("app.rs", text);
+    scratch
+        .command("rustc")
+        .args(["-g", "app.rs"])
+        .finish()
+        .assert_success();
+    let text = gate(&scratch, "-- ./app", 1);
+    assert_has(
+        &text,
+        "in app::main\n    at app::main (app.rs:1), calling malloc through",
+    );
+    assert_has(&text, " library frames\n");
+}
+
+#[test]
 fn files_tell_of_a_pass_of_known_leaks_and_of_unchecked_processes() {
     let scratch = checkout("gate/leaks.c", "a.c", &[]);
     let files = |line: &str, status| {

@@ -120,6 +120,24 @@ fn a_device_leak_fails_and_can_be_budgeted_or_recorded() {
 }
 
 #[test]
+fn a_double_free_on_the_device_fails_with_all_its_stacks() {
+    let scratch = Scratch::new();
+    scratch.add_driver();
+    scratch.compile("gate/device.c", &["-lcuda", "-DFREE_TWICE"]);
+    let text = gate(
+        &scratch,
+        "--errors-for-leak-kinds=none --sarif=a.sarif -- ./device 64 0",
+        1,
+    );
+    assert_has(
+        &text,
+        "error: Invalid device free: the block was freed already",
+    );
+    assert_eq!(text.matches("at make_workspace (").count(), 3, "{text}");
+    assert_has(&scratch.read("a.sarif"), "invalid-device-free");
+}
+
+#[test]
 fn the_gemm_librarys_leak_fails_and_its_fix_passes() {
     let scratch = Scratch::new();
     scratch.add_gemm();

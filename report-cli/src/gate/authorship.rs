@@ -69,6 +69,9 @@ const RUNTIME_NAMES: [&str; 15] = [
     "libcudart_static_",
 ];
 
+/// In C++ these may be the user's namespaces.
+const RUST_CRATES: [&str; 3] = ["alloc::", "core::", "hashbrown::"];
+
 #[derive(Clone, Copy, Eq, PartialEq)]
 enum Author {
     User,
@@ -111,9 +114,12 @@ fn author(frame: Frame<'_>) -> Author {
     let starts = |text: Option<&str>, prefixes: &[&str]| {
         text.is_some_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
     };
+    let mangled = frame.symbol.mangled.as_deref();
+    let is_rust = mangled.is_some_and(|name| rustc_demangle::try_demangle(name).is_ok());
     if is_runtime(object)
         || frame.symbol.is_below_main()
         || starts(name, &RUNTIME_NAMES)
+        || is_rust && starts(name, &RUST_CRATES)
         || source.is_some_and(|path| TOOLCHAIN_SOURCES.iter().any(|part| path.contains(part)))
     {
         Author::Runtime

@@ -8,6 +8,10 @@ static size_t lost_size;
 FRAME void make_workspace(void) {
     CUdeviceptr workspace;
     CHECK(cuMemAlloc_v2(&workspace, lost_size) == CUDA_SUCCESS); // @workspace
+#ifdef FREE_TWICE
+    CHECK(cuMemFree_v2(workspace) == CUDA_SUCCESS);
+    CHECK(cuMemFree_v2(workspace) != CUDA_SUCCESS);
+#endif
 }
 
 int main(int count, char **arguments) {

@@ -9,7 +9,7 @@ use crate::render::text::{explained, growth, merged, section};
 use crate::report::{Memory, kind_name};
 use crate::symbolize::{Frame, Stack};
 
-/// Frames shown of one stack, once the library frames at its top have been folded.
+/// Frames shown of one stack, once the library frames have been folded.
 const MAX_FRAMES: usize = 16;
 
 /// The same for all findings of one sort, such as `host-definite` or `mismatched-free`.
@@ -180,18 +180,21 @@ impl Presentation<'_> {
     fn stack(&self, stack: &Stack) -> Vec<String> {
         let frames = authorship::frames(stack);
         let first = frames.iter().position(|(_, is_own)| *is_own).unwrap_or(0);
-        let line = |(&(frame, is_own), depth)| {
-            let word = if depth == 0 { "at" } else { "by" };
-            let (function, place) = (function(frame), self.place(frame, is_own));
-            format!("    {word} {function} ({place})")
-        };
-        let mut lines: Vec<_> = frames[first..]
-            .iter()
-            .zip(0..MAX_FRAMES)
-            .map(line)
-            .collect();
-        if let rest @ 1.. = frames.len() - first - lines.len() {
-            lines.push(format!("    and {rest} more callers"));
+        let mut lines = Vec::new();
+        for run in frames[first..].chunk_by(|inner, outer| inner.1 == outer.1) {
+            if let [(_, false), _, _, ..] = run {
+                lines.push(format!("    by {} library frames", run.len()));
+                continue;
+            }
+            for &(frame, is_own) in run {
+                let word = if lines.is_empty() { "at" } else { "by" };
+                let (function, place) = (function(frame), self.place(frame, is_own));
+                lines.push(format!("    {word} {function} ({place})"));
+            }
+        }
+        if lines.len() > MAX_FRAMES + 1 {
+            lines.truncate(MAX_FRAMES);
+            lines.push("    and more callers".to_owned());
         }
         let name = |index: usize| {
             let name = gate::plain_name(frames[index].0.symbol);
