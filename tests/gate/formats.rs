@@ -100,7 +100,7 @@ fn rusts_own_library_is_not_the_lead() {
     scratch.write("app.rs", text);
     scratch
         .command("rustc")
-        .args(["-g", "app.rs"])
+        .args(["--edition=2021", "-g", "app.rs"])
         .finish()
         .assert_success();
     let text = gate(&scratch, "-- ./app", 1);

@@ -86,8 +86,7 @@ impl Watched {
             }
             // A process that was just found dead may have left marks since they were read.
             let has_news = self.read_marks()?;
-            let is_late = start.elapsed() >= limit;
-            if is_over && !has_news || !is_over && is_late {
+            if is_over && !has_news || start.elapsed() >= limit {
                 return Ok(());
             }
         }
