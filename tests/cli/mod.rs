@@ -28,11 +28,11 @@ fn summarize(contents: impl AsRef<[u8]>, options: &[&str]) -> Outcome {
 }
 
 #[track_caller]
-fn assert_has(text: &str, part: &str) {
+pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "no `{part}` in:\n{text}");
 }
 
 #[track_caller]
-fn assert_lacks(text: &str, part: &str) {
+pub fn assert_lacks(text: &str, part: &str) {
     assert!(!text.contains(part), "`{part}` in:\n{text}");
 }

@@ -6,6 +6,7 @@ mod merging;
 mod processes;
 mod verdicts;
 
+use crate::cli::{assert_has, assert_lacks};
 use crate::support::{CLI, Finish, Outcome, Scratch, repository};
 use serde_json::Value;
 use std::process::Command;
@@ -51,14 +52,4 @@ fn cli(scratch: &Scratch, line: &str, status: i32) -> Outcome {
 fn sample() -> Value {
     let text = std::fs::read(repository().join("tests/samples/dump-v1.json")).unwrap();
     serde_json::from_slice(&text).unwrap()
-}
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no `{part}` in:\n{text}");
-}
-
-#[track_caller]
-fn assert_lacks(text: &str, part: &str) {
-    assert!(!text.contains(part), "`{part}` in:\n{text}");
 }

@@ -76,6 +76,7 @@ pub fn related<'a>(finding: &Finding<'a>) -> Vec<(String, &'a Stack)> {
     match finding.what {
         What::Leak(_, record) => record.cuda.related().collect(),
         What::Error(error) => error.related().collect(),
+        What::Growth(_) => Vec::new(),
     }
 }
 
