@@ -30,6 +30,7 @@ fn each_process_reports_its_own_heap() {
         ("forks", total(176, 1)),
         ("forks_by_system_call", total(176, 1)),
         ("forks_beside_thread", total(176, 1)),
+        ("forks_beside_flush", total(176, 1)),
         ("runs_shell", total(176, 1)),
         ("forks_after_losing", total(288, 2)),
         ("becomes_daemon", total(288, 2)),

@@ -36,8 +36,8 @@ extern "C" fn prepare() {
     } else {
         Duration::from_millis(100)
     };
-    for lock in locks() {
-        lock.freeze(limit);
+    if locks().filter(|lock| !lock.freeze(limit)).count() == 0 {
+        lock::start_lending();
     }
     HAD_OTHER_THREADS.store(
         procfs::thread_count().is_some_and(|count| count > 1),
@@ -46,14 +46,14 @@ extern "C" fn prepare() {
 }
 
 extern "C" fn in_parent() {
-    locks().for_each(RawLock::thaw);
+    lock::thaw_after_fork(locks(), false);
     if IS_DAEMONISING.swap(false, Relaxed) {
         check::at_end(Ending::Exit(0), Requester::Hook);
     }
 }
 
 extern "C" fn in_child() {
-    locks().for_each(RawLock::thaw);
+    lock::thaw_after_fork(locks(), true);
     IS_DAEMONISING.store(false, Relaxed);
     host::RESIZES_HELD.store(false, Relaxed);
     process::become_child();

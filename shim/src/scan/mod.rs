@@ -66,6 +66,10 @@ pub fn examine(world: &World) -> Findings {
         findings.incomplete.push(reason);
     }
     world.add_caveats(&mut findings.incomplete, &mut findings.notes);
+    if crate::sys::lock::is_torn() {
+        let reason = "the process was forked while another thread was changing the shim's records";
+        findings.incomplete.push(reason.into());
+    }
     if crate::sys::pages::is_scarce() {
         let reason = "the address space ran out, and threads and errors were no longer recorded";
         findings.incomplete.push(reason.into());

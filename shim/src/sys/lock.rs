@@ -5,16 +5,58 @@ use super::arch::thread_pointer;
 use super::{kernel, pages, tls};
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 /// Set beside the owner's thread pointer while the lock is only kept from other threads.
 const FROZEN: usize = 1;
 
+/// How long a fork may keep the other threads waiting before they borrow its locks.
+const FORK_PATIENCE: Duration = Duration::from_millis(100);
+
+/// What a lock holds that a fork has frozen and will lend, or zero; and from when it will.
+static LENDER: AtomicUsize = AtomicUsize::new(0);
+static LENDS_FROM_NS: AtomicU64 = AtomicU64::new(0);
+/// A fork copied a lock while it was lent, so what it guards may be in mid-change for good.
+static IS_TORN: AtomicBool = AtomicBool::new(false);
+
 /// False in a signal handler that interrupted the shim while it held a lock.
 pub fn may_lock() -> bool {
-    tls::LOCKS.get() == 0
+    tls::LOCKS.get() == 0 && !IS_TORN.load(Relaxed)
+}
+
+fn now_ns() -> u64 {
+    kernel::clock(libc::CLOCK_MONOTONIC).as_nanos() as u64
+}
+
+/// For a thread that has frozen every lock and is about to fork. libc goes on to take locks of
+/// its own, such as that of its list of streams, whose holders may be waiting for ours.
+pub fn start_lending() {
+    LENDS_FROM_NS.store(now_ns() + FORK_PATIENCE.as_nanos() as u64, Relaxed);
+    LENDER.store(thread_pointer() | FROZEN, Release);
+}
+
+/// Thaws `locks` after a fork. In the child, a borrower will never give one back.
+pub fn thaw_after_fork(locks: impl Iterator<Item = &'static RawLock>, is_child: bool) {
+    let me = thread_pointer() | FROZEN;
+    if LENDER.load(Relaxed) != me {
+        return locks.for_each(RawLock::thaw);
+    }
+    // Lending goes on meanwhile, as a borrower may need an inner lock before it can finish.
+    for lock in locks {
+        let thaw = || lock.0.compare_exchange(me, 0, AcqRel, Relaxed).is_ok();
+        if !is_child {
+            kernel::wait_until(Duration::MAX, thaw);
+        } else if !thaw() {
+            IS_TORN.store(true, Relaxed);
+        }
+    }
+    let _ = LENDER.compare_exchange(me, 0, Relaxed, Relaxed);
+}
+
+pub fn is_torn() -> bool {
+    IS_TORN.load(Relaxed)
 }
 
 /// Whether a hook may take locks and add to the structures behind them.
@@ -25,25 +67,34 @@ pub fn may_record() -> bool {
 pub struct RawLock(AtomicUsize);
 
 impl RawLock {
-    fn try_take(&self, owner: usize) -> bool {
-        self.0.load(Relaxed) == 0 && self.0.compare_exchange(0, owner, Acquire, Relaxed).is_ok()
-    }
-
-    fn take(&self, owner: usize, limit: Duration) -> bool {
-        for _ in 0..200 {
-            if self.try_take(owner) {
-                return true;
-            }
-            std::hint::spin_loop();
-        }
-        kernel::wait_until(limit, || self.try_take(owner))
+    /// Waits until the lock holds a value that `is_free`, and returns that value.
+    fn take(
+        &self,
+        owner: usize,
+        limit: Duration,
+        is_free: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
+        let mut seen = 0;
+        let mut try_take = || {
+            seen = self.0.load(Relaxed);
+            is_free(seen)
+                && self
+                    .0
+                    .compare_exchange(seen, owner, Acquire, Relaxed)
+                    .is_ok()
+        };
+        let mut spins = std::iter::repeat_with(std::hint::spin_loop).take(200);
+        let is_taken =
+            try_take() || spins.any(|()| try_take()) || kernel::wait_until(limit, try_take);
+        is_taken.then_some(seen)
     }
 
     /// Keeps other threads out, for a fork or a check, while this one can still come and go.
     /// Fails after `limit`, or at once if a signal interrupted this thread inside the lock.
     pub fn freeze(&self, limit: Duration) -> bool {
         let me = thread_pointer();
-        self.0.load(Relaxed) & !FROZEN != me && self.take(me | FROZEN, limit)
+        self.0.load(Relaxed) & !FROZEN != me
+            && self.take(me | FROZEN, limit, |seen| seen == 0).is_some()
     }
 
     /// Undoes a successful [`Self::freeze`], and otherwise does nothing.
@@ -81,12 +132,10 @@ impl<T> Lock<T> {
     pub fn lock(&self) -> Guard<'_, T> {
         tls::LOCKS.set(tls::LOCKS.get() + 1);
         let me = thread_pointer();
-        let afterwards = if self.raw.is_frozen_by_me() {
-            self.raw.0.swap(me, Acquire)
-        } else {
-            self.raw.take(me, Duration::MAX);
-            0
-        };
+        let is_lent =
+            |seen| seen == LENDER.load(Acquire) && now_ns() >= LENDS_FROM_NS.load(Relaxed);
+        let is_free = |seen| seen == 0 || seen == me | FROZEN || is_lent(seen);
+        let afterwards = self.raw.take(me, Duration::MAX, is_free).unwrap_or(0);
         Guard {
             lock: self,
             afterwards,

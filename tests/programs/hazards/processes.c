@@ -43,3 +43,20 @@ SCENE(waits_for_file) {
     while (access("go", F_OK) != 0)
         usleep(1000);
 }
+
+static ssize_t allocate_during_fork(void *cookie, const char *bytes, size_t size) {
+    (void)cookie, (void)bytes, arrive(), usleep(100000);
+    free(block(24));
+    return size;
+}
+
+static void *flush_all(void *unused) { return fflush(NULL), unused; }
+
+// fork waits for libc's list of streams, whose holder allocates from a new stack.
+SCENE(forks_beside_flush) {
+    FILE *stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = allocate_during_fork});
+    fputc('x', stream);
+    pthread_t thread = start_thread_at(flush_all);
+    await_arrivals(1), fork_and_wait(fork);
+    pthread_join(thread, NULL), fclose(stream), plant();
+}
