@@ -46,6 +46,11 @@ fn a_c_program_can_load_any_kind_of_cxx_plugin() {
 }
 
 #[test]
+fn malloc_and_free_from_a_librarys_handle_are_tracked() {
+    Stage::new("allocator.c").finds_planted("allocator_by_handle");
+}
+
+#[test]
 fn malloc_inside_the_executable_is_reported_unless_it_forwards() {
     let scratch = Scratch::new();
     let program = scratch.compile("hazards/own_malloc.c", &["-DFORWARDS"]);

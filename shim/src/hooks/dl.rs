@@ -63,13 +63,15 @@ extern "C" fn dlmopen(call: &mut Call) -> usize {
 fn prepare_for(flags: i32) {
     static IS_REDIRECTED: AtomicBool = AtomicBool::new(false);
     lifecycle::start();
+    cover_handles();
     if flags & libc::RTLD_DEEPBIND == 0 {
         return;
     }
     exports::HAS_DEEP_BINDING.store(true, Release);
     // The loader's lock keeps two threads from changing the same pages' protection at once.
     loader::with_objects_fixed(|| {
-        let is_covered = IS_REDIRECTED.load(Acquire) || allocator::is_glibc() && redirect_libc();
+        let is_covered = IS_REDIRECTED.load(Acquire)
+            || allocator::is_glibc() && redirect_in_libc(super::libc_functions());
         if !is_covered {
             Gap::DeepBinding.open();
         }
@@ -78,10 +80,20 @@ fn prepare_for(flags: i32) {
     });
 }
 
+/// A lookup by a library's handle finds libc's `malloc` and `free`, as foreign function
+/// interfaces do. Blocks would go unseen, or seem never to be freed.
+fn cover_handles() {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if allocator::is_glibc() && !IS_DONE.load(Acquire) {
+        loader::with_objects_fixed(|| Some(redirect_in_libc(super::malloc::NEXT.iter().copied())));
+        IS_DONE.store(true, Release);
+    }
+}
+
 /// A deep-bound library looks in its own dependencies first, and so finds libc's malloc. Pointing
 /// libc's own symbols at the shim covers its constructors, its dependencies and lazy binding.
-fn redirect_libc() -> bool {
-    super::libc_functions().all(|function| {
+fn redirect_in_libc(mut functions: impl Iterator<Item = &'static Next>) -> bool {
+    functions.all(|function| {
         // Once redirected, the next definition could no longer be found.
         function.find();
         let ours = loader::shim()

@@ -56,3 +56,12 @@ SCENE(plugin_with_own_operators) { call_plugin("libown.so", RTLD_LOCAL); }
 SCENE(deep_bound_plugin) { call_plugin("libstandard.so", RTLD_DEEPBIND); }
 
 SCENE(other_namespace) { CHECK(dlmopen(LM_ID_NEWLM, "libm.so.6", RTLD_NOW) != NULL); }
+
+// As Python's ctypes does it.
+SCENE(allocator_by_handle) {
+    void *library = dlopen("libm.so.6", RTLD_NOW);
+    void *(*allocate)(size_t) = plugin_symbol(library, "malloc");
+    void (*release)(void *) = plugin_symbol(library, "free");
+    opaque(allocate(112));
+    release(block(1008));
+}
