@@ -10,6 +10,7 @@ fn live_threads_hold_blocks_however_they_are_stopped() {
     let stage = Stage::new("roots.c");
     for scene in [
         "vector_register",
+        "red_zone_of_leaf",
         "thread_specific_data",
         "argument_of_live_thread",
         "c11_thread",
@@ -31,6 +32,8 @@ fn a_finished_thread_holds_only_a_result_that_nobody_fetched() {
         "result_of_joined_thread",
         "result_not_yet_fetched",
         "finished_thread",
+        "finished_c11_thread",
+        "finished_timer_thread",
     ] {
         stage.finds_planted(scene);
     }
@@ -66,6 +69,23 @@ fn stale_pointers_hide_nothing_on_either_path() {
     }
     let scene = "dangling_pointer_to_mapping";
     assert_loses(&stage.compare(scene, &[]), total(1 << 20, 1), scene);
+}
+
+#[test]
+fn leftovers_in_libc_and_in_the_red_zone_hide_nothing() {
+    let stage = Stage::new("roots.c");
+    for scene in [
+        "litter_under_sleep",
+        "litter_under_sleep ptrace",
+        "litter_under_abort",
+        "litter_under_errx",
+        "litter_in_red_zone",
+    ] {
+        stage.finds_planted(scene);
+    }
+    let scene = "stale_in_main_arena";
+    let dump = stage.compare(scene, &[("LEAKSHIM_QUARANTINE", "0")]);
+    assert_loses(&dump, total(20_000, 1), scene);
 }
 
 #[test]

@@ -40,10 +40,11 @@ pub fn live_state(requester: Requester<'_>, registers: Registers) -> ThreadState
                 cursor.step();
             }
         }
-        (
-            ThreadState::in_call(thread_pointer(), cursor.registers),
-            cursor,
-        )
+        let mut state = ThreadState::in_call(thread_pointer(), cursor.registers);
+        if !matches!(requester, Requester::Allocating(_)) {
+            state.pass_idle_frames(cursor.clone());
+        }
+        (state, cursor)
     };
     state.find_own_stack(cursor, &own_stack);
     if let Requester::Allocating(block) = requester {

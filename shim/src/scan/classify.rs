@@ -115,6 +115,11 @@ fn mark_reachable(tracer: &mut Tracer<'_>, rules: &mut Rules<'_>, roots: &Roots)
     tracer.follow_once(&roots.words, &roots.libc_data, |word, found| {
         !is_chunk(word, found) && rules.reach(word, found)
     });
+    tracer.follow_once(&[], &roots.idle_frames, |word, found| {
+        rules.sites.maker(found.block.stack) != Maker::Program
+            && !is_chunk(word, found)
+            && rules.reach(word, found)
+    });
     tracer.add_spans(&roots.spans);
     tracer.follow(|word, found| rules.reach(word, found));
 }

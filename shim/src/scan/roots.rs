@@ -3,6 +3,7 @@
 
 use super::blocks::Blocks;
 use super::memory::Memory;
+use super::sites::FIRST_OWN_STACK;
 use super::stop::ThreadState;
 use super::{runtime, spans};
 use crate::sys::arch::{PAGE, SELF_POINTER_OFFSETS};
@@ -13,6 +14,8 @@ use crate::track::mappings::Owner;
 use crate::track::thread;
 use crate::track::thread_stacks::{Origin, Registry, Stack};
 use crate::unwind::modules::{self, Role};
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Default)]
 pub struct Roots {
@@ -22,6 +25,8 @@ pub struct Roots {
     /// libc's data and its frames on the stacks, kept apart since the allocator's own pointers are
     /// among them, as they are among the registers.
     pub libc_data: Vec<Span>,
+    /// Frames that hold only blocks which the runtimes allocated.
+    pub idle_frames: Vec<Span>,
     /// The roots from which the runtimes reach their own blocks.
     pub runtime: Vec<Span>,
 }
@@ -41,6 +46,7 @@ pub fn find(
     let mut holes: Vec<Span> = pages::own_mappings().collect();
     holes.extend(modules_with(&[Role::Shim, Role::Allocator]));
     holes.extend(allocator_memory(memory, owners));
+    holes.extend(main_arena_pointers(memory));
     holes.extend(dead_stack_parts(memory, threads, registry));
     let candidates = spans::subtract(candidates, holes);
     let inside = candidates.iter().flat_map(|span| blocks.touching(span));
@@ -64,11 +70,12 @@ pub fn find(
             .collect(),
         ..Roots::default()
     };
-    let frames = threads
-        .iter()
-        .map(|thread| thread.live_from..thread.allocator_frames_end);
-    roots.libc_data.extend(frames);
-    roots.spans = spans::subtract(all, roots.libc_data.clone());
+    for thread in threads {
+        let start = thread.live_from.max(thread.idle_frames.end);
+        roots.libc_data.push(start..thread.allocator_frames_end);
+        roots.idle_frames.push(thread.idle_frames.clone());
+    }
+    roots.spans = spans::subtract(all, [&*roots.libc_data, &roots.idle_frames].concat());
     for thread in threads {
         roots.add_thread(thread, blocks, registry);
     }
@@ -161,6 +168,18 @@ fn allocator_memory(memory: &Memory<'_>, owners: &[(Span, Owner)]) -> Vec<Span> 
     found
 }
 
+/// The main arena's `last_remainder` outlives its chunk, and may point anywhere inside a block.
+/// The arena has no symbol, but its last bin is never used, and an empty bin points to itself.
+fn main_arena_pointers(memory: &Memory<'_>) -> Option<Span> {
+    let libc = runtime::libc_span();
+    let is_libc_data = |mapping: &&Mapping| mapping.writable && libc.contains(&mapping.span.start);
+    let data = memory.mappings.iter().find(is_libc_data)?.span.clone();
+    let is_empty_bin = |&bin: &usize| memory.words(bin) == Some([bin - glibc::HEADER; 2]);
+    let last_bin = data.step_by(WORD).rev().find(is_empty_bin)?;
+    let end = last_bin + 2 * WORD;
+    Some(end - glibc::CHUNK_POINTERS * WORD..end)
+}
+
 /// The mapping that glibc made for the block at `address` alone, if it did.
 fn own_mapping(memory: &Memory<'_>, address: usize) -> Option<Span> {
     let [header] = memory
@@ -176,9 +195,14 @@ fn dead_stack_parts(
     threads: &[ThreadState],
     registry: &Registry,
 ) -> Vec<Span> {
-    // Threads that libc starts for itself do not come through `pthread_create`.
-    let unannounced = threads.iter().filter_map(|thread| thread.pointer);
+    // C11 threads, and those that libc starts for itself, do not come through `pthread_create`.
+    let mut unannounced: BTreeSet<_> = threads.iter().filter_map(|thread| thread.pointer).collect();
+    // A fork moves the other threads' stacks there too, with objects that may still be in use.
+    if FIRST_OWN_STACK.load(Relaxed) == 0 {
+        unannounced.extend(runtime::threads_with_cached_stacks(memory));
+    }
     let unannounced = unannounced
+        .into_iter()
         .filter(|pointer| !registry.stacks.contains_key(pointer))
         .map(|pointer| {
             let stack = Stack {

@@ -19,6 +19,8 @@ struct Libc {
     stream_list: usize,
     standard_streams: Vec<usize>,
     first_break: usize,
+    /// The head of the list of stacks kept for reuse, and where a control block has its link.
+    stack_cache: Option<(usize, usize)>,
 }
 
 static LIBC: OnceBox<Libc> = OnceBox::new();
@@ -41,6 +43,16 @@ pub fn start() {
     });
     // SAFETY: glibc exports this 32-bit constant for debuggers.
     let read_size = |found| unsafe { *(address(found) as *const u32) } as usize;
+    let field_offset = |name| {
+        // SAFETY: for debuggers, glibc describes a field by its size, its count and its offset.
+        variable(name).map(|found| unsafe { *(address(found) as *const [u32; 3]) }[2] as usize)
+    };
+    // It follows the last list that debuggers are told of.
+    let stack_cache = || {
+        let user_stacks = field_offset(c"_thread_db_rtld_global__dl_stack_user")?;
+        let head = address(variable(c"_rtld_global")?) + user_stacks + 2 * crate::sys::WORD;
+        Some((head, field_offset(c"_thread_db_pthread_list")?))
+    };
     let copiers = [c"strdup", c"strndup", c"wcsdup"].map(|name| libc.find(name));
     let streams = [c"_IO_2_1_stdin_", c"_IO_2_1_stdout_", c"_IO_2_1_stderr_"].map(variable);
     let _ = LIBC.set(Box::new(Libc {
@@ -52,6 +64,7 @@ pub fn start() {
         stream_list: variable(c"_IO_list_all").map_or(0, address),
         standard_streams: streams.into_iter().flatten().map(address).collect(),
         first_break: kernel::program_break(),
+        stack_cache: stack_cache(),
     }));
 }
 
@@ -108,4 +121,15 @@ pub fn open_streams(memory: &Memory<'_>) -> Vec<usize> {
             .filter(|stream| !libc.standard_streams.contains(stream))
             .collect()
     })
+}
+
+/// The thread pointers of the finished threads whose stacks glibc keeps for reuse.
+pub fn threads_with_cached_stacks(memory: &Memory<'_>) -> Vec<usize> {
+    let Some((head, offset)) = with(|libc| libc.stack_cache) else {
+        return Vec::new();
+    };
+    let follow = |link: &usize| memory.words(*link).map(|[next]| next);
+    let links = std::iter::successors(follow(&head), follow).take_while(|&link| link != head);
+    let pointers = links.take(1 << 12).map(|link| link.checked_sub(offset));
+    pointers.flatten().collect()
 }

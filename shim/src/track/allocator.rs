@@ -100,6 +100,8 @@ pub mod glibc {
     pub const IS_MAPPED: usize = 2;
     /// The size and the alignment of each heap of an arena other than the main one.
     pub const HEAP_SIZE: usize = 64 << 20;
+    /// An arena has in a row its top chunk, its last remainder and both ends of 127 bins.
+    pub const CHUNK_POINTERS: usize = 2 + 2 * 127;
 
     /// The usable size of the smallest chunk that holds `size` bytes. Its last word is also the
     /// first of the next chunk.

@@ -249,6 +249,7 @@ unsafe fn move_block(
         if moved != 0 {
             wipe_from(kept, moved, request.size);
             record(thread, request, moved, stack);
+            scrub_dead_stack();
         } else if request.size != 0 {
             leaf.insert(old);
             was_ignored.then(|| ignored::add_block(&old));

@@ -9,11 +9,12 @@ use super::trace::Trace;
 use super::{jit, modules};
 use crate::config;
 use crate::sys::arch::{Caller, PC, Registers, SP};
-use crate::sys::{Span, loader};
+use crate::sys::{Span, WORD, loader};
 use gimli::{
     CfaRule, Evaluation, EvaluationResult, Location, RegisterRule, UnwindExpression, Value,
 };
 
+#[derive(Clone)]
 pub struct Cursor {
     pub registers: Registers,
     /// The program counter is an interrupted instruction, and not a return address.
@@ -35,6 +36,23 @@ impl Cursor {
     pub fn address(&self) -> usize {
         let pc = self.registers.pc();
         pc.wrapping_sub(usize::from(!self.is_interrupted))
+    }
+
+    /// After a step: whether it crossed a signal frame.
+    pub fn is_interrupted(&self) -> bool {
+        self.is_interrupted
+    }
+
+    /// Whether the word below the stack pointer is what is left of a call that this function
+    /// made. A function that makes calls keeps nothing in the red zone.
+    pub fn has_made_call(&mut self) -> bool {
+        let address = self.address();
+        let below = self.stack.read(self.registers.sp().wrapping_sub(WORD));
+        let entry = jit::entry_covering(address, loader::locate(address).as_ref());
+        below.zip(entry).is_some_and(|(word, entry)| {
+            word as u64 != entry.description.initial_address()
+                && entry.description.contains(word as u64)
+        })
     }
 
     /// Moves to the caller's frame, if there is one.

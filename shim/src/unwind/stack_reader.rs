@@ -4,6 +4,7 @@
 use crate::sys::arch::PAGE;
 use crate::sys::{Span, WORD, kernel};
 
+#[derive(Clone)]
 pub struct StackReader {
     /// The live part of the thread's own stack. Empty on a coroutine or an alternate stack.
     pub known: Span,

@@ -1,6 +1,7 @@
 // What holds a block, and what only seems to. Each scene loses 112 bytes and nothing else.
 #include "scene.h"
 
+#include <err.h>
 #include <sys/epoll.h>
 #include <threads.h>
 #include <ucontext.h>
@@ -239,4 +240,88 @@ SCENE(dangling_pointer_to_mapping) {
     mallopt(M_MMAP_THRESHOLD, 128 << 10);
     free(kept[0] = block(1 << 20));
     lose(1 << 20);
+}
+
+// The arena remembers the rest of a chunk that it split, even after a larger block has covered it.
+// Run this with no quarantine. It loses 20,000 bytes instead.
+SCENE(stale_in_main_arena) {
+    void *cached[7];
+    for (int i = 0; i < 7; i++)
+        cached[i] = block(400);
+    void *large = block(20000);
+    kept[0] = block(5000);
+    free(large);
+    void *part = block(400);
+    // With the thread's cache full, the part joins the rest again.
+    for (int i = 0; i < 7; i++)
+        free(cached[i]);
+    free(part);
+    lose(20000);
+}
+
+FRAME void litter(void) {
+    void *volatile copies[1024];
+    void *lost = block(112);
+    for (int i = 0; i < 1024; i++)
+        copies[i] = lost;
+    (void)copies[0];
+}
+
+static int litter_c11(void *unused) { return litter(), unused != NULL; }
+static void litter_for_timer(union sigval unused) { (void)unused, litter(), arrive(); }
+
+SCENE(finished_c11_thread) {
+    thrd_t thread;
+    CHECK(thrd_create(&thread, litter_c11, NULL) == thrd_success);
+    thrd_join(thread, NULL);
+}
+
+SCENE(finished_timer_thread) {
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD, .sigev_notify_function = litter_for_timer};
+    static timer_t timer;
+    CHECK(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
+    timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1}, NULL);
+    await_arrivals(1), usleep(200000);
+}
+
+// libc's frames come to lie over the litter, and leave gaps.
+INLINE void litter_and_clear_registers(void) { litter(), scrub_registers(); }
+
+static void *litter_and_sleep(void *unused) {
+    register void *held __asm__("rbx") = block(1008);
+    __asm__ volatile("" : "+r"(held));
+    litter_and_clear_registers(), arrive(), sleep(1000);
+    __asm__ volatile("" : : "r"(held));
+    return unused;
+}
+
+SCENE(litter_under_sleep) { start_thread_at(litter_and_sleep), await_arrivals(1), usleep(100000); }
+SCENE(litter_under_abort) { litter_and_clear_registers(), abort(); }
+SCENE(litter_under_errx) { litter_and_clear_registers(), errx(1, "the end"); }
+
+#define ARRIVE_AND_SPIN "lock incl %0\n 1: pause\n jmp 1b"
+
+static void *litter_and_spin(void *unused) {
+    scrub_registers(), litter();
+    __asm__ volatile("xor %%eax, %%eax; xor %%edx, %%edx; xor %%ecx, %%ecx; xor %%esi, %%esi\n"
+                     "xor %%edi, %%edi; pxor %%xmm0, %%xmm0\n" ARRIVE_AND_SPIN
+                     : "+m"(arrivals));
+    return unused;
+}
+
+SCENE(litter_in_red_zone) { start_thread_at(litter_and_spin), await_arrivals(1); }
+
+FRAME void spin_in_leaf(void) {
+    __asm__ volatile("mov %1, %%rax\n not %%rax\n mov %%rax, -64(%%rsp)\n xor %%eax, %%eax\n"
+                     ARRIVE_AND_SPIN
+                     : "+m"(arrivals)
+                     : "m"(hidden)
+                     : "rax");
+}
+
+static void *call_leaf(void *unused) { return spin_in_leaf(), unused; }
+
+SCENE(red_zone_of_leaf) {
+    run(hide), run(plant);
+    start_thread_at(call_leaf), await_arrivals(1);
 }

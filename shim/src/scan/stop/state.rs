@@ -16,6 +16,8 @@ pub struct ThreadState {
     pub stack_live_from: usize,
     /// From `live_from` to here the stack may hold the allocator's own pointers.
     pub allocator_frames_end: usize,
+    /// Frames of libc's in which the thread is waiting or ending. See [`Self::pass_idle_frames`].
+    pub idle_frames: Span,
     pub registers: Vec<usize>,
     /// Where the kernel has put the vector registers.
     pub saved_vectors: Span,
@@ -29,6 +31,7 @@ impl ThreadState {
             live_from: registers.sp(),
             stack_live_from: registers.sp(),
             allocator_frames_end: registers.sp(),
+            idle_frames: 0..0,
             registers: registers.0.to_vec(),
             saved_vectors: 0..0,
         }
@@ -43,13 +46,33 @@ impl ThreadState {
         add_vectors: impl FnOnce(&mut Self),
     ) -> Self {
         let mut state = Self::in_call(pointer, registers);
-        if !(in_syscall && runtime::libc_span().contains(&registers.pc())) {
-            state.live_from = registers.sp().saturating_sub(RED_ZONE);
-            state.stack_live_from = state.live_from;
+        if in_syscall && runtime::libc_span().contains(&registers.pc()) {
+            state.pass_idle_frames(Cursor::new(registers, 0..0));
+        } else {
+            if !(loader::locates_without_lock() && Cursor::new(registers, 0..0).has_made_call()) {
+                state.live_from = registers.sp().saturating_sub(RED_ZONE);
+                state.stack_live_from = state.live_from;
+            }
             add_vectors(&mut state);
         }
         state.allocator_frames_end = end_of_libc_frames(registers);
         state
+    }
+
+    /// The frames of `sleep`, `abort` or `errx` lie over dead ones, whose pointers show through
+    /// their gaps. What they keep for the program is the registers that they saved.
+    pub fn pass_idle_frames(&mut self, mut cursor: Cursor) {
+        let start = cursor.registers.sp();
+        self.idle_frames = start..start;
+        while loader::locates_without_lock()
+            && runtime::libc_span().contains(&cursor.address())
+            && cursor.step().is_some()
+            && !cursor.is_interrupted()
+            && (self.idle_frames.end + 1..start + 16 * PAGE).contains(&cursor.registers.sp())
+        {
+            self.idle_frames.end = cursor.registers.sp();
+            self.registers.extend(cursor.registers.0);
+        }
     }
 
     /// A thread that stays in the signal handler which was given `context`.

@@ -49,19 +49,25 @@ pub fn prefetch(address: usize) {
     unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) };
 }
 
-/// Zeroes the dead stack just below the caller, where the allocator left copies of addresses.
+/// Zeroes the dead stack just below the caller and the scratch registers, where the allocator and
+/// the shim left copies of addresses.
 #[inline(always)]
 pub fn scrub_dead_stack() {
     // SAFETY: without `nostack` the compiler keeps nothing below the stack pointer, and the
     // allocator has just used this much.
     unsafe {
-        asm!("xorps xmm0, xmm0",
+        asm!(
+            "xorps xmm0, xmm0",
             "mov rax, -384",
             "2: movups [rsp + rax], xmm0",
             "movups [rsp + rax + 16], xmm0",
             "add rax, 32",
             "jnz 2b",
-            out("rax") _, out("xmm0") _);
+            ".irp scratch, ecx, edx, esi, edi, r8d, r9d, r10d, r11d",
+            "xor \\scratch, \\scratch",
+            ".endr",
+            clobber_abi("C")
+        );
     }
 }
 
