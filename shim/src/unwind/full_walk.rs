@@ -28,7 +28,7 @@ impl Cursor {
         Self {
             registers,
             is_interrupted: true,
-            stack: StackReader::new(registers.sp(), thread_stack),
+            stack: StackReader::at_any(registers.sp(), thread_stack),
         }
     }
 

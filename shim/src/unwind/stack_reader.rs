@@ -20,6 +20,17 @@ impl StackReader {
         }
     }
 
+    /// For a thread that was interrupted, whose stack may just have overflowed.
+    pub fn at_any(sp: usize, thread_stack: Span) -> Self {
+        if kernel::is_readable(sp & !(WORD - 1)) {
+            return Self::new(sp, thread_stack);
+        }
+        Self {
+            known: 0..0,
+            last_readable_page: usize::MAX,
+        }
+    }
+
     #[inline]
     pub fn read(&mut self, address: usize) -> Option<usize> {
         if !address.is_multiple_of(WORD) {
