@@ -63,6 +63,7 @@ fn stale_pointers_hide_nothing_on_either_path() {
         "dangling_pointer",
         "stale_in_recycled_block",
         "stale_in_large_recycled_block",
+        "stale_after_shrinking",
     ] {
         stage.finds_planted(scene);
         stage.finds_planted(&format!("{scene} busy"));

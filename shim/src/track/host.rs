@@ -4,13 +4,13 @@
 //! The stack is captured before the allocator is called, so that the unwinder's frames leave no
 //! copy of the new address on the program's stack.
 
-use super::allocator::{self, glibc};
+use super::allocator;
 use super::gaps::Gap;
 use super::table::{self, Block, Family, Leaf};
 use super::thread::{self, Thread};
 use super::watch::{self, Allocation, Call, Space};
 use super::{clear, errors, ignored};
-use crate::sys::arch::{Caller, scrub_dead_stack};
+use crate::sys::arch::{Caller, PAGE, scrub_dead_stack};
 use crate::sys::kernel;
 use crate::unwind::{Function, StackId};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -58,8 +58,12 @@ unsafe fn wipe_from(offset: usize, address: usize, size: usize) {
     // SAFETY: the caller's promise.
     unsafe {
         let end = match allocator::is_glibc() {
-            true if allocator::has_own_mapping(address) => return,
-            true => glibc::least_usable_size(size),
+            // A mapping is fresh, but for the rest of the page in which it was cut short.
+            true if offset == 0 && allocator::has_own_mapping(address) => return,
+            true if allocator::has_own_mapping(address) => {
+                (address + offset).next_multiple_of(PAGE) - address
+            }
+            true => allocator::usable_size(address),
             false if allocator::slack_is_used() => allocator::usable_size(address),
             false => size,
         };

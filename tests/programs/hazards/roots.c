@@ -325,3 +325,10 @@ SCENE(red_zone_of_leaf) {
     run(hide), run(plant);
     start_thread_at(call_leaf), await_arrivals(1);
 }
+
+SCENE(stale_after_shrinking) {
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+    void **words = block(400000);
+    words[40000] = block(112);
+    kept[0] = realloc(opaque(realloc(opaque(words), 319000)), 400000);
+}
