@@ -7,6 +7,8 @@ fn every_ending_gets_a_dump_and_keeps_its_status() {
     for (scene, ending) in [
         ("exit_from_thread", Exit(7)),
         ("exit_from_two_threads", Exit(7)),
+        ("exit_from_many_threads", Exit(7)),
+        ("exit_after_vfork_child_exits", Exit(6)),
         ("exit_from_handler", Exit(8)),
         ("exit_inside_libc", Exit(3)),
         ("c_exit", Exit(4)),

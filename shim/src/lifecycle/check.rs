@@ -33,6 +33,10 @@ pub fn reset() {
     SNAPSHOTS.store(0, Relaxed);
 }
 
+pub fn has_ended() -> bool {
+    HAS_ENDED.load(Acquire)
+}
+
 /// The process's last check. Only the first call makes one.
 #[inline(never)]
 pub fn at_end(ending: Ending, requester: Requester<'_>) {

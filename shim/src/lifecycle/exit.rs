@@ -1,6 +1,8 @@
 //! Has `exit` and `quick_exit` end with a check. Runs at start-up and in exit handlers.
 
 use super::check::{self, Requester};
+use super::process;
+use crate::sys::kernel;
 use leakshim_schema::Ending;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -11,26 +13,52 @@ unsafe extern "C" {
         handler: extern "C" fn(*mut c_void, c_int),
         module: *mut c_void,
     ) -> c_int;
+    fn fcloseall() -> c_int;
 }
+
+/// A thread that finds no handler left ends the process, dump or no dump. So each that takes one of
+/// ours puts it back, and these are for the threads that are between the two steps.
+const SPARE_HANDLERS: usize = 8;
 
 /// Handlers run newest first, and ours are the oldest: they follow every library's destructors.
 pub fn start() {
-    // SAFETY: the handlers last as long as the process.
-    unsafe {
-        // A second thread that calls `exit` during the check meets the spare and waits there.
-        // It would otherwise find no handler left, and end the process without a dump.
-        for _ in 0..3 {
-            on_exit(after_exit_handlers, null_mut());
-        }
-        __cxa_at_quick_exit(after_quick_exit_handlers, null_mut());
+    for _ in 0..SPARE_HANDLERS {
+        add_exit_handler();
+        add_quick_exit_handler();
     }
+}
+
+fn add_exit_handler() {
+    // SAFETY: the handler lasts as long as the process.
+    unsafe { on_exit(after_exit_handlers, null_mut()) };
+}
+
+fn add_quick_exit_handler() {
+    // SAFETY: the handler lasts as long as the process.
+    unsafe { __cxa_at_quick_exit(after_quick_exit_handlers, null_mut()) };
+}
+
+/// Returns whether this is a `vfork` child, which is using up its parent's handlers.
+fn check_at_end(status: c_int, put_back: fn()) -> bool {
+    let is_borrower = !process::owns_its_memory();
+    if is_borrower || !check::has_ended() {
+        put_back();
+    }
+    check::at_end(Ending::Exit(status & 0xff), Requester::ExitHandler);
+    is_borrower
 }
 
 extern "C" fn after_exit_handlers(status: c_int, _: *mut c_void) {
     crate::scan::growth::note_exit_handlers();
-    check::at_end(Ending::Exit(status & 0xff), Requester::ExitHandler);
+    if check_at_end(status, add_exit_handler) {
+        // SAFETY: this is the flush with which `exit` would have gone on.
+        unsafe { fcloseall() };
+        kernel::exit(status);
+    }
 }
 
 extern "C" fn after_quick_exit_handlers(_: *mut c_void, status: c_int) {
-    check::at_end(Ending::Exit(status & 0xff), Requester::ExitHandler);
+    if check_at_end(status, add_quick_exit_handler) {
+        kernel::exit(status);
+    }
 }

@@ -61,6 +61,12 @@ pub fn tid() -> i32 {
     id(libc::SYS_gettid)
 }
 
+/// Ends the process.
+pub fn exit(status: i32) {
+    // SAFETY: takes a number.
+    unsafe { syscall(libc::SYS_exit_group, [status as usize]) };
+}
+
 pub fn yield_now() {
     id(libc::SYS_sched_yield);
 }

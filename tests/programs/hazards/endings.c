@@ -44,6 +44,28 @@ static void *race_to_exit(void *unused) {
 
 ENDING(exit_from_two_threads) { start_thread_at(race_to_exit), race_to_exit(NULL); }
 
+static pthread_barrier_t start_line;
+
+static void *exit_with_the_others(void *unused) {
+    return pthread_barrier_wait(&start_line), exit_7(unused);
+}
+
+ENDING(exit_from_many_threads) {
+    pthread_barrier_init(&start_line, NULL, 40);
+    for (int i = 0; i < 40; i++)
+        start_thread_at(exit_with_the_others);
+    park();
+}
+
+// The child runs the handlers, which are its parent's too, and flushes the streams.
+ENDING(exit_after_vfork_child_exits) {
+    printf("once");
+    pid_t child = vfork();
+    if (child == 0)
+        exit(1);
+    await_child(child, 1), dprintf(1, " and then"), exit(6);
+}
+
 ENDING(exit_on_own_signal_stack) {
     stack_t stack = {.ss_sp = map_anonymous(1 << 16, MAP_PRIVATE), .ss_size = 1 << 16};
     CHECK(sigaltstack(&stack, NULL) == 0);
