@@ -33,6 +33,7 @@ fn each_process_reports_its_own_heap() {
         ("forks_beside_flush", total(176, 1)),
         ("runs_shell", total(176, 1)),
         ("forks_after_losing", total(288, 2)),
+        ("forks_at_very_end", total(288, 2)),
         ("becomes_daemon", total(288, 2)),
     ] {
         stage.finds_planted(scene);

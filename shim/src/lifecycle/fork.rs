@@ -25,8 +25,18 @@ pub fn locks() -> impl Iterator<Item = &'static RawLock> {
 }
 
 pub fn start() {
+    type Handler = extern "C" fn();
+    unsafe extern "C" {
+        fn __register_atfork(
+            prepare: Handler,
+            parent: Handler,
+            child: Handler,
+            module: usize,
+        ) -> i32;
+    }
+    // `pthread_atfork` would name our module, and the handlers would go with its destructors.
     // SAFETY: the handlers last as long as the process.
-    unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
+    unsafe { __register_atfork(prepare, in_parent, in_child, 0) };
 }
 
 extern "C" fn prepare() {
@@ -57,7 +67,6 @@ extern "C" fn in_child() {
     IS_DAEMONISING.store(false, Relaxed);
     host::RESIZES_HELD.store(false, Relaxed);
     process::become_child();
-    check::reset();
     thread::keep_only_current();
     if !lock::may_lock() {
         return;

@@ -112,6 +112,7 @@ fn take_identity() {
 pub fn become_child() {
     super::marks::forked_from(PID.load(Relaxed));
     take_identity();
+    super::check::reset();
     IS_FIRST.store(false, Relaxed);
     IS_FORKED.store(true, Relaxed);
 }

@@ -60,3 +60,17 @@ SCENE(forks_beside_flush) {
     await_arrivals(1), fork_and_wait(fork);
     pthread_join(thread, NULL), fclose(stream), plant();
 }
+
+static ssize_t fork_during_flush(void *cookie, const char *bytes, size_t size) {
+    (void)cookie, (void)bytes;
+    pid_t child = fork();
+    if (child == 0)
+        run(child_plants), _exit(0);
+    return await_child(child, 0), size;
+}
+
+// The stream is flushed after every destructor, and after the check.
+SCENE(forks_at_very_end) {
+    fputc('x', fopencookie(NULL, "w", (cookie_io_functions_t){.write = fork_during_flush}));
+    plant();
+}
