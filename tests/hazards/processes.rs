@@ -1,5 +1,6 @@
 use super::{PLANTED, Stage, assert_loses};
 use crate::support::{Dump, Finish, Running, total};
+use rustix::process::Signal;
 use std::time::{Duration, Instant};
 
 /// The one dump that is named after its process, which is then removed.
@@ -69,6 +70,21 @@ fn a_dump_from_after_the_start_is_kept() {
         ),
         (quick, slow)
     );
+}
+
+#[test]
+fn an_earlier_dump_is_replaced_however_the_start_is_held_up() {
+    let stage = Stage::new("processes.c");
+    for delay in (0..1200).step_by(20) {
+        let mut command = stage.scratch.preloaded(&stage.program);
+        let running = command.arg("as_child").start();
+        std::thread::sleep(Duration::from_micros(delay));
+        running.signal(Signal::STOP);
+        std::thread::sleep(Duration::from_millis(25));
+        running.signal(Signal::CONT);
+        let pid = running.finish().assert_success().pid;
+        assert_eq!(stage.scratch.dump().process.pid, pid, "after {delay} µs");
+    }
 }
 
 #[test]

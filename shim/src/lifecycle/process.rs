@@ -46,17 +46,24 @@ pub fn start() {
     let birth = procfs::birth();
     if let Some(birth) = &birth {
         // The process may have been running other programs for a long time.
-        let age = kernel::clock(libc::CLOCK_BOOTTIME).saturating_sub(birth.since_boot + TICK);
-        STARTED_NS.fetch_sub(
-            (age.as_nanos() as u64).min(STARTED_NS.load(Relaxed)),
-            Relaxed,
-        );
+        let latest = time_of_boot() + birth.since_boot + TICK;
+        STARTED_NS.fetch_min(latest.as_nanos() as u64, Relaxed);
     }
     let names_each_process = config::get().out.contains(&PathPiece::Pid);
     IS_FIRST.store(
         !names_each_process && !birth.is_some_and(|birth| has_shim(birth.parent)),
         Relaxed,
     );
+}
+
+/// Never too early, or the last run's dump would pass for a later one's. The thread may be
+/// preempted between the two clocks, so the best of a few readings counts.
+fn time_of_boot() -> Duration {
+    let read = |_| {
+        let since_boot = kernel::clock(libc::CLOCK_BOOTTIME);
+        kernel::clock(libc::CLOCK_REALTIME).saturating_sub(since_boot)
+    };
+    (0..3).map(read).min().unwrap_or_default()
 }
 
 /// Asks `/proc`, as a variable of our own would show in the program's environment.
