@@ -32,6 +32,8 @@ enum Command {
     Run(commands::run::Arguments),
     /// Judge dumps, or every process of a command, for CI
     Gate(Box<commands::gate::Arguments>),
+    /// Show what grew and shrank between two dumps, by site
+    Diff(commands::diff::Arguments),
     /// Print the path of libleakshim.so, for LD_PRELOAD
     Library(commands::library::Arguments),
     /// Take Valgrind's command line, as when called through a link named valgrind
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         Command::Summarize(arguments) => commands::summarize::main(&arguments),
         Command::Run(arguments) => commands::run::main(&arguments),
         Command::Gate(arguments) => commands::gate::main(&arguments),
+        Command::Diff(arguments) => commands::diff::main(&arguments),
         Command::Library(arguments) => commands::library::main(&arguments),
         Command::Valgrind(arguments) => Ok(arguments.main()),
         Command::Completions(arguments) => arguments.main(Command::command()),

@@ -59,18 +59,22 @@ impl Findings {
             is_merged: false,
             symbolizer: Symbolizer::new(options.search.clone()),
         };
+        findings.read(paths);
+        findings
+    }
+
+    pub fn read(&mut self, paths: &[PathBuf]) {
         let bar = progress("Reading dumps", paths.len(), FEW_DUMPS);
         for path in paths.iter().progress_with(bar) {
             match load::dump(path) {
                 Ok(dump) => {
-                    let stacks = findings.symbolizer.stacks(&dump);
-                    let report = Report::new(path.clone(), dump, &stacks, &options.policy);
-                    findings.reports.push(report);
+                    let stacks = self.symbolizer.stacks(&dump);
+                    let report = Report::new(path.clone(), dump, &stacks, &self.policy);
+                    self.reports.push(report);
                 }
-                Err(error) => findings.unreadable.push(format!("{error:#}")),
+                Err(error) => self.unreadable.push(format!("{error:#}")),
             }
         }
-        findings
     }
 
     /// For each report, whether it is a snapshot of a process that has a later dump.

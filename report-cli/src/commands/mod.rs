@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+pub mod diff;
 pub mod gate;
 pub mod help_files;
 pub mod library;

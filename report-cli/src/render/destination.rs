@@ -75,7 +75,7 @@ pub fn write(findings: &Findings, options: &OutputOptions, stream: Stream) -> Re
     let mut outcome = Ok(());
     for (file, document) in &documents {
         if let Some(path) = file {
-            match to_file(path, |out| document.write(out)) {
+            match to_file(path, |out| document.write_for(None, out)) {
                 Ok(()) => continue,
                 // The dumps may be temporary, so the report goes to the stream rather than nowhere.
                 Err(error) => {
@@ -83,7 +83,8 @@ pub fn write(findings: &Findings, options: &OutputOptions, stream: Stream) -> Re
                 }
             }
         }
-        to_stream(stream, |out| document.write(out)).context("cannot write the report")?;
+        to_stream(stream, |out| document.write_for(Some(stream), out))
+            .context("cannot write the report")?;
     }
     outcome
 }

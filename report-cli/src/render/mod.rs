@@ -1,8 +1,11 @@
 //! Writes findings out: one module for each format.
 
+pub mod colour;
 mod destination;
+pub mod diff;
 mod json;
 mod json_diagnostics;
+mod picture;
 mod text;
 pub mod verdict;
 mod xml;
@@ -27,6 +30,12 @@ pub enum Format {
     Sarif,
     /// JUnit's XML, for a CI server's test report
     Junit,
+    /// Massif's file, for ms_print
+    Massif,
+    /// Folded stacks, for flame graph tools
+    Folded,
+    /// One web page that works offline
+    Html,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -49,6 +58,11 @@ pub struct OutputOptions {
     /// Give source paths relative to DIR in SARIF, JUnit and the gate's verdict [default: the checkout]
     #[arg(long, value_name = "DIR")]
     pub source_root: Option<std::path::PathBuf>,
+    /// Colour the text; auto is for a terminal, unless NO_COLOR is set
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub color: colour::Colour,
+    #[command(flatten)]
+    pub picture: picture::PictureOptions,
     #[arg(skip)]
     pub invocation: Option<Invocation>,
 }
@@ -71,6 +85,21 @@ impl<'a> Document<'a> {
         }
     }
 
+    /// The process that the user started, or else the earliest.
+    fn first(&self) -> Option<&'a Report> {
+        self.reports.iter().copied().min_by_key(|report| {
+            let process = &report.dump.process;
+            let was_started = self.findings.started_pid == Some(process.pid);
+            (!was_started, process.started_unix_ms, process.pid)
+        })
+    }
+
+    fn write_for(&self, stream: Option<Stream>, out: &mut dyn Write) -> io::Result<()> {
+        let is_coloured =
+            self.options.format == Format::Text && self.options.color.is_wanted(stream);
+        colour::paint(out, is_coloured, |out| self.write(out))
+    }
+
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut out = io::BufWriter::with_capacity(1 << 16, out);
         match self.options.format {
@@ -78,6 +107,9 @@ impl<'a> Document<'a> {
             Format::Json => json::write(&mut out, self)?,
             Format::Xml => xml::write(&mut out, self)?,
             Format::Sarif | Format::Junit => verdict::write(&mut out, self)?,
+            Format::Massif => picture::massif::write(&mut out, self)?,
+            Format::Folded => picture::folded::write(&mut out, self)?,
+            Format::Html => picture::html::write(&mut out, self)?,
         }
         out.flush()
     }

@@ -51,7 +51,7 @@ pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
         }
     }
     xml.gaps(document)?;
-    if let Some(Ending::Signal(number)) = first(document).map(|report| &report.dump.ending) {
+    if let Some(Ending::Signal(number)) = document.first().map(|report| &report.dump.ending) {
         xml.fatal_signal(*number)?;
     }
     xml.status("FINISHED", elapsed.unwrap_or_default())?;
@@ -75,14 +75,6 @@ pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
     }
     xml.end()?;
     writeln!(xml.out, "</valgrindoutput>")
-}
-
-fn first<'a>(document: &Document<'a>) -> Option<&'a Report> {
-    document.reports.iter().copied().min_by_key(|report| {
-        let process = &report.dump.process;
-        let was_started = document.findings.started_pid == Some(process.pid);
-        (!was_started, process.started_unix_ms, process.pid)
-    })
 }
 
 impl Writer<'_> {
@@ -119,7 +111,7 @@ impl Writer<'_> {
 
     fn heading(&mut self, document: &Document<'_>) -> io::Result<()> {
         let invocation = document.options.invocation.as_ref();
-        let (pid, ppid, command, notes) = match (first(document), document.unchecked.first()) {
+        let (pid, ppid, command, notes) = match (document.first(), document.unchecked.first()) {
             (Some(Report { dump, .. }), _) => {
                 let process = &dump.process;
                 (

@@ -2,6 +2,7 @@
 
 pub mod causes;
 mod cuda;
+pub mod diff;
 mod errors;
 pub mod growth;
 pub mod holders;

@@ -22,6 +22,8 @@ pub struct LossRecord {
     pub cuda: Cuda,
     /// Cut to `--num-callers`.
     pub stack: Stack,
+    /// The whole stacks that were merged into this one, each with its share of `direct`.
+    pub parts: Vec<(Stack, Amount)>,
     /// The entry that matched.
     pub suppressed: Option<Arc<Suppression>>,
 }
@@ -98,12 +100,16 @@ impl Section {
                         |index| stacks.get(index).cut(policy.num_callers.into()),
                     ),
                     stack: stack.cut(policy.num_callers.into()),
+                    parts: Vec::with_capacity(1),
                     suppressed,
                 });
                 records.len() - 1
             });
             let (bytes, blocks) = (part.bytes, part.blocks);
             records[place].direct += Amount { bytes, blocks };
+            records[place]
+                .parts
+                .push((stack.clone(), Amount { bytes, blocks }));
             records[place].indirect_bytes += part.indirect_bytes;
             if let (Some(heuristic), Kind::Reachable) = (part.heuristic, part.kind) {
                 *heuristics.entry(heuristic).or_default() += Amount { bytes, blocks };

@@ -8,6 +8,7 @@ mod words;
 use crate::escape::{Escaped, complain};
 use crate::launch::{self, ShimSettings, StartError};
 use crate::pipeline::Findings;
+use crate::render::colour::Colour;
 use crate::render::{Format, Invocation};
 use anyhow::{Context, Result};
 use leakshim_schema::Fault;
@@ -93,6 +94,7 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
     let start = Instant::now();
     let finished = launch::run(program, arguments, &settings)?;
     let mut output = options.output.clone();
+    output.color = Colour::Never;
     output.format = if xml.is_some() {
         Format::Xml
     } else {

@@ -9,7 +9,7 @@ mod text;
 mod wording;
 
 use super::destination::{self, Stream};
-use super::{Document, Format, OutputOptions};
+use super::{Document, Format, OutputOptions, colour};
 use crate::gate::{self, Rules, Verdict};
 use crate::report::Policy;
 use anyhow::{Context, Result};
@@ -52,8 +52,11 @@ impl<'a> Presentation<'a> {
     }
 
     pub fn print(&self, format: Format, stream: Stream) -> Result<()> {
-        destination::to_stream(stream, |out| self.write(format, out))
-            .context("cannot write the verdict")
+        let is_coloured = format == Format::Text && self.options.color.is_wanted(Some(stream));
+        destination::to_stream(stream, |out| {
+            colour::paint(out, is_coloured, |out| self.write(format, out))
+        })
+        .context("cannot write the verdict")
     }
 
     pub fn save(&self, format: Format, path: &Path) -> Result<()> {

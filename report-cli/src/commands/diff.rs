@@ -1,0 +1,73 @@
+//! `report-cli diff`
+
+use crate::escape::complain;
+use crate::load;
+use crate::pipeline::{AnalysisOptions, Findings};
+use crate::render::colour::{self, Colour};
+use crate::render::diff::Comparison;
+use crate::render::{Stream, to_stream};
+use crate::report::diff;
+use anyhow::{Context, Result, bail};
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    mut_arg("show_leak_kinds", |kinds| kinds.help("Kinds that are compared [default: all]")),
+    mut_arg("errors_for_leak_kinds", |kinds| kinds.hide(true)),
+    mut_arg("leak_check", |mode| mode.hide(true)),
+    mut_arg("gen_suppressions", |mode| mode.hide(true)),
+)]
+pub struct Arguments {
+    /// The earlier dump, or a folder of dumps to add up
+    old: PathBuf,
+    /// The later one
+    new: PathBuf,
+    /// The report's format
+    #[arg(long, default_value = "text")]
+    format: Format,
+    /// Colour the text; auto is for a terminal, unless NO_COLOR is set
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    color: Colour,
+    #[command(flatten)]
+    analysis: AnalysisOptions,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+    // One symbolizer for both sides makes the same file the same object in both.
+    let mut findings = Findings::from_dumps(&[], &arguments.analysis);
+    let mut read = |path: &PathBuf| {
+        findings.read(&load::expand_folders(std::slice::from_ref(path))?);
+        if let Some(cause) = findings.unreadable.first() {
+            bail!("{cause}");
+        }
+        findings.drop_superseded();
+        Ok(std::mem::take(&mut findings.reports))
+    };
+    let (old, new) = (read(&arguments.old)?, read(&arguments.new)?);
+    let comparison = Comparison {
+        sides: [&old, &new],
+        differences: diff::compare([&old, &new], &findings.policy),
+    };
+    let written = to_stream(Stream::Stdout, |out| {
+        let mut out = BufWriter::new(out);
+        let is_coloured = arguments.color.is_wanted(Some(Stream::Stdout));
+        match arguments.format {
+            Format::Text => colour::paint(&mut out, is_coloured, |out| comparison.write_text(out))?,
+            Format::Json => comparison.write_json(&mut out)?,
+        }
+        out.flush()
+    });
+    for warning in findings.warnings() {
+        complain(format_args!("warning: {warning}"));
+    }
+    written.context("cannot write the report")?;
+    Ok(ExitCode::SUCCESS)
+}

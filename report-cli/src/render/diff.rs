@@ -1,0 +1,164 @@
+//! The text and the JSON of `report-cli diff`.
+
+use super::json::StackJson;
+use super::text::log::{CommandLine, Commas, Log};
+use super::text::section::{amount, noun, verdict};
+use crate::escape::Escaped;
+use crate::report::diff::{Change, Difference, Side, gain};
+use crate::report::{Amount, KINDS, Memory, Report, kind_name};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+const VERSION: u32 = 1;
+const SIDES: [&str; 2] = ["Old", "New"];
+
+pub struct Comparison<'a> {
+    pub sides: [&'a [Report]; 2],
+    pub differences: BTreeMap<Memory, Difference>,
+}
+
+fn signed(number: i128) -> String {
+    let sign = if number < 0 { '-' } else { '+' };
+    format!("{sign}{}", Commas(number.unsigned_abs() as u64))
+}
+
+/// The form of Memcheck's incremental checks: `4,096 (+1,024) bytes in 4 (+1) blocks`.
+fn changed(memory: Memory, sides: &[Side; 2]) -> String {
+    let (Amount { bytes, blocks }, gain) = (sides[1].total(), gain(sides));
+    let blocks = format!("{} ({})", Commas(blocks), signed(gain.1));
+    match memory {
+        Memory::Handles => format!("{blocks} handles"),
+        _ => format!(
+            "{} ({}) bytes in {blocks} blocks",
+            Commas(bytes),
+            signed(gain.0)
+        ),
+    }
+}
+
+fn headline(memory: Memory, change: &Change) -> String {
+    let [old, new] = &change.sides;
+    let kinds = |side: &Side| {
+        let present = KINDS.into_iter().filter(|kind| side.0.contains_key(kind));
+        present.map(verdict).collect::<Vec<_>>().join(" or ")
+    };
+    let now = match (kinds(old), kinds(new)) {
+        (_, new) if new.is_empty() => "are left".to_owned(),
+        (old, new) if old.is_empty() || old == new => format!("are {new}"),
+        (old, new) => format!("are {new}, and were {old}"),
+    };
+    let device = change.device.map(|ordinal| format!(" (device {ordinal})"));
+    format!(
+        "{} {now}{}",
+        changed(memory, &change.sides),
+        device.unwrap_or_default()
+    )
+}
+
+impl Comparison<'_> {
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        let pid = self.sides[1]
+            .first()
+            .map_or(0, |report| report.dump.process.pid);
+        let mut log = Log::new(out, pid);
+        for (name, reports) in SIDES.into_iter().zip(self.sides) {
+            match reports {
+                [Report { path, dump, .. }] => {
+                    let (path, command) =
+                        (path.to_string_lossy(), CommandLine(&dump.process.command));
+                    log.line(format_args!("{name}: {}, of {command}", Escaped(&path)))?;
+                }
+                _ => log.line(format_args!("{name}: the sum of {} dumps", reports.len()))?,
+            }
+            for reason in reports.iter().flat_map(|report| &report.dump.incomplete) {
+                log.line(format_args!("CHECK INCOMPLETE: {}", Escaped(reason)))?;
+            }
+        }
+        for (&memory, difference) in &self.differences {
+            log.blank()?;
+            section(&mut log, memory, difference)?;
+        }
+        Ok(())
+    }
+
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        let dumps = |reports: &[Report]| -> Value {
+            let dumps = reports.iter().map(|report| {
+                json!({"dump": report.path.to_string_lossy(), "incomplete": report.dump.incomplete})
+            });
+            dumps.collect()
+        };
+        let side = |side: &Side| {
+            let kinds = side
+                .0
+                .iter()
+                .map(|(&kind, amount)| (kind_name(kind), amount));
+            let Amount { bytes, blocks } = side.total();
+            json!({"bytes": bytes, "blocks": blocks, "kinds": BTreeMap::from_iter(kinds)})
+        };
+        let (mut totals, mut sites) = (BTreeMap::new(), Vec::new());
+        for (
+            &memory,
+            Difference {
+                totals: [old, new],
+                changes,
+            },
+        ) in &self.differences
+        {
+            totals.insert(memory, json!({"old": side(old), "new": side(new)}));
+            sites.extend(changes.iter().map(|change| {
+                json!({
+                    "memory": memory,
+                    "device": change.device,
+                    "message": headline(memory, change),
+                    "old": side(&change.sides[0]),
+                    "new": side(&change.sides[1]),
+                    "stack": StackJson(&change.stack),
+                })
+            }));
+        }
+        let [old, new] = self.sides.map(dumps);
+        let root = json!({"leakshim_diff": VERSION, "old": old, "new": new, "totals": totals, "sites": sites});
+        writeln!(out, "{root}")
+    }
+}
+
+fn section(log: &mut Log<'_>, memory: Memory, difference: &Difference) -> io::Result<()> {
+    let (title, changes) = (noun(memory).to_uppercase(), &difference.changes);
+    let of_sign = |sign| {
+        changes
+            .iter()
+            .filter(move |change| change.gain().cmp(&(0, 0)) == sign)
+    };
+    let groups: [(_, Vec<_>); 3] = [
+        ("Grew", of_sign(std::cmp::Ordering::Greater).collect()),
+        ("Changed kind", of_sign(std::cmp::Ordering::Equal).collect()),
+        ("Shrank", of_sign(std::cmp::Ordering::Less).rev().collect()),
+    ];
+    log.line(format_args!("{title} DIFF SUMMARY:"))?;
+    log.line(format_args!(
+        "     before: {}",
+        amount(memory, difference.totals[0].total())
+    ))?;
+    log.line(format_args!(
+        "      after: {}",
+        changed(memory, &difference.totals)
+    ))?;
+    if changes.is_empty() {
+        log.line("   No site changed.")?;
+    }
+    for (label, group) in groups.iter().filter(|(_, group)| !group.is_empty()) {
+        log.blank()?;
+        log.line(format_args!(
+            "{label} at {} sites:",
+            Commas(group.len() as u64)
+        ))?;
+        for change in group {
+            log.blank()?;
+            log.line(headline(memory, change))?;
+            log.stack(&change.stack)?;
+        }
+    }
+    Ok(())
+}

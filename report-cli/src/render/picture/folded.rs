@@ -1,0 +1,64 @@
+//! Folded stacks, as flame graph tools read them: `main;parse;malloc 4096`.
+
+use super::view::{Moment, Viewer};
+use crate::escape::Escaped;
+use crate::gate::memory_name;
+use crate::render::Document;
+use crate::report::Memory;
+use crate::symbolize::Frame;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
+    super::warn_of_gaps(document);
+    let options = &document.options.picture;
+    // Handles have no bytes to add to the others'.
+    let is_chosen = |memory| {
+        options
+            .memory
+            .map_or(memory != Memory::Handles, |chosen| chosen == memory)
+    };
+    let mut lines = BTreeMap::<String, u64>::new();
+    for report in &document.reports {
+        let viewer = Viewer::new(report, &document.findings.policy);
+        let usual = report
+            .growth
+            .as_ref()
+            .map_or(Moment::End, |_| Moment::Running);
+        let memories = report.sections.iter().map(|section| section.memory);
+        for memory in memories.filter(|&memory| is_chosen(memory)) {
+            let shares = viewer.at(options.at.unwrap_or(usual), memory);
+            let shares = shares.ok_or_else(|| {
+                let path = report.path.display();
+                io::Error::other(format!(
+                    "that --at needs a run with --growth, which {path} is not from"
+                ))
+            })?;
+            let is_marked = memory != Memory::Host && options.memory.is_none();
+            for share in shares {
+                let mut names: Vec<_> = share.stack.frames_to_main().map(name).collect();
+                names.extend(is_marked.then(|| format!("[{}]", memory_name(memory))));
+                names.reverse();
+                let sum = lines.entry(names.join(";")).or_default();
+                *sum = sum.saturating_add(share.weight);
+            }
+        }
+    }
+    lines
+        .iter()
+        .try_for_each(|(stack, weight)| writeln!(out, "{stack} {weight}"))
+}
+
+/// The format has no escapes, and a semicolon would add a frame.
+fn name(frame: Frame<'_>) -> String {
+    Escaped(&function(frame)).to_string().replace(';', ":")
+}
+
+/// The function, or else its place in its binary.
+pub(super) fn function(Frame { site, symbol }: Frame<'_>) -> String {
+    match (&symbol.function, &site.object) {
+        (Some(function), _) => function.to_string(),
+        (None, Some(object)) => format!("{}+0x{:x}", object.file_name(), site.offset),
+        (None, None) => format!("0x{:x}", site.address),
+    }
+}

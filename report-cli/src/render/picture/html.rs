@@ -1,0 +1,424 @@
+//! One web page that needs nothing but itself. Its scripts, in `page/`, draw it from embedded JSON.
+
+use super::source::Sources;
+use super::view::{Moment, Point, Share, Viewer, timeline};
+use crate::escape::Escaped;
+use crate::gate::{authorship, plain_name};
+use crate::render::Document;
+use crate::render::text::explained;
+use crate::render::text::growth::{growth_headline, pressure_headline};
+use crate::render::text::log::CommandLine;
+use crate::render::text::section::headline;
+use crate::report::holders::Path;
+use crate::report::{Amount, KINDS, Memory, Policy, Report, kind_name};
+use crate::signal_name;
+use crate::symbolize::{Frame, Stack, Symbol};
+use leakshim_schema::Ending;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+const HEAD: &str = concat!(
+    "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n",
+    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n",
+    "<meta http-equiv=\"Content-Security-Policy\" ",
+    "content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n",
+    "<title>leakshim</title>\n<style>\n",
+    include_str!("page/style.css"),
+    "</style>\n",
+    include_str!("page/body.html"),
+    "<script id=\"data\" type=\"application/json\">",
+);
+const TAIL: &str = concat!(
+    "</script>\n<script>\n",
+    include_str!("page/common.js"),
+    include_str!("page/timeline.js"),
+    include_str!("page/flame.js"),
+    include_str!("page/records.js"),
+    include_str!("page/main.js"),
+    "</script>\n</html>\n",
+);
+
+type Index = usize;
+
+/// Each text, frame and call is held once, and named by its index.
+#[derive(Default, Serialize)]
+struct Page {
+    problems: Vec<String>,
+    processes: Vec<Process>,
+    texts: Vec<String>,
+    frames: Vec<PageFrame>,
+    /// The call outside this one, which comes earlier, and this one's frame.
+    calls: Vec<(Option<Index>, Index)>,
+    #[serde(skip)]
+    known: Known,
+}
+
+#[derive(Default)]
+struct Known {
+    texts: HashMap<String, Index>,
+    frames: HashMap<*const Symbol, Index>,
+    calls: HashMap<(Option<Index>, Index), Index>,
+    sources: Sources,
+}
+
+#[derive(Serialize)]
+struct PageFrame {
+    name: Index,
+    /// The name without its parameters and template arguments.
+    label: Index,
+    /// The source file, or else the binary.
+    path: Index,
+    line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<Index>,
+}
+
+#[derive(Serialize)]
+struct PageStack {
+    call: Index,
+    /// The depths of the user's own frames.
+    own: Vec<usize>,
+}
+
+#[derive(Serialize)]
+struct Process {
+    command: String,
+    about: Vec<String>,
+    errors: u64,
+    sections: Vec<Value>,
+    timelines: Vec<Value>,
+    views: Vec<View>,
+    records: Vec<Record>,
+}
+
+#[derive(Serialize)]
+struct View {
+    memory: Memory,
+    moment: &'static str,
+    sites: Vec<Site>,
+}
+
+/// The innermost call, the same among the user's own frames alone, the weight and the class.
+#[derive(Serialize)]
+struct Site(Index, Index, u64, &'static str);
+
+#[derive(Serialize)]
+struct Record {
+    kind: &'static str,
+    memory: Option<Memory>,
+    bytes: u64,
+    blocks: u64,
+    message: String,
+    stack: PageStack,
+    holders: Vec<Index>,
+    /// Other stacks, each with its caption.
+    related: Vec<(String, PageStack)>,
+}
+
+pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
+    let findings = document.findings;
+    let mut page = Page::default();
+    let gaps = super::gaps(document);
+    page.problems = gaps
+        .iter()
+        .chain(&findings.unreadable)
+        .map(spelled)
+        .collect();
+    for report in &document.reports {
+        let process = page.process(report, &findings.policy);
+        page.processes.push(process);
+    }
+    // Without a `<`, nothing can end the element or open a comment in it.
+    let data = serde_json::to_string(&page)?.replace('<', "\\u003c");
+    write!(out, "{HEAD}{data}{TAIL}")
+}
+
+fn spelled(text: impl AsRef<str>) -> String {
+    Escaped(text.as_ref()).to_string()
+}
+
+impl Page {
+    fn text(&mut self, text: &str) -> Index {
+        if let Some(&index) = self.known.texts.get(text) {
+            return index;
+        }
+        self.known.texts.insert(text.to_owned(), self.texts.len());
+        self.texts.push(spelled(text));
+        self.texts.len() - 1
+    }
+
+    fn frame(&mut self, frame: Frame<'_>) -> Index {
+        let symbol = frame.symbol;
+        if let Some(&index) = self.known.frames.get(&std::ptr::from_ref(symbol)) {
+            return index;
+        }
+        let name = super::folded::function(frame);
+        let label = plain_name(symbol).filter(|_| !symbol.is_below_main());
+        let new = PageFrame {
+            name: self.text(&name),
+            label: self.text(&label.unwrap_or(name)),
+            path: self.text(
+                symbol
+                    .path
+                    .as_deref()
+                    .or(frame.object())
+                    .unwrap_or_default(),
+            ),
+            line: symbol.line,
+            code: None,
+        };
+        self.known.frames.insert(symbol, self.frames.len());
+        self.frames.push(new);
+        self.frames.len() - 1
+    }
+
+    fn call<'a>(&mut self, frames: impl DoubleEndedIterator<Item = Frame<'a>>) -> Index {
+        let mut outer = None;
+        for frame in frames.rev() {
+            let call = (outer, self.frame(frame));
+            outer = Some(*self.known.calls.entry(call).or_insert_with(|| {
+                self.calls.push(call);
+                self.calls.len() - 1
+            }));
+        }
+        outer.unwrap_or_default()
+    }
+
+    fn stack(&mut self, stack: &Stack) -> PageStack {
+        let (frames, mut own) = (authorship::frames(stack), Vec::new());
+        for (depth, &(frame, is_own)) in frames.iter().enumerate() {
+            if is_own {
+                own.push(depth);
+                self.quote(frame);
+            }
+        }
+        let call = self.call(frames.into_iter().map(|(frame, _)| frame));
+        PageStack { call, own }
+    }
+
+    fn site(&mut self, share: &Share<'_>) -> Site {
+        let frames = authorship::frames(share.stack);
+        let own = frames
+            .iter()
+            .enumerate()
+            .filter(|&(depth, &(_, is_own))| is_own || depth == 0);
+        let own = self.call(own.map(|(_, &(frame, _))| frame));
+        let whole = self.call(frames.into_iter().map(|(frame, _)| frame));
+        Site(whole, own, share.weight, share.class)
+    }
+
+    fn quote(&mut self, frame: Frame<'_>) {
+        let index = self.frame(frame);
+        if self.frames[index].code.is_none()
+            && let Some((path, line)) = frame.symbol.path.as_deref().zip(frame.symbol.line)
+            && let Some(code) = self.known.sources.line(path, line).map(str::to_owned)
+        {
+            self.frames[index].code = Some(self.text(&code));
+        }
+    }
+
+    fn process(&mut self, report: &Report, policy: &Policy) -> Process {
+        let sections = report.sections.iter().map(|section| {
+            let totals = KINDS.into_iter().map(|kind| (kind_name(kind), section.total(kind)));
+            let totals: Vec<_> = totals.chain([("suppressed", section.suppressed())]).collect();
+            json!({"memory": section.memory, "allocs": section.allocs, "frees": section.frees, "totals": totals})
+        });
+        Process {
+            command: CommandLine(&report.dump.process.command).to_string(),
+            about: about(report),
+            errors: report.error_summary(policy).found.errors,
+            sections: sections.collect(),
+            timelines: timelines(report, policy),
+            views: self.views(report, policy),
+            records: self.records(report),
+        }
+    }
+
+    fn views(&mut self, report: &Report, policy: &Policy) -> Vec<View> {
+        let viewer = Viewer::new(report, policy);
+        let is_before_exit = report
+            .growth
+            .as_ref()
+            .is_some_and(|growth| growth.is_before_exit);
+        let running = if is_before_exit {
+            "before exit handlers"
+        } else {
+            "by growth"
+        };
+        let end = match report.dump.ending {
+            Ending::Running(_) => "at the check",
+            _ => "at exit",
+        };
+        let mut views = Vec::new();
+        for memory in report.sections.iter().map(|section| section.memory) {
+            for (moment, words) in [
+                (Moment::Running, running),
+                (Moment::Peak, "at its peak"),
+                (Moment::End, end),
+            ] {
+                let shares = viewer.at(moment, memory).unwrap_or_default();
+                let sites = shares.iter().map(|share| self.site(share));
+                views.push(View {
+                    memory,
+                    moment: words,
+                    sites: sites.collect(),
+                });
+            }
+        }
+        views.retain(|view| !view.sites.is_empty());
+        views
+    }
+
+    fn record(
+        &mut self,
+        kind: &'static str,
+        amount: Amount,
+        message: &str,
+        stack: &Stack,
+    ) -> Record {
+        Record {
+            kind,
+            memory: None,
+            bytes: amount.bytes,
+            blocks: amount.blocks,
+            message: spelled(message),
+            stack: self.stack(stack),
+            holders: Vec::new(),
+            related: Vec::new(),
+        }
+    }
+
+    fn holders(&mut self, paths: &[Path]) -> Vec<Index> {
+        paths
+            .iter()
+            .map(|path| self.text(&explained::describe(path)))
+            .collect()
+    }
+
+    /// Errors, growing sites, and the moments at which memory ran short.
+    fn events(&mut self, report: &Report) -> Vec<Record> {
+        let mut records = Vec::new();
+        for error in report.shown_errors() {
+            let amount = Amount {
+                bytes: error.size,
+                blocks: error.count,
+            };
+            let mut record = self.record("error", amount, &error.headline(), &error.stack);
+            let related = error
+                .related()
+                .map(|(caption, stack)| (caption, self.stack(stack)));
+            record.related = related.collect();
+            records.push(record);
+        }
+        for event in &report.pressure {
+            let amount = Amount {
+                bytes: event.size,
+                blocks: event.count,
+            };
+            records.push(Record {
+                memory: Some(event.memory),
+                ..self.record("limit", amount, &pressure_headline(event), &event.stack)
+            });
+        }
+        for site in report.growing() {
+            records.push(Record {
+                memory: Some(site.memory),
+                holders: self.holders(&report.holders.paths(&site.held_by)),
+                ..self.record("growing", site.live, &growth_headline(site), &site.stack)
+            });
+        }
+        records
+    }
+
+    fn records(&mut self, report: &Report) -> Vec<Record> {
+        let mut last_holders = HashMap::new();
+        for cause in &report.causes {
+            let parts = cause.records.iter();
+            last_holders
+                .extend(parts.map(|part| ((part.memory, part.number), cause.holders.first())));
+        }
+        let mut records = self.events(report);
+        for section in &report.sections {
+            for loss in &section.records {
+                let (mut kind, mut message) = (kind_name(loss.kind), headline(section, loss));
+                if let Some(entry) = &loss.suppressed {
+                    kind = "suppressed";
+                    message += &format!(
+                        ", suppressed by {} ({}:{})",
+                        entry.name, entry.file, entry.line
+                    );
+                }
+                let amount = Amount {
+                    bytes: loss.total_bytes(),
+                    ..loss.direct
+                };
+                let mut record = self.record(kind, amount, &message, &loss.stack);
+                record.memory = Some(section.memory);
+                record.holders = self.holders(&report.holders.of_record(loss));
+                if let Some(Some(holder)) = last_holders.get(&(section.memory, loss.number)) {
+                    let blocks = explained::blocks(holder);
+                    record.related = vec![
+                        (
+                            format!("The last known pointers were in {blocks} allocated at"),
+                            self.stack(&holder.allocated_at),
+                        ),
+                        (
+                            "which were freed at".to_owned(),
+                            self.stack(&holder.freed_at),
+                        ),
+                    ];
+                }
+                records.push(record);
+            }
+        }
+        records
+    }
+}
+
+fn about(report: &Report) -> Vec<String> {
+    let (dump, process) = (&report.dump, &report.dump.process);
+    let ending = match &dump.ending {
+        Ending::Exit(status) => format!("exited with status {status}"),
+        Ending::Signal(number) => format!("died of {}", signal_name::describe(*number)),
+        Ending::Running(snapshot) => format!("snapshot {}, still running", snapshot.number),
+    };
+    let rank = process.rank.map(|rank| format!("rank {rank}"));
+    let facts = [
+        format!("process {} on {}", process.pid, process.host),
+        ending,
+    ];
+    facts
+        .iter()
+        .chain(&rank)
+        .chain(&dump.notes)
+        .map(spelled)
+        .collect()
+}
+
+fn timelines(report: &Report, policy: &Policy) -> Vec<Value> {
+    let viewer = Viewer::new(report, policy);
+    let chart = |memory| {
+        let points = timeline(report, memory);
+        // Samples list their largest sites, which may all be of another memory.
+        let lists_sites = |point: &Point<'_>| {
+            point.total == 0 || point.state.sites.iter().any(|site| site.memory == memory)
+        };
+        let is_known = points.iter().all(lists_sites);
+        let points = points.iter().map(|point| {
+            let shares = viewer.of_state(point.state, memory);
+            let growing = shares.iter().filter(|share| is_known && share.class == "growing");
+            let growing = growing.fold(0, |sum: u64, share| sum.saturating_add(share.weight));
+            let at = point.state.at;
+            json!({"allocs": at.allocs, "micros": at.micros, "live": point.total, "growing": growing.min(point.total)})
+        });
+        let points: Vec<_> = points.collect();
+        (!points.is_empty()).then(|| json!({"memory": memory, "points": points}))
+    };
+    report
+        .sections
+        .iter()
+        .filter_map(|section| chart(section.memory))
+        .collect()
+}

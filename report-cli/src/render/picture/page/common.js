@@ -1,0 +1,53 @@
+// The page's data and small helpers. Text from the program only ever becomes a text node.
+"use strict";
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
+
+// In the order in which records are listed.
+const KINDS = {
+  error: "error", limit: "heap limit", growing: "growing", definite: "definitely lost", indirect: "indirectly lost",
+  possible: "possibly lost", reachable: "still reachable", suppressed: "suppressed",
+};
+const MEMORIES = { host: "Host heap", device: "Device", pinned: "Pinned", handles: "Handles" };
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children);
+  return node;
+}
+
+function fill(parent, children) {
+  parent.replaceChildren();
+  for (const child of children) parent.append(child);
+}
+
+const commas = (number) => number.toLocaleString("en-US");
+const counted = (number, noun) => `${commas(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+function size(bytes) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  let unit = 0;
+  for (; bytes >= 1024 && unit < units.length - 1; unit++) bytes /= 1024;
+  return `${unit ? bytes.toFixed(bytes < 100 ? 1 : 0) : bytes} ${units[unit]}`;
+}
+
+// Handles have no bytes, so they are weighed by their number.
+const weight = (memory, amount) => (memory === "handles" ? amount.blocks : amount.bytes);
+const weighed = (memory, value) => (memory === "handles" ? counted(value, "handle") : size(value));
+
+// A stack is its innermost call, and each call names the one outside it.
+function framesOf(call) {
+  const frames = [];
+  for (; call !== null; call = data.calls[call][0]) frames.push(data.frames[data.calls[call][1]]);
+  return frames;
+}
+
+const textOf = (index) => (index === undefined ? "" : data.texts[index]);
+const labelOf = (frame) => textOf(frame.label);
+
+function placeOf(frame) {
+  const file = textOf(frame.path).split("/").pop();
+  return frame.line ? `${file}:${frame.line}` : file;
+}

@@ -1,0 +1,159 @@
+//! What was in use at one moment, by whole stack. A stack cut to `--num-callers` would have a
+//! false root.
+
+use crate::report::growth::{SiteAmount, State};
+use crate::report::{Amount, Memory, Policy, Report, kind_name};
+use crate::symbolize::Stack;
+use leakshim_schema::Kind;
+use std::collections::{HashMap, HashSet};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
+pub enum Moment {
+    /// Just before exit handlers and static destructors ran; needs --growth
+    Running,
+    /// When the memory was fullest; needs --growth
+    Peak,
+    /// At the check: the loss records
+    End,
+}
+
+pub struct Share<'a> {
+    pub stack: &'a Stack,
+    /// Bytes, or the number of handles.
+    pub weight: u64,
+    /// The kind that it had at the end, or `growing`, or merely `live`.
+    pub class: &'static str,
+}
+
+pub fn weight(memory: Memory, amount: Amount) -> u64 {
+    match memory {
+        Memory::Handles => amount.blocks,
+        _ => amount.bytes,
+    }
+}
+
+type SiteKey = (String, Vec<(Option<usize>, u64)>);
+
+/// Reads the states of one report.
+pub struct Viewer<'a> {
+    report: &'a Report,
+    policy: &'a Policy,
+    growing: HashSet<SiteKey>,
+    /// How much each site had lost by the end, and its chief kind.
+    lost: HashMap<SiteKey, (u64, Kind)>,
+}
+
+fn site_key(stack: &Stack, policy: &Policy) -> SiteKey {
+    stack
+        .cut(policy.compared_frames(policy.leak_resolution))
+        .key()
+}
+
+impl<'a> Viewer<'a> {
+    pub fn new(report: &'a Report, policy: &'a Policy) -> Self {
+        let growing = report.growing().map(|site| site_key(&site.stack, policy));
+        let mut lost = HashMap::new();
+        for section in report.sections.iter().filter(|_| report.growth.is_some()) {
+            let records = section.records.iter().rev();
+            for record in records.filter(|it| it.kind >= Kind::Indirect && it.suppressed.is_none())
+            {
+                let sum = lost
+                    .entry(site_key(&record.stack, policy))
+                    .or_insert((0, record.kind));
+                sum.0 += weight(section.memory, record.direct);
+            }
+        }
+        Self {
+            lost,
+            report,
+            policy,
+            growing: growing.collect(),
+        }
+    }
+
+    /// `None` if the dump did not record that moment.
+    pub fn at(&self, moment: Moment, memory: Memory) -> Option<Vec<Share<'a>>> {
+        let growth = self.report.growth.as_ref();
+        Some(match moment {
+            Moment::Running => self.of_state(&growth?.last, memory),
+            Moment::Peak => {
+                let peak = growth?.peaks.get(&memory);
+                peak.map_or(Vec::new(), |peak| self.of_state(peak, memory))
+            }
+            Moment::End => self.of_records(memory),
+        })
+    }
+
+    pub fn of_state(&self, state: &'a State, memory: Memory) -> Vec<Share<'a>> {
+        let share = |site: &'a SiteAmount| Share {
+            stack: &site.stack,
+            weight: weight(memory, site.live),
+            class: self.class(site),
+        };
+        let sites = state.sites.iter().filter(|site| site.memory == memory);
+        sites.map(share).filter(|share| share.weight > 0).collect()
+    }
+
+    fn class(&self, site: &SiteAmount) -> &'static str {
+        let key = site_key(&site.stack, self.policy);
+        match self.lost.get(&key) {
+            _ if self.growing.contains(&key) => "growing",
+            Some(&(lost, kind)) if lost >= weight(site.memory, site.live) => kind_name(kind),
+            _ => "live",
+        }
+    }
+
+    /// All kinds, unless `--show-leak-kinds` names some.
+    fn of_records(&self, memory: Memory) -> Vec<Share<'a>> {
+        let sections = self.report.sections.iter();
+        let sections = sections.filter(|section| section.memory == memory);
+        let records = sections
+            .flat_map(|section| &section.records)
+            .filter(|record| {
+                let is_chosen = self
+                    .policy
+                    .show_leak_kinds
+                    .is_none_or(|kinds| kinds.contains(record.kind));
+                is_chosen && record.suppressed.is_none()
+            });
+        let shares = records.flat_map(|record| {
+            record.parts.iter().map(|(stack, amount)| Share {
+                stack,
+                weight: weight(memory, *amount),
+                class: kind_name(record.kind),
+            })
+        });
+        shares.filter(|share| share.weight > 0).collect()
+    }
+}
+
+/// What a state had in use, and when.
+pub struct Point<'a> {
+    pub state: &'a State,
+    pub total: u64,
+    pub is_peak: bool,
+}
+
+/// One memory's samples, its peak and its last state, in order of time. Empty without `--growth`.
+pub fn timeline(report: &Report, memory: Memory) -> Vec<Point<'_>> {
+    let Some(growth) = &report.growth else {
+        return Vec::new();
+    };
+    let peak = growth.peaks.get(&memory).map(|peak| (peak, true));
+    let others = growth
+        .samples
+        .iter()
+        .chain([&growth.last])
+        .map(|state| (state, false));
+    let points = peak
+        .into_iter()
+        .chain(others)
+        .map(|(state, is_peak)| Point {
+            state,
+            total: weight(memory, state.total(memory)),
+            is_peak,
+        });
+    let mut points: Vec<_> = points.collect();
+    points.sort_by_key(|point| point.state.at.allocs);
+    points
+}

@@ -1,0 +1,155 @@
+//! What changed between two checks, site by site.
+
+use super::{Amount, Memory, Policy, Report};
+use crate::symbolize::{Site, Stack};
+use leakshim_schema::Kind;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
+
+/// What one side has of a site or a section, by kind.
+#[derive(Default)]
+pub struct Side(pub BTreeMap<Kind, Amount>);
+
+impl Side {
+    fn sum(&self, counts: impl Fn(Kind) -> bool) -> Amount {
+        let mut sum = Amount::default();
+        for (_, &amount) in self.0.iter().filter(|&(&kind, _)| counts(kind)) {
+            sum += amount;
+        }
+        sum
+    }
+
+    pub fn total(&self) -> Amount {
+        self.sum(|_| true)
+    }
+
+    /// Which block of a lost cycle is the definite one depends on addresses, so both kinds count.
+    pub fn lost(&self) -> Amount {
+        self.sum(|kind| matches!(kind, Kind::Definite | Kind::Indirect))
+    }
+}
+
+pub struct Change {
+    pub stack: Stack,
+    pub device: Option<u32>,
+    /// The old, then the new.
+    pub sides: [Side; 2],
+}
+
+impl Change {
+    /// In bytes, then in blocks.
+    pub fn gain(&self) -> (i128, i128) {
+        gain(&self.sides)
+    }
+}
+
+pub fn gain(sides: &[Side; 2]) -> (i128, i128) {
+    let [old, new] = sides.each_ref().map(Side::total);
+    let minus = |new: u64, old: u64| i128::from(new) - i128::from(old);
+    (minus(new.bytes, old.bytes), minus(new.blocks, old.blocks))
+}
+
+#[derive(Default)]
+pub struct Difference {
+    pub totals: [Side; 2],
+    /// The largest gain first, and the largest drop last.
+    pub changes: Vec<Change>,
+}
+
+/// A call, in a form that is equal on both sides.
+#[derive(Eq, Hash, PartialEq)]
+enum Call {
+    /// The same file ran both times.
+    At(Option<usize>, u64),
+    /// A function in a binary that was rebuilt, where lines and addresses have moved.
+    In(Option<Rc<str>>, Option<String>),
+    /// The same, with no name to go by.
+    Within(String),
+}
+
+/// Compares the sums of two sets of reports, leaving out what is suppressed.
+pub fn compare(sides: [&[Report]; 2], policy: &Policy) -> BTreeMap<Memory, Difference> {
+    let replaced = replaced_objects(sides);
+    let compared = policy.compared_frames(policy.leak_resolution);
+    let mut differences = BTreeMap::<Memory, Difference>::new();
+    let mut places = HashMap::new();
+    for (side, reports) in sides.into_iter().enumerate() {
+        for section in reports.iter().flat_map(|report| &report.sections) {
+            let Difference { totals, changes } = differences.entry(section.memory).or_default();
+            for record in &section.records {
+                let is_chosen = policy
+                    .show_leak_kinds
+                    .is_none_or(|kinds| kinds.contains(record.kind));
+                if record.suppressed.is_some() || !is_chosen {
+                    continue;
+                }
+                let stack = record.stack.cut(compared);
+                let calls: Vec<_> = stack
+                    .callers()
+                    .iter()
+                    .flat_map(|site| calls(site, &replaced))
+                    .collect();
+                let key = (
+                    section.memory,
+                    record.device,
+                    stack.function().to_owned(),
+                    calls,
+                );
+                let place = *places.entry(key).or_insert_with(|| {
+                    changes.push(Change {
+                        stack: record.stack.clone(),
+                        device: record.device,
+                        sides: Default::default(),
+                    });
+                    changes.len() - 1
+                });
+                // The new side's lines are the ones that are worth showing.
+                changes[place].stack = record.stack.clone();
+                for sums in [&mut totals[side], &mut changes[place].sides[side]] {
+                    *sums.0.entry(record.kind).or_default() += record.direct;
+                }
+            }
+        }
+    }
+    for Difference { changes, .. } in differences.values_mut() {
+        changes.retain(
+            |Change {
+                 sides: [old, new], ..
+             }| old.total() != new.total() || old.lost() != new.lost(),
+        );
+        changes.sort_by_key(|change| std::cmp::Reverse(change.gain()));
+    }
+    differences
+}
+
+/// The binaries of one side alone, if the other has some of its own too.
+fn replaced_objects(sides: [&[Report]; 2]) -> HashSet<usize> {
+    let [old, new] = sides.map(|reports| {
+        let sections = reports.iter().flat_map(|report| &report.sections);
+        let records = sections.flat_map(|section| &section.records);
+        let sites = records.flat_map(|record| record.stack.callers());
+        sites
+            .filter_map(|site| site.key().0)
+            .collect::<HashSet<_>>()
+    });
+    if old.is_subset(&new) || new.is_subset(&old) {
+        return HashSet::new();
+    }
+    &old ^ &new
+}
+
+fn calls(site: &Site, replaced: &HashSet<usize>) -> Vec<Call> {
+    let Some(object) = site
+        .object
+        .as_ref()
+        .filter(|object| replaced.contains(&object.id))
+    else {
+        let (object, offset) = site.key();
+        return vec![Call::At(object, offset)];
+    };
+    let calls = site.frames().map(|frame| match &frame.symbol.function {
+        None => Call::Within(object.file_name().to_owned()),
+        name => Call::In(name.clone(), frame.symbol.file().map(str::to_owned)),
+    });
+    calls.collect()
+}
