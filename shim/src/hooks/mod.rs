@@ -1,5 +1,6 @@
 //! The exports. Each starts the shim if need be, and forwards to the layers below.
 
+mod api;
 mod context;
 mod cuda;
 mod cxx;

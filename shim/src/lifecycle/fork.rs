@@ -68,6 +68,7 @@ extern "C" fn in_child() {
     host::RESIZES_HELD.store(false, Relaxed);
     process::become_child();
     thread::keep_only_current();
+    track::callbacks::forget_other_threads();
     if !lock::may_lock() {
         return;
     }

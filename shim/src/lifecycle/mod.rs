@@ -15,5 +15,6 @@ pub mod sanitizer;
 mod soft_max;
 mod start;
 pub mod totals;
+pub mod usage;
 
 pub use start::start;

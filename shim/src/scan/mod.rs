@@ -65,6 +65,9 @@ pub fn examine(world: &World) -> Findings {
     {
         findings.incomplete.push(reason);
     }
+    findings
+        .notes
+        .extend(crate::track::callbacks::error_handler::note());
     world.add_caveats(&mut findings.incomplete, &mut findings.notes);
     if crate::sys::lock::is_torn() {
         let reason = "the process was forked while another thread was changing the shim's records";

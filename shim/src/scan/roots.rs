@@ -82,6 +82,7 @@ pub fn find(
     roots
         .words
         .extend(registry.launches.values().map(|launch| launch.argument));
+    roots.words.extend(crate::track::callbacks::data());
     for thread in thread::all() {
         let [address, size] = thread.resizing.each_ref().map(|gauge| gauge.get());
         roots

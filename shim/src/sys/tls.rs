@@ -28,3 +28,5 @@ pub static IN_DRIVER: Slot<3> = Slot;
 pub static CREATING_THREAD: Slot<4> = Slot;
 /// How many scopes this thread is in whose allocations the program wants ignored.
 pub static IGNORING: Slot<5> = Slot;
+/// A bit for each kind of the program's callbacks that this thread is in.
+pub static CALLBACKS: Slot<6> = Slot;

@@ -36,7 +36,7 @@ pub fn lock() -> &'static RawLock {
 
 #[cold]
 pub fn report(error: Error) {
-    if !lock::may_record() {
+    if super::callbacks::error_handler::takes(&error) || !lock::may_record() {
         return;
     }
     let mut errors = ERRORS.lock();

@@ -3,6 +3,7 @@
 pub mod alias;
 pub mod allocator;
 mod bins;
+pub mod callbacks;
 mod clear;
 pub mod device;
 pub mod errors;
@@ -17,6 +18,7 @@ mod quarantine;
 pub mod table;
 pub mod thread;
 pub mod thread_stacks;
+pub mod usage;
 pub mod watch;
 
 use crate::sys::lock::RawLock;

@@ -290,6 +290,11 @@ impl Leaf {
         self.select(stretch, Entry::starts_block)
     }
 
+    pub fn blocks(self) -> impl Iterator<Item = Block> {
+        let starts = self.starts(0..self.granule.per_leaf());
+        starts.filter_map(move |index| self.block(index))
+    }
+
     /// The blocks in `stretch` whose size does not fit in their entry.
     pub fn large_blocks(self, stretch: Range<usize>) -> impl Iterator<Item = Block> {
         let large = self.select(stretch, |entry| entry.small_size() == Entry::LARGE);

@@ -3,6 +3,7 @@
 //! [`table`] has a row for each function, and all of them come through [`serve`]. The driver is
 //! always called with the program's arguments, and its result is the program's.
 
+mod collecting;
 mod contexts;
 pub mod exports;
 mod graphs;
@@ -15,6 +16,7 @@ mod table;
 use crate::lifecycle;
 use crate::sys::arch::{Call, answer_tagged_call};
 use crate::sys::{lock, tls};
+use crate::track::callbacks::collector;
 use crate::track::device::driver::{self, Status, Symbol};
 use crate::track::device::graphs::PER_THREAD_STREAM;
 use crate::track::device::ledger;
@@ -197,6 +199,9 @@ extern "C" fn serve(call: &Call, tag: usize) -> u32 {
     if !lock::may_record() {
         Gap::BlockNotRecorded.open();
         return request.forward().0;
+    }
+    if collector::is_on() {
+        return collecting::serve(&request).0;
     }
     perform(&request).0
 }

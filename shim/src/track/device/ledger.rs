@@ -7,6 +7,7 @@ use super::block::{Block, Key, key};
 use super::contexts::Contexts;
 use super::graphs::Graphs;
 use crate::sys::lock::{Lock, RawLock};
+use crate::track::usage;
 use crate::track::watch::{self, Allocation, Call};
 use crate::unwind::StackId;
 use dashmap::{DashMap, Entry};
@@ -193,11 +194,17 @@ fn allocation(block: &Block) -> Allocation {
 }
 
 fn announce_start(block: &Block) {
+    usage::of(block.space()).add(block.bytes() as isize);
     watch::each(|watcher| watcher.allocated(&allocation(block)));
 }
 
 pub(super) fn announce_end(block: &Block) {
-    watch::each(|watcher| watcher.releasing(&allocation(block), None));
+    announce_release(block, None);
+}
+
+fn announce_release(block: &Block, call: Option<Call>) {
+    usage::of(block.space()).add((block.bytes() as isize).wrapping_neg());
+    watch::each(|watcher| watcher.releasing(&allocation(block), call));
 }
 
 /// A reference that the program is about to give up. It is off the ledger before the driver hears
@@ -213,7 +220,7 @@ pub fn take(key: Key, at: StackId, call: Option<Call>) -> Option<Taken> {
     let release = |block: &mut Block| block.references = block.references.saturating_sub(1);
     let taken = with(|ledger| ledger.loosen(key, at, release))?;
     if taken.is_gone {
-        watch::each(|watcher| watcher.releasing(&allocation(&taken.block), call));
+        announce_release(&taken.block, call);
     }
     Some(taken)
 }
@@ -273,6 +280,9 @@ pub fn unmap(mut address: usize, size: usize, at: StackId) {
 pub fn clear() {
     if IS_IN_USE.swap(false, Relaxed) {
         std::mem::forget(LEDGER.lock().take());
+        for space in [Space::Device, Space::Pinned] {
+            usage::of(space).restart_at(0);
+        }
     }
 }
 
