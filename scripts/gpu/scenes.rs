@@ -2,7 +2,7 @@
 //! The argument names one. Each block has a size of its own, by which the script finds its record.
 
 use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
-use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
+use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DriverError, result};
 use std::hint::black_box;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -90,6 +90,61 @@ fn graph(stream: &Stream) -> Outcome {
     }
 }
 
+/// Launches a kernel that writes `count` bytes at `address`.
+fn write_bytes(stream: &Stream, mut address: CUdeviceptr, mut count: u32) -> Outcome {
+    const CODE: &str = concat!(include_str!("write_bytes.ptx"), "\0");
+    let mut arguments = [(&raw mut address).cast(), (&raw mut count).cast()];
+    // SAFETY: the code is terminated, the arguments are the kernel's, and it writes to no Rust value.
+    unsafe {
+        let module = result::module::load_data(CODE.as_ptr().cast())?;
+        let kernel = result::module::get_function(module, c"write_bytes".into())?;
+        result::launch_kernel(
+            kernel,
+            (1, 1, 1),
+            (count, 1, 1),
+            0,
+            stream.cu_stream(),
+            &mut arguments,
+        )?;
+        stream.synchronize()?;
+        result::module::unload(module)
+    }
+}
+
+/// SIZE OFFSET COUNT: the write goes to a plain buffer, and to one of cudarc's own.
+fn write_at(stream: &Stream) -> Outcome {
+    let numbers: Vec<i64> = std::env::args()
+        .skip(2)
+        .flat_map(|text| text.parse())
+        .collect();
+    let [size, offset, count] = numbers[..] else {
+        panic!("write-at takes three numbers");
+    };
+    let slice = stream.alloc_zeros::<u8>(size as usize)?;
+    let buffers = [plain(size as usize)?, slice.device_ptr(stream).0];
+    for address in buffers {
+        assert_eq!(address % 256, 0);
+        write_bytes(stream, address.wrapping_add_signed(offset), count as u32)?;
+    }
+    // SAFETY: the buffer is not used again.
+    unsafe { result::free_sync(buffers[0]) }
+}
+
+/// Reads a new buffer and a freed one, and writes to the freed one.
+fn poison(stream: &Stream) -> Outcome {
+    let (address, mut values) = (plain(64)?, [0.0_f64; 8]);
+    // SAFETY: the sizes agree, and under `--poison` the driver still has the freed buffer.
+    unsafe {
+        result::memcpy_dtoh_sync(&mut values, address)?;
+        println!("new: {values:?}");
+        result::memset_d8_sync(address, 0, 64)?;
+        result::free_sync(address)?;
+        result::memcpy_dtoh_sync(&mut values, address)?;
+        println!("freed: {values:?}");
+    }
+    write_bytes(stream, address + 8, 4)
+}
+
 fn main() -> Outcome {
     let scene: fn(&Stream) -> Outcome = match std::env::args().nth(1).as_deref() {
         Some("clean") => clean,
@@ -97,6 +152,8 @@ fn main() -> Outcome {
         Some("shared-memory") => shared_memory,
         Some("double-free") => double_free,
         Some("graph") => graph,
+        Some("write-at") => write_at,
+        Some("poison") => poison,
         other => panic!("no such scene: {other:?}"),
     };
     let stream = CudaContext::new(0)?.new_stream()?;

@@ -2,7 +2,7 @@
 
 use crate::sys::loader::variable;
 use crate::sys::stderr::Line;
-use leakshim_schema::settings::{self, Accepted, PathPiece, Unwinder};
+use leakshim_schema::settings::{self, Accepted, Guards, PathPiece, Unwinder};
 use once_cell::race::OnceBox;
 
 pub struct Config {
@@ -17,6 +17,8 @@ pub struct Config {
     /// The signal that asks for a snapshot.
     pub signal: Option<i32>,
     pub soft_max: Option<u64>,
+    pub guards: Guards,
+    pub poison: bool,
     /// Do not name the dump on a terminal.
     pub quiet: bool,
     /// What new blocks are filled with: zero, or the byte that `MALLOC_PERTURB_` asks glibc for.
@@ -34,6 +36,8 @@ static DEFAULT: Config = Config {
     explain: false,
     signal: None,
     soft_max: None,
+    guards: Guards::Off,
+    poison: false,
     quiet: false,
     fill: 0,
     has_sanitizer: false,
@@ -63,6 +67,8 @@ pub fn load() {
         explain: read_text(settings::EXPLAIN, settings::parse_switch).unwrap_or_default(),
         signal: read_text(settings::SIGNAL, settings::parse_signal),
         soft_max: read_text(settings::SOFT_MAX, settings::parse_limit),
+        guards: read_text(settings::GUARD, settings::parse_guards).unwrap_or_default(),
+        poison: read_text(settings::POISON, settings::parse_switch).unwrap_or_default(),
         quiet: read_text(settings::QUIET, settings::parse_switch).unwrap_or_default(),
         fill: perturb
             .filter(|&byte| byte != 0)

@@ -1,6 +1,7 @@
 //! Device memory, pinned memory and handles, on the stand-in driver.
 
 mod bad_frees;
+mod guards;
 mod noise;
 mod resources;
 mod routes;

@@ -84,6 +84,22 @@ const SETTINGS: &[Setting] = &[
         alone: None,
         check: |value| settings::parse_limit(&value.to_string_lossy()).map(drop),
     },
+    Setting {
+        flag: "guard",
+        variable: settings::GUARD,
+        value_name: "SIDES",
+        help: "Report writes just after each device buffer; with =both, also just before it",
+        alone: Some("1"),
+        check: |value| settings::parse_guards(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
+        flag: "poison",
+        variable: settings::POISON,
+        value_name: "ON",
+        help: "Fill new and freed device buffers with NaN, and report writes to freed ones",
+        alone: Some("1"),
+        check: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
+    },
 ];
 
 /// The switches with which frameworks pass each allocation and free on to the driver.

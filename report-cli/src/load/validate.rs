@@ -32,6 +32,9 @@ pub fn dump(dump: &Dump) -> Result<()> {
             add(&mut count, record.blocks.max(1))?;
         }
     }
+    for buffers in &dump.unchecked_buffers {
+        stack(buffers.stack)?;
+    }
     for error in &dump.errors {
         stack(error.stack)?;
         error.allocated_at.map_or(Ok(()), stack)?;

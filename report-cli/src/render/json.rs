@@ -65,6 +65,8 @@ struct ProcessJson<'a> {
     #[serde(flatten)]
     sections: BTreeMap<&'static str, SectionJson<'a>>,
     errors: Vec<ErrorJson<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unchecked_buffers: Vec<UncheckedBuffersJson<'a>>,
     error_summary: ErrorSummary,
     used_suppressions: Vec<Use<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,11 +97,27 @@ fn process<'a>(report: &'a Report, policy: &'a Policy) -> ProcessJson<'a> {
             .shown_errors()
             .map(|shown| error(shown, policy))
             .collect(),
+        unchecked_buffers: report
+            .unchecked_buffers
+            .iter()
+            .map(|buffers| UncheckedBuffersJson {
+                blocks: buffers.blocks,
+                reason: &buffers.reason,
+                stack: StackJson(&buffers.stack),
+            })
+            .collect(),
         error_summary: report.error_summary(policy),
         used_suppressions: report.used_suppressions(),
         verification: report.dump.verification,
         diagnostics: json_diagnostics::of_process(report),
     }
+}
+
+#[derive(Serialize)]
+struct UncheckedBuffersJson<'a> {
+    blocks: u64,
+    reason: &'a str,
+    stack: StackJson<'a>,
 }
 
 #[derive(Serialize)]

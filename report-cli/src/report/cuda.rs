@@ -1,7 +1,7 @@
 //! What only CUDA's records have, and which records are NVIDIA's own.
 
 use crate::symbolize::{Site, Stack, Stacks};
-use leakshim_schema::{CudaDetails, Heap, Kind, Nvidia, Origin, Record, Resource};
+use leakshim_schema::{CudaDetails, Dump, Heap, Kind, Nvidia, Origin, Record, Resource};
 use std::collections::HashMap;
 
 /// The words by which NVIDIA's libraries name functions that give their caller something to release.
@@ -87,6 +87,29 @@ impl Cuda {
             .chain(end)
             .map(|(line, stack)| (line.to_owned(), stack))
     }
+}
+
+/// Buffers from one stack that `--guard` or `--poison` could not cover.
+pub struct UncheckedBuffers {
+    pub blocks: u64,
+    pub reason: String,
+    pub stack: Stack,
+}
+
+pub(super) fn unchecked_buffers(
+    dump: &Dump,
+    stacks: &Stacks,
+    num_callers: u16,
+) -> Vec<UncheckedBuffers> {
+    let shown = dump
+        .unchecked_buffers
+        .iter()
+        .map(|buffers| UncheckedBuffers {
+            blocks: buffers.blocks,
+            reason: buffers.reason.clone(),
+            stack: stacks.get(buffers.stack).cut(num_callers.into()),
+        });
+    shown.collect()
 }
 
 /// For each device with records, whether they come from more than one context.

@@ -31,6 +31,7 @@ pub struct Report {
     /// The host's, and then those of the driver's that the dump has.
     pub sections: Vec<Section>,
     pub errors: Vec<Error>,
+    pub unchecked_buffers: Vec<cuda::UncheckedBuffers>,
     /// What `--growth` recorded.
     pub growth: Option<growth::Growth>,
     pub pressure: Vec<growth::Pressure>,
@@ -78,6 +79,7 @@ impl Report {
             holders: holders::Holders::new(&dump, stacks, policy),
             causes: causes::collect(&dump, &sections, stacks, policy),
             sections,
+            unchecked_buffers: cuda::unchecked_buffers(&dump, stacks, policy.num_callers),
             errors: errors::collect(&dump, stacks, policy),
             path,
             dump,

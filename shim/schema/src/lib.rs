@@ -60,6 +60,9 @@ pub struct Dump {
     pub handles: Option<Heap>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<Error>,
+    /// Device buffers that `LEAKSHIM_GUARD` or `LEAKSHIM_POISON` could not cover.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unchecked_buffers: Vec<UncheckedBuffers>,
     /// The text of the program's own `__lsan_default_suppressions`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suppressions: Option<String>,

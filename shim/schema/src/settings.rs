@@ -9,6 +9,8 @@ pub const GROWTH: &str = "LEAKSHIM_GROWTH";
 pub const EXPLAIN: &str = "LEAKSHIM_EXPLAIN";
 pub const SIGNAL: &str = "LEAKSHIM_SIGNAL";
 pub const SOFT_MAX: &str = "LEAKSHIM_SOFT_MAX";
+pub const GUARD: &str = "LEAKSHIM_GUARD";
+pub const POISON: &str = "LEAKSHIM_POISON";
 pub const QUIET: &str = "LEAKSHIM_QUIET";
 
 pub const DEFAULT_DEPTH: usize = 50;
@@ -39,6 +41,24 @@ pub fn parse_switch(text: &str) -> Result<bool, Accepted> {
         "1" | "yes" | "on" | "true" => Ok(true),
         "0" | "no" | "off" | "false" => Ok(false),
         _ => Err("1 or 0"),
+    }
+}
+
+/// Which sides of a device buffer get guard bytes.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Guards {
+    #[default]
+    Off,
+    After,
+    Both,
+}
+
+pub fn parse_guards(text: &str) -> Result<Guards, Accepted> {
+    match parse_switch(text) {
+        Ok(true) => Ok(Guards::After),
+        Ok(false) => Ok(Guards::Off),
+        Err(_) if text == "both" => Ok(Guards::Both),
+        Err(_) => Err("1, both or 0"),
     }
 }
 

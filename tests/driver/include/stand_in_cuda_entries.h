@@ -55,6 +55,7 @@ ENTRY(cuMemAlloc_v2, 3020, (CUdeviceptr *, size_t))
 ENTRY(cuMemAllocPitch_v2, 3020,
       (CUdeviceptr *, size_t *pitch, size_t width, size_t height, unsigned element_size))
 ENTRY(cuMemAllocManaged, 6000, (CUdeviceptr *, size_t, unsigned flags))
+TWINNED(cuStreamAttachMemAsync, 6000, _ptsz, 4, (CUstream, CUdeviceptr, size_t, unsigned flags))
 ENTRY(cuMemFree_v2, 3020, (CUdeviceptr))
 ENTRY(cuMemGetInfo_v2, 3020, (size_t *free, size_t *total))
 ENTRY(cuMemAllocHost_v2, 3020, (void **, size_t))
@@ -209,7 +210,7 @@ TWINNED(cuGraphInstantiateWithParams, 12000, _ptsz, 3,
 TWINNED(cuGraphLaunch, 10000, _ptsz, 2, (CUgraphExec, CUstream))
 ENTRY(cuGraphExecDestroy, 10000, (CUgraphExec))
 
-// Code. Any image loads, it has every function, and a kernel does nothing.
+// Code. Any image loads, it has every function, and only the kernel write_bytes does anything.
 ENTRY(cuModuleLoad, 2000, (CUmodule *, const char *path))
 ENTRY(cuModuleLoadData, 2000, (CUmodule *, const void *image))
 ENTRY(cuModuleLoadFatBinary, 2000, (CUmodule *, const void *image))

@@ -136,6 +136,15 @@ CUresult cuMemAllocManaged(CUdeviceptr *out, size_t size, unsigned flags) {
     });
 }
 
+// Only a whole allocation can be attached.
+CUresult cuStreamAttachMemAsync(CUstream on, CUdeviceptr address, size_t size, unsigned) {
+    return entry([&] {
+        stream_for_work(on);
+        Allocation &allocation = starting_at(address);
+        require(allocation.kind == Kind::Managed && (size == 0 || size == allocation.size));
+    });
+}
+
 CUresult cuMemFree_v2(CUdeviceptr address) {
     return entry([&] {
         if (!address)

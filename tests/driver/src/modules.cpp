@@ -1,5 +1,6 @@
-// Modules, libraries and kernels. No code is read or run.
+// Modules, libraries and kernels. No code is read or run, but one kernel is known by its name.
 #include "streams.h"
+#include <cstring>
 #include <unistd.h>
 
 namespace driver {
@@ -15,6 +16,9 @@ struct Library : Object {
     using Handle = CUlibrary;
     char functions;
 };
+
+// Its address is the handle of write_bytes(address, count), which stores that many bytes of 0x5a.
+char write_bytes_kernel;
 
 void require_file(const char *path) {
     require(access(&checked(path), R_OK) == 0, CUDA_ERROR_FILE_NOT_FOUND);
@@ -49,9 +53,12 @@ CUresult cuModuleUnload(CUmodule name) {
     return entry([&] { destroy(object<Module>(name)); });
 }
 
-CUresult cuModuleGetFunction(CUfunction *out, CUmodule name, const char *) {
-    return entry(
-        [&] { checked(out) = reinterpret_cast<CUfunction>(&object<Module>(name).functions); });
+CUresult cuModuleGetFunction(CUfunction *out, CUmodule name, const char *function) {
+    return entry([&] {
+        char *other = &object<Module>(name).functions;
+        bool writes = strcmp(&checked(function), "write_bytes") == 0;
+        checked(out) = reinterpret_cast<CUfunction>(writes ? &write_bytes_kernel : other);
+    });
 }
 
 // A library belongs to no context.
@@ -79,7 +86,12 @@ CUresult cuLibraryGetKernel(CUkernel *out, CUlibrary name, const char *) {
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
-                        unsigned, unsigned, CUstream on, void **, void **) {
+                        unsigned, unsigned, CUstream on, void **arguments, void **) {
+    if (function == reinterpret_cast<CUfunction>(&write_bytes_kernel)) {
+        std::vector<char> bytes(*static_cast<unsigned *>(arguments[1]), 0x5a);
+        CUdeviceptr address = *static_cast<CUdeviceptr *>(arguments[0]);
+        return standInLaunchWrite(address, bytes.data(), bytes.size(), on);
+    }
     return entry([&] {
         require(function, CUDA_ERROR_INVALID_HANDLE);
         submit(stream_for_work(on), [] {});

@@ -168,6 +168,14 @@ fn caveats(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result<()> 
         }
         log.blank()?;
     }
+    for buffers in &report.unchecked_buffers {
+        let (blocks, reason) = (Commas(buffers.blocks), Escaped(&buffers.reason));
+        log.line(format_args!(
+            "{blocks} device buffers were left unchecked, as {reason}"
+        ))?;
+        log.stack(&buffers.stack)?;
+        log.blank()?;
+    }
     if verbose && !report.dump.notes.is_empty() {
         for note in &report.dump.notes {
             log.line(format_args!("Note: {}", Escaped(note)))?;

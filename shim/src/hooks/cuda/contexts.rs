@@ -27,8 +27,8 @@ pub fn retain_primary(request: &Request<'_>) -> Status {
 pub fn destroy(request: &Request<'_>) -> Status {
     let handle = request.argument(0);
     let mut teardown = Teardown::of(|context| context.handle == handle);
-    teardown.prepare();
-    let status = memory::release(request, Resource::Context);
+    teardown.prepare(request.stack());
+    let status = memory::release(request, Resource::Context, None);
     if status == Status::SUCCESS {
         teardown.complete(request.stack());
     }
@@ -77,7 +77,7 @@ pub fn release_primary(request: &Request<'_>) -> Status {
     let may_be_last = retained.is_none_or(|context| context.references == 1);
     let mut teardown = Teardown::of(|context| is_primary_of(request, context));
     if may_be_last {
-        teardown.prepare();
+        teardown.prepare(request.stack());
     }
     let status = request.forward();
     if status == Status::SUCCESS || status.is_final() {
@@ -97,7 +97,7 @@ pub fn release_primary(request: &Request<'_>) -> Status {
 /// A reset drops no reference.
 pub fn reset_primary(request: &Request<'_>) -> Status {
     let mut teardown = Teardown::of(|context| is_primary_of(request, context));
-    teardown.prepare();
+    teardown.prepare(request.stack());
     let status = request.forward();
     if status == Status::SUCCESS {
         teardown.complete(request.stack());

@@ -108,8 +108,7 @@ pub(super) fn get_proc_address(request: &Request<'_>) -> Status {
     let is_per_thread =
         request.argument(3) & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM as usize;
     if let Some(entry) = variant(name, version, is_per_thread != 0, real) {
-        // SAFETY: the driver has just written its answer there.
-        unsafe { (request.argument(1) as *mut usize).write_unaligned(wrap(entry, real)) };
+        request.answer(1, wrap(entry, real));
     }
     status
 }

@@ -1,15 +1,20 @@
 //! The functions that give out memory and plain handles, and take them back.
 
-use super::{Request, sizes};
-use crate::track::device::block::{Block, Place, key};
+use super::{Request, guarded, sizes};
+use crate::track::device::block::{Block, Place, key, space_of};
 use crate::track::device::contexts::{current_place, place_of_stream};
 use crate::track::device::driver::{self, Status};
 use crate::track::device::graphs::{self, Step};
+use crate::track::device::guards::{self, quarantine};
 use crate::track::device::ledger;
 use crate::track::device::misuse::Release;
-use cudarc::driver::sys::{CUDA_EXTERNAL_MEMORY_BUFFER_DESC, CUmemAllocationProp, CUmemPoolProps};
+use crate::track::watch;
+use cudarc::driver::sys::{
+    CUDA_EXTERNAL_MEMORY_BUFFER_DESC, CUmemAllocationProp, CUmemPoolProps, CUresult,
+};
 use leakshim_schema::Resource;
 use std::mem::offset_of;
+use std::sync::atomic::Ordering::Relaxed;
 
 fn on_device(device: Option<u16>) -> Place {
     Place { context: 0, device }
@@ -37,7 +42,7 @@ pub fn create(request: &Request<'_>, resource: Resource) -> Status {
 
 #[inline]
 pub fn allocate(request: &Request<'_>, resource: Resource) -> Status {
-    request.acquire(|value, stack| {
+    let describe = |value, stack| {
         let argument = |index| request.argument(index);
         let mut place = place_of_new(resource);
         // SAFETY: the driver has accepted the structures.
@@ -53,8 +58,30 @@ pub fn allocate(request: &Request<'_>, resource: Resource) -> Status {
                 _ => argument(1),
             }
         };
-        ledger::add(Block::new(resource, value, size, stack, place));
-    })
+        Block::new(resource, value, size, stack, place)
+    };
+    let status = match resource {
+        Resource::Plain | Resource::Pitched | Resource::Managed if guards::is_on() => {
+            guarded::allocate(request, resource, None, describe)
+        }
+        _ => request.acquire(|value, stack| ledger::add(describe(value, stack))),
+    };
+    announce_failure(request, resource, status)
+}
+
+#[inline]
+fn announce_failure(request: &Request<'_>, resource: Resource, status: Status) -> Status {
+    if status != Status::SUCCESS {
+        let size = match resource {
+            Resource::Pitched => request.argument(2).saturating_mul(request.argument(3)),
+            Resource::MipmappedArray | Resource::Reservation => return status,
+            _ => request.argument(1),
+        };
+        if status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) || (size as isize) < 0 {
+            watch::failed(space_of(resource), size, request.stack());
+        }
+    }
+    status
 }
 
 pub fn create_array(request: &Request<'_>, dimensions: u8) -> Status {
@@ -81,6 +108,10 @@ pub fn create_pool(request: &Request<'_>) -> Status {
         let location = request.argument(1) + offset_of!(CUmemPoolProps, location);
         // SAFETY: the driver has accepted the properties.
         let place = on_device(unsafe { sizes::device_at(location) });
+        // SAFETY: as above.
+        if unsafe { sizes::field!(request.argument(1), CUmemPoolProps, handleTypes, u32) } != 0 {
+            guarded::HAS_SHAREABLE_POOL.store(true, Relaxed);
+        }
         ledger::add(Block::new(Resource::Pool, handle, 0, stack, place));
     })
 }
@@ -100,7 +131,11 @@ pub fn import(request: &Request<'_>, resource: Resource) -> Status {
         } else {
             driver::allocation_size(address).unwrap_or(0)
         };
-        ledger::add(Block::new(resource, address, size, stack, current_place()));
+        let mut block = Block::new(resource, address, size, stack, current_place());
+        if resource == Resource::Ipc && guards::is_on() {
+            guarded::adjust_import(request, &mut block);
+        }
+        ledger::add(block);
     })
 }
 
@@ -121,10 +156,10 @@ pub fn register(request: &Request<'_>) -> Status {
 
 pub fn allocate_in_order(request: &Request<'_>, from_pool: bool) -> Status {
     let stream = request.stream(if from_pool { 3 } else { 2 });
-    request.acquire(|address, stack| {
+    let is_captured = graphs::is_capturing(stream);
+    let describe = |address, stack| {
         let (size, place) = (request.argument(1), place_of_stream(stream));
         let mut block = Block::new(Resource::Async, address, size, stack, place);
-        let is_captured = graphs::is_capturing(stream);
         if from_pool {
             let pool = ledger::find(key(Resource::Pool, request.argument(2)));
             let asked = || (!is_captured).then(|| driver::device_of_pointer(address))?;
@@ -133,19 +168,31 @@ pub fn allocate_in_order(request: &Request<'_>, from_pool: bool) -> Status {
                 .or_else(asked)
                 .or(place.device);
         }
-        if is_captured {
-            block.resource = Resource::GraphMemory;
-            graphs::capture(stream, Step::Allocate(block));
-        } else {
-            ledger::add(block);
-        }
-    })
+        block
+    };
+    let status = if is_captured {
+        request.acquire(|address, stack| {
+            let resource = Resource::GraphMemory;
+            graphs::capture(
+                stream,
+                Step::Allocate(Block {
+                    resource,
+                    ..describe(address, stack)
+                }),
+            );
+        })
+    } else if guards::is_on() {
+        guarded::allocate(request, Resource::Async, Some(stream), describe)
+    } else {
+        request.acquire(|address, stack| ledger::add(describe(address, stack)))
+    };
+    announce_failure(request, Resource::Async, status)
 }
 
 pub fn free_in_order(request: &Request<'_>) -> Status {
     let stream = request.stream(1);
     if !graphs::is_capturing(stream) {
-        return release(request, Resource::Plain);
+        return release(request, Resource::Plain, Some(stream));
     }
     let (stack, status) = (request.stack(), request.forward());
     if status == Status::SUCCESS {
@@ -154,8 +201,9 @@ pub fn free_in_order(request: &Request<'_>) -> Status {
     status
 }
 
+/// `stream` is that of a stream-ordered free.
 #[inline]
-pub fn release(request: &Request<'_>, resource: Resource) -> Status {
+pub fn release(request: &Request<'_>, resource: Resource, stream: Option<usize>) -> Status {
     let (value, stack) = (request.argument(0), request.stack());
     if value == 0 {
         return request.forward();
@@ -165,12 +213,20 @@ pub fn release(request: &Request<'_>, resource: Resource) -> Status {
         Resource::Stream if graphs::any_capture() => _ = graphs::end_capture(value, None),
         _ => {}
     }
-    let taken = ledger::take(key(resource, value), stack, Some(request.as_call()));
-    let status = request.forward();
+    let mut taken = ledger::take(key(resource, value), stack, Some(request.as_call()));
     let release = Release {
         resource,
         value,
         stack,
+    };
+    let status = match guards::is_on() {
+        true => release_guarded(
+            request,
+            &release,
+            taken.as_mut().map(|taken| &mut taken.block),
+            stream,
+        ),
+        false => request.forward(),
     };
     // A program that tries to free a block has not leaked it, even if it is too late.
     let is_too_late = || {
@@ -184,6 +240,33 @@ pub fn release(request: &Request<'_>, resource: Resource) -> Status {
         release.explain(status);
     }
     status
+}
+
+fn release_guarded(
+    request: &Request<'_>,
+    release: &Release,
+    block: Option<&mut Block>,
+    stream: Option<usize>,
+) -> Status {
+    let mut arguments = request.call.arguments;
+    match block.filter(|block| release.suits(block)) {
+        Some(block) => {
+            // The driver refuses to free managed memory in stream order, and it must stay intact.
+            let is_refused = stream.is_some() && block.resource == Resource::Managed;
+            if block.padding.is_filled
+                && !is_refused
+                && guards::retire(block, stream, release.stack)
+            {
+                return Status::SUCCESS;
+            }
+            arguments[0] = block.base();
+        }
+        None if release.resource == Resource::Plain && quarantine::has(release.value) => {
+            arguments[0] = guarded::NOWHERE
+        }
+        None => {}
+    }
+    request.forward_with(arguments)
 }
 
 pub fn map(request: &Request<'_>) -> Status {

@@ -1,12 +1,13 @@
 //! The CUDA driver's functions, by every route. Never runs inside malloc, except for [`exports`].
 //!
-//! [`table`] has a row for each function, and all of them come through [`serve`]. The driver is
-//! always called with the program's arguments, and its result is the program's.
+//! [`table`] has a row for each function, and all of them come through [`serve`]. The driver's
+//! result is the program's, and only [`guarded`] ever changes an argument.
 
 mod collecting;
 mod contexts;
 pub mod exports;
 mod graphs;
+mod guarded;
 pub mod lookup;
 mod memory;
 mod routes;
@@ -18,11 +19,12 @@ use crate::sys::arch::{Call, answer_tagged_call};
 use crate::sys::{lock, tls};
 use crate::track::callbacks::collector;
 use crate::track::device::driver::{self, Status, Symbol};
-use crate::track::device::graphs::PER_THREAD_STREAM;
-use crate::track::device::ledger;
+use crate::track::device::graphs::{PER_THREAD_STREAM, any_capture};
+use crate::track::device::{guards, ledger};
 use crate::track::gaps::Gap;
 use crate::track::watch;
 use crate::unwind::{Function, StackId};
+use cudarc::driver::sys::CUresult;
 use leakshim_schema::Resource;
 use std::ffi::CStr;
 
@@ -70,6 +72,8 @@ pub enum Action {
     },
     Instantiate,
     Launch,
+    /// Takes an address, which guards or the quarantine may have changed the meaning of.
+    Ask(guarded::Question),
 }
 
 pub struct Entry {
@@ -150,16 +154,38 @@ impl Request<'_> {
 
     #[inline]
     fn forward(&self) -> Status {
+        self.forward_with(self.call.arguments)
+    }
+
+    #[inline]
+    fn forward_with(&self, arguments: [usize; 6]) -> Status {
         let words = self.entry.stack_words.into();
-        // SAFETY: the program's own call.
-        driver::inside(|| unsafe { self.call.pass_on(self.real, self.call.arguments, words) })
+        // SAFETY: the program's own call, but for sizes and addresses, which the driver checks.
+        driver::inside(|| unsafe { self.call.pass_on(self.real, arguments, words) })
+    }
+
+    /// Forwards a call that needs memory, and again if the quarantine was in its way.
+    #[inline]
+    fn obtain(&self, arguments: [usize; 6]) -> Status {
+        let status = self.forward_with(arguments);
+        if status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) && guards::is_on() && !any_capture() {
+            guards::quarantine::empty();
+            return self.forward_with(arguments);
+        }
+        status
+    }
+
+    /// Replaces the word that the driver has just written through an argument.
+    fn answer(&self, index: usize, value: usize) {
+        // SAFETY: callers have read that word with `result`.
+        unsafe { (self.argument(index) as *mut usize).write_unaligned(value) };
     }
 
     /// Forwards a call that gives something out, and shows that to `record` unless it is null.
     #[inline]
     fn acquire(&self, record: impl FnOnce(usize, StackId)) -> Status {
         let stack = self.stack();
-        let status = self.forward();
+        let status = self.obtain(self.call.arguments);
         if let Some(value) = self.result(0, status) {
             record(value, stack);
         }
@@ -221,7 +247,7 @@ fn perform(request: &Request<'_>) -> Status {
         Create(resource) => memory::create(request, resource),
         Allocate(resource) => memory::allocate(request, resource),
         Import(resource) => memory::import(request, resource),
-        Release(resource) => memory::release(request, resource),
+        Release(resource) => memory::release(request, resource, None),
         AllocateInOrder { from_pool } => memory::allocate_in_order(request, from_pool),
         FreeInOrder => memory::free_in_order(request),
         CreatePool => memory::create_pool(request),
@@ -243,5 +269,6 @@ fn perform(request: &Request<'_>) -> Status {
         AddNode { parameters_at } => graphs::add_node(request, parameters_at.into()),
         Instantiate => graphs::instantiate(request),
         Launch => graphs::launch(request),
+        Ask(question) => guarded::ask(request, question),
     }
 }

@@ -16,6 +16,7 @@ macro_rules! entries {
         #[allow(non_snake_case, unused_imports)]
         mod $symbol {
             use super::{Action::*, Entry, enter, jump_with_tag};
+            use crate::hooks::cuda::guarded::Question::*;
             use leakshim_schema::Resource::*;
 
             pub static ENTRY: Entry =
@@ -58,6 +59,12 @@ entries! {
     cuMemAddressFree 10020 => Release(Reservation);
     cuMemMap 10020 => Map;
     cuMemUnmap 10020 => Unmap;
+
+    cuMemGetAddressRange_v2 3020 => Ask(Range);
+    cuPointerGetAttribute 4000 => Ask(Attribute);
+    cuPointerGetAttributes 7000 => Ask(Attributes);
+    cuIpcGetMemHandle 4010 => Ask(Export);
+    cuStreamAttachMemAsync 6000 | cuStreamAttachMemAsync_ptsz 6000 => Ask(Attach);
 
     cuArrayCreate_v2 3020 => CreateArray { dimensions: 2 };
     cuArray3DCreate_v2 3020 => CreateArray { dimensions: 3 };

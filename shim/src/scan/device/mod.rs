@@ -12,6 +12,7 @@ use super::memory::Memory;
 use super::roots::Roots;
 use super::sites::Sites;
 use super::tally::Tally;
+use crate::track::device::guards::Unchecked;
 use crate::track::device::ledger::{self, Snapshot};
 use crate::unwind::StackId;
 use graph::{Graph, Level, Node};
@@ -25,6 +26,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub struct CudaFindings {
     /// By space, with one record for each block. `None` if the program has not used CUDA.
     pub heaps: Option<[Heap; 4]>,
+    pub unchecked: Unchecked,
     /// For those host stacks whose blocks may be NVIDIA's own.
     host_origins: FxHashMap<StackId, Origin>,
 }
@@ -97,6 +99,11 @@ impl Holdings {
         };
         CudaFindings {
             heaps: self.0.as_ref().map(|snapshot| heaps(snapshot, &graph)),
+            unchecked: self
+                .0
+                .iter()
+                .flat_map(|snapshot| snapshot.unchecked.clone())
+                .collect(),
             host_origins: host.records().filter_map(origin).collect(),
         }
     }

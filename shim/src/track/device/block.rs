@@ -1,5 +1,6 @@
 //! One thing that the driver handed out, and the rules for each kind. May run anywhere.
 
+use super::guards::Padding;
 use crate::sys::Span;
 use crate::unwind::StackId;
 use leakshim_schema::{Resource, Space};
@@ -37,6 +38,8 @@ pub struct Block {
     pub references: u32,
     /// For physical memory, how many mappings keep it.
     pub mappings: u32,
+    /// All zero, except under `--guard` or `--poison`.
+    pub padding: Padding,
     /// The program has asked not to be told if it is lost.
     pub is_ignored: bool,
 }
@@ -75,6 +78,7 @@ impl Block {
             place,
             references: 1,
             mappings: 0,
+            padding: Padding::default(),
             is_ignored: crate::track::ignored::is_in_scope(),
         }
     }

@@ -10,6 +10,8 @@ pub struct Context {
     pub place: Place,
     /// A context that was not seen to be created is its device's primary one, or a part of that.
     pub is_primary: bool,
+    /// Only a primary context stays on the list once it has ended.
+    pub is_active: bool,
     /// How many times `cuCtxAttach` has added to its count.
     pub attachments: u32,
 }
@@ -29,9 +31,10 @@ impl Contexts {
     pub fn enter(&mut self, handle: usize, device: Option<u16>, is_primary: bool) -> Place {
         let is_same = |known: &&mut Context| known.is_primary && known.place.device == device;
         if is_primary && let Some(known) = self.find(handle).filter(is_same) {
+            known.is_active = true;
             return known.place;
         }
-        self.forget(handle);
+        self.all.retain(|context| context.handle != handle);
         self.numbered += 1;
         let context = self.numbered;
         let place = Place { context, device };
@@ -39,13 +42,17 @@ impl Contexts {
             handle,
             place,
             is_primary,
+            is_active: true,
             attachments: 0,
         });
         place
     }
 
-    pub fn forget(&mut self, handle: usize) {
-        self.all.retain(|context| context.handle != handle);
+    pub fn end(&mut self, numbers: &[u32]) {
+        self.all.retain_mut(|context| {
+            context.is_active &= !numbers.contains(&context.place.context);
+            context.is_active || context.is_primary
+        });
     }
 }
 
@@ -55,7 +62,12 @@ pub fn current_place() -> Place {
     let Some(handle) = driver::current_context() else {
         return Place::default();
     };
-    let known = ledger::with(|ledger| ledger.contexts.find(handle).map(|context| context.place));
+    let known = ledger::with(|ledger| {
+        let context = ledger.contexts.find(handle)?;
+        // The CUDA runtime brings a context back after a reset without another retain.
+        context.is_active = true;
+        Some(context.place)
+    });
     known.unwrap_or_else(|| {
         let device = driver::current_device();
         ledger::with(|ledger| ledger.contexts.enter(handle, device, true))

@@ -135,6 +135,8 @@ macro_rules! call {
     }};
 }
 
+pub(super) use call;
+
 pub fn current_context() -> Option<usize> {
     let mut context = 0_usize;
     // SAFETY: the driver writes a handle.
@@ -179,6 +181,15 @@ pub fn allocation_size(address: usize) -> Option<usize> {
     }
     .ok()?;
     Some(size)
+}
+
+/// The start of the allocation that `address` lies in. Unlike its size, this needs no context.
+pub fn allocation_start(address: usize) -> Option<usize> {
+    use cudarc::driver::sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR as START;
+    let mut start = 0_usize;
+    // SAFETY: for this attribute the driver writes a word.
+    unsafe { call!(c"cuPointerGetAttribute", &raw mut start, START, address) }.ok()?;
+    Some(start)
 }
 
 pub fn device_of_pointer(address: usize) -> Option<u16> {

@@ -54,6 +54,7 @@ pub fn is_capturing(stream: usize) -> bool {
 /// `begin` is the call to the driver, and says whether it succeeded.
 pub fn begin_capture(stream: usize, into: Option<usize>, begin: impl FnOnce() -> bool) {
     CAPTURES.fetch_add(1, SeqCst);
+    super::guards::await_others();
     let enter = |graphs: &mut Graphs| graphs.origins.insert(stream_key(stream), into).is_none();
     if !(begin() && ledger::with(|ledger| enter(&mut ledger.graphs))) {
         CAPTURES.fetch_sub(1, SeqCst);

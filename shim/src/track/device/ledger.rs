@@ -6,6 +6,8 @@
 use super::block::{Block, Key, key};
 use super::contexts::Contexts;
 use super::graphs::Graphs;
+use super::guards::quarantine::Quarantine;
+use super::guards::{self, Unchecked};
 use crate::sys::lock::{Lock, RawLock};
 use crate::track::usage;
 use crate::track::watch::{self, Allocation, Call};
@@ -53,6 +55,8 @@ pub struct Ledger {
     pub freed: VecDeque<Freed>,
     pub contexts: Contexts,
     pub graphs: Graphs,
+    pub quarantine: Quarantine,
+    pub unchecked: Unchecked,
     /// By space.
     usage: [Usage; 4],
 }
@@ -80,6 +84,8 @@ impl Ledger {
             freed: VecDeque::new(),
             contexts: Contexts::default(),
             graphs: Graphs::default(),
+            quarantine: Quarantine::default(),
+            unchecked: Unchecked::new(),
             usage: Default::default(),
         }
     }
@@ -291,6 +297,7 @@ pub struct Snapshot {
     /// The latest last.
     pub reclaimed: Vec<Reclaimed>,
     pub usage: [Usage; 4],
+    pub unchecked: Unchecked,
 }
 
 pub fn is_in_use() -> bool {
@@ -303,5 +310,6 @@ pub fn snapshot() -> Option<Snapshot> {
         live: ledger.blocks().collect(),
         reclaimed: ledger.reclaimed.clone(),
         usage: ledger.usage,
+        unchecked: guards::unchecked(ledger),
     })
 }

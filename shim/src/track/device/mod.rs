@@ -5,6 +5,7 @@ pub mod block;
 pub mod contexts;
 pub mod driver;
 pub mod graphs;
+pub mod guards;
 pub mod ledger;
 pub mod misuse;
 pub mod teardown;

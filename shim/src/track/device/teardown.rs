@@ -2,6 +2,7 @@
 
 use super::block::{Block, Key};
 use super::contexts::Context;
+use super::guards::{self, Patience, quarantine};
 use super::ledger::{self, Reclaimed};
 use crate::sys::arch::PAGE;
 use crate::sys::{Span, WORD, kernel, pages};
@@ -35,8 +36,14 @@ impl Teardown {
         block.ends_with_its_context() && self.numbers.contains(&block.place.context)
     }
 
-    /// Saves what the end would destroy.
-    pub fn prepare(&mut self) {
+    /// Checks and saves what the call at `at` would destroy.
+    pub fn prepare(&mut self, at: StackId) {
+        if guards::is_on() {
+            quarantine::empty();
+            let is_ending = |block: &Block| self.numbers.contains(&block.place.context);
+            guards::settle(is_ending, Patience::Endless, at);
+            guards::await_others();
+        }
         let blocks: Vec<Block> = ledger::with(|ledger| ledger.blocks().collect());
         let values: BTreeSet<usize> = blocks.iter().map(|block| block.value).collect();
         let is_pointer =
@@ -52,7 +59,9 @@ impl Teardown {
     /// The call at `at` has ended the contexts.
     pub fn complete(mut self, at: StackId) {
         let mut taken = Vec::new();
+        quarantine::forget(&self.numbers);
         ledger::with(|ledger| {
+            ledger.contexts.end(&self.numbers);
             ledger.live.retain(|_, block| {
                 taken.extend(self.takes(block).then_some(*block));
                 !self.takes(block)

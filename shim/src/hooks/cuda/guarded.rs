@@ -1,0 +1,201 @@
+//! What `--guard` and `--poison` change in the program's calls: larger allocations, and answers that
+//! hide the difference.
+
+use super::Request;
+use crate::sys::arch::{Call, answer_call};
+use crate::sys::lock;
+use crate::track::device::block::{Block, key};
+use crate::track::device::driver::{self, Status};
+use crate::track::device::guards::{self, HEADER, Obstacle, Padding, Patience, quarantine};
+use crate::track::device::{graphs, ledger};
+use crate::track::thread;
+use crate::unwind::{Function, StackId};
+use cudarc::driver::sys::CUpointer_attribute::*;
+use cudarc::driver::sys::CUresult;
+use leakshim_schema::Resource;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// An address of which the driver says what it would say of a freed buffer.
+pub const NOWHERE: usize = 1;
+
+/// Another process could import a buffer of such a pool, and would not find a header in time.
+pub static HAS_SHAREABLE_POOL: AtomicBool = AtomicBool::new(false);
+
+/// A function that takes an address inside a buffer.
+#[derive(Clone, Copy)]
+pub enum Question {
+    Range,
+    Attribute,
+    Attributes,
+    /// These two need the whole allocation.
+    Export,
+    Attach,
+}
+
+/// `describe` gives the block as the program asked for it. `stream` is not capturing.
+pub fn allocate(
+    request: &Request<'_>,
+    resource: Resource,
+    stream: Option<usize>,
+    describe: impl Fn(usize, StackId) -> Block,
+) -> Status {
+    let unguarded = |obstacle| {
+        request.acquire(|value, stack| {
+            let block = describe(value, stack);
+            guards::leave_unchecked(&block, obstacle);
+            ledger::add(block);
+        })
+    };
+    if stream.is_none() && graphs::any_capture() {
+        return unguarded(Obstacle::Capture);
+    }
+    let mut padding = Padding::wanted(stream.is_none() || !HAS_SHAREABLE_POOL.load(Relaxed));
+    // Pitched memory can only be given more rows.
+    let (index, unit) = match resource {
+        Resource::Pitched => (3, request.argument(2)),
+        _ => (1, 1),
+    };
+    let mut arguments = request.call.arguments;
+    let asked = Some(arguments[index]).filter(|&count| count != 0 && unit != 0);
+    let Some(count) = asked.and_then(|count| count.checked_add(padding.bytes().div_ceil(unit)))
+    else {
+        return unguarded(Obstacle::NoRoom);
+    };
+    arguments[index] = count;
+    let (stack, status) = (request.stack(), request.obtain(arguments));
+    let Some(base) = request.result(0, status) else {
+        let is_too_large = status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) && padding.bytes() != 0;
+        return if is_too_large {
+            unguarded(Obstacle::NoRoom)
+        } else {
+            status
+        };
+    };
+    let mut block = describe(base, stack);
+    padding.allocated = block.size / request.argument(index) * count;
+    guards::place(&mut block, padding, stream);
+    request.answer(0, block.value);
+    check_at_exit();
+    ledger::add(block);
+    status
+}
+
+/// The driver has shut down by the time of the dump. A handler that is registered now runs before
+/// those of the driver and the runtime.
+fn check_at_exit() {
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    #[unsafe(naked)]
+    extern "C" fn handler() {
+        answer_call!(check)
+    }
+    extern "C" fn check(call: &Call) -> usize {
+        static FUNCTION: Function = Function(c"guard check at exit");
+        if ledger::is_in_use() && lock::may_record() {
+            quarantine::close();
+            guards::settle(
+                |_| true,
+                Patience::Brief,
+                thread::capture(&FUNCTION, call.caller()),
+            );
+        }
+        0
+    }
+    if !IS_REGISTERED.swap(true, Relaxed) {
+        // SAFETY: the handler lasts as long as the process.
+        unsafe { libc::atexit(handler) };
+    }
+}
+
+/// Moves an IPC mapping past the exporter's header, and leaves its footer out.
+pub fn adjust_import(request: &Request<'_>, block: &mut Block) {
+    if let Some(padding) = guards::exporters_padding(block) {
+        block.value += usize::from(padding.header);
+        block.size -= padding.bytes();
+        block.padding = padding;
+        request.answer(0, block.value);
+    }
+}
+
+/// What the driver's allocation around an address is to the program.
+enum View {
+    Same,
+    /// A guard, or a buffer that has been freed.
+    Nothing,
+    Padded(Block),
+}
+
+fn view(address: usize) -> View {
+    let Some(base) = guards::is_on()
+        .then(|| driver::allocation_start(address))
+        .flatten()
+    else {
+        return View::Same;
+    };
+    let blocks = [base, base + HEADER].into_iter();
+    let mut blocks = blocks.filter_map(|value| ledger::find(key(Resource::Plain, value)));
+    match blocks.find(|block| block.base() == base) {
+        Some(block) if block.padding.allocated <= block.size => View::Same,
+        Some(block) if block.span().contains(&address) => View::Padded(block),
+        Some(_) => View::Nothing,
+        None if quarantine::has(base) => View::Nothing,
+        None => View::Same,
+    }
+}
+
+pub fn ask(request: &Request<'_>, question: Question) -> Status {
+    let index = match question {
+        Question::Export | Question::Attach => 1,
+        Question::Range | Question::Attribute => 2,
+        Question::Attributes => 3,
+    };
+    let mut arguments = request.call.arguments;
+    let block = match view(arguments[index]) {
+        View::Same => return request.forward(),
+        View::Nothing => {
+            arguments[index] = NOWHERE;
+            return request.forward_with(arguments);
+        }
+        View::Padded(block) => block,
+    };
+    if arguments[index] == block.value && matches!(question, Question::Export | Question::Attach) {
+        arguments[index] = block.base();
+        if matches!(question, Question::Attach) && arguments[2] == block.size {
+            arguments[2] = block.padding.allocated;
+        }
+    }
+    let status = request.forward_with(arguments);
+    if status == Status::SUCCESS {
+        // SAFETY: the driver has just used the same places and lists.
+        unsafe { correct_answers(question, arguments, &block) };
+    }
+    status
+}
+
+/// # Safety
+/// The arguments must be those of a call that has succeeded.
+unsafe fn correct_answers(question: Question, [a, b, c, ..]: [usize; 6], block: &Block) {
+    const START: u32 = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR as u32;
+    const SIZE: u32 = CU_POINTER_ATTRIBUTE_RANGE_SIZE as u32;
+    // SAFETY: the caller's promise; the answers for both attributes are words.
+    unsafe {
+        let correct = |attribute: u32, place: usize| match attribute {
+            START if place != 0 => (place as *mut usize).write_unaligned(block.value),
+            SIZE if place != 0 => (place as *mut usize).write_unaligned(block.size),
+            _ => {}
+        };
+        match question {
+            Question::Range => [(START, a), (SIZE, b)]
+                .into_iter()
+                .for_each(|(what, place)| correct(what, place)),
+            Question::Attribute => correct(b as u32, a),
+            Question::Attributes => (0..a as u32 as usize).for_each(|index| {
+                correct(
+                    *(b as *const u32).add(index),
+                    *(c as *const usize).add(index),
+                );
+            }),
+            Question::Export | Question::Attach => {}
+        }
+    }
+}

@@ -1,0 +1,197 @@
+// Stray writes and reads of unwritten memory. The arguments after the scene are numbers.
+#include "scenes.h"
+#include <cmath>
+#include <initializer_list>
+
+static char **numbers;
+static volatile CUdeviceptr kept;
+
+static void stray(CUdeviceptr address, size_t size, CUstream stream = nullptr) {
+    OK(standInLaunchWrite(address, "\1\2\3\4", size, stream));
+}
+
+// SIZE OFFSET LENGTH: the write goes to each kind of buffer.
+SCENE(write_at) {
+    size_t size = atol(numbers[0]), length = atol(numbers[2]);
+    long offset = atol(numbers[1]);
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr plain = buffer(size), managed, pooled; // @allocated
+    OK(cuMemAllocManaged(&managed, size, CU_MEM_ATTACH_GLOBAL));
+    OK(cuMemAllocAsync(&pooled, size, stream));
+    for (CUdeviceptr address : {plain, managed, pooled}) {
+        CHECK(address % 256 == 0);
+        stray(address + offset, length, stream);
+    }
+    OK(cuMemFreeAsync(pooled, stream));
+    OK(cuMemFree_v2(plain)); // @freed
+    OK(cuMemFree_v2(managed));
+    OK(cuStreamDestroy_v2(stream));
+}
+
+SCENE(pitched) {
+    CUdeviceptr address;
+    size_t pitch;
+    OK(cuMemAllocPitch_v2(&address, &pitch, 100, 3, 4));
+    stray(address + 3 * pitch - 4, 4);
+    stray(address + 3 * pitch + 8, 4);
+    OK(cuMemFree_v2(address));
+}
+
+SCENE(never_freed) {
+    CUcontext context;
+    OK(cuMemAllocAsync_ptsz((CUdeviceptr *)&kept, 10, nullptr));
+    stray(kept + 10, 1, CU_STREAM_PER_THREAD);
+    OK(cuCtxCreate_v2(&context, 0, 1));
+    stray(buffer(20) + 20, 1);
+    OK(cuCtxDestroy_v2(context)); // @destroyed
+}
+
+SCENE(answers) {
+    CUdeviceptr address = buffer(1001), base, managed;
+    size_t size;
+    OK(cuMemGetAddressRange_v2(&base, &size, address + 1000));
+    CHECK(base == address && size == 1001);
+    OK(cuMemGetAddressRange_v2(nullptr, &(size = 0), address));
+    CHECK(size == 1001);
+    OK(cuPointerGetAttribute(&(base = 0), CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, address + 1));
+    CHECK(base == address);
+    int attributes[] = {CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    void *places[] = {&(size = 0), &base};
+    OK(cuPointerGetAttributes(2, attributes, places, address + 7));
+    CHECK(size == 1001 && base == address + 7);
+    CHECK(cuMemGetAddressRange_v2(&base, &size, address + 1001) == CUDA_ERROR_NOT_FOUND);
+
+    OK(cuMemAllocManaged(&managed, 100, CU_MEM_ATTACH_GLOBAL));
+    OK(cuStreamAttachMemAsync(nullptr, managed, 100, CU_MEM_ATTACH_GLOBAL));
+    CHECK(cuMemFreeAsync(managed, nullptr) == CUDA_ERROR_NOT_SUPPORTED);
+    OK(cuMemFree_v2(managed));
+    CHECK(cuMemAlloc_v2(&base, 0) == CUDA_ERROR_INVALID_VALUE);
+    CHECK(cuMemAlloc_v2(&base, -1) == CUDA_ERROR_OUT_OF_MEMORY);
+
+    // The buffer's context is not the current one, which must stay as it is.
+    CUcontext before, after;
+    use_device(1);
+    OK(cuCtxGetCurrent(&before));
+    OK(cuMemFree_v2(address));
+    OK(cuCtxGetCurrent(&after));
+    CHECK(before == after);
+    CHECK(cuMemGetAddressRange_v2(&base, &size, address) == CUDA_ERROR_NOT_FOUND);
+    CHECK(cuMemFree_v2(address) == CUDA_ERROR_INVALID_VALUE);
+}
+
+static bool is_nan(CUdeviceptr address, size_t size) {
+    union { uint16_t half; float single; double twice; } first, last;
+    OK(standInPeek(&first, address, 8));
+    OK(standInPeek(&last, address + size - 8, 8));
+    return (first.half & 0x7fff) > 0x7c00 && std::isnan(first.single) && std::isnan(last.twice);
+}
+
+SCENE(not_a_number) {
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr plain = buffer(1001), pooled;
+    CHECK(is_nan(plain, 1001));
+    OK(cuMemsetD8_v2(plain, 0, 1001));
+    OK(cuMemFree_v2(plain));
+    CHECK(is_nan(plain, 1001));
+
+    OK(cuMemAllocAsync(&pooled, 64, stream));
+    OK(cuStreamSynchronize(stream));
+    CHECK(is_nan(pooled, 64));
+    // The poison comes after the work that was queued before the free, and nothing waits for that.
+    static bool has_run;
+    CUdeviceptr copy = buffer(64);
+    OK(cuMemsetD8Async(pooled, 0, 64, stream));
+    OK(cuMemcpyDtoDAsync_v2(copy, pooled, 64, stream));
+    OK(cuLaunchHostFunc(stream, [](void *) { has_run = true; }, nullptr));
+    OK(cuMemFreeAsync(pooled, stream));
+    CHECK(!has_run);
+    OK(cuStreamSynchronize(stream));
+    CHECK(is_nan(pooled, 64) && !is_nan(copy, 64));
+    OK(cuMemFree_v2(copy));
+    OK(cuStreamDestroy_v2(stream));
+}
+
+// One is found when it leaves the quarantine, and the other at exit.
+SCENE(write_after_free) {
+    CUdeviceptr early = buffer(100);
+    OK(cuMemFree_v2(early)); // @freed-early
+    stray(early + 40, 4);
+    for (int round = 0; round < 2000; round++)
+        OK(cuMemFree_v2(buffer(8)));
+    CHECK(standInLiveAllocations() < 1100);
+    CUdeviceptr late = buffer(200);
+    OK(cuMemFree_v2(late));
+    stray(late + 199, 1);
+}
+
+// The device has 64 MiB.
+SCENE(full_device) {
+    for (int round = 0; round < 20; round++) {
+        CUdeviceptr pooled;
+        OK(cuMemFree_v2(buffer(1 << 20)));
+        OK(cuMemAllocAsync(&pooled, 1 << 20, nullptr));
+        OK(cuMemFreeAsync(pooled, nullptr));
+    }
+    OK(cuCtxSynchronize());
+    OK(cuMemFree_v2(buffer(64 << 20)));
+}
+
+static void *allocate_and_free(void *) {
+    int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    use_device(0);
+    OK(cuThreadExchangeStreamCaptureMode(&mode));
+    for (int round = 0; round < 1000; round++)
+        OK(cuMemFree_v2(buffer(100)));
+    arrive();
+    return nullptr;
+}
+
+static void capture_once(CUstream stream, void (*meanwhile)()) {
+    CUdeviceptr scratch;
+    CUgraph graph;
+    OK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuMemAllocAsync(&scratch, 100, stream));
+    OK(cuMemFreeAsync(scratch, stream));
+    meanwhile();
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(cuGraphDestroy(graph));
+}
+
+SCENE(capture) {
+    CUstream stream = new_stream();
+    kept = buffer(100);
+    capture_once(stream, [] {
+        int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        OK(cuThreadExchangeStreamCaptureMode(&mode));
+        OK(cuMemFree_v2(kept));
+        OK(cuMemFree_v2(buffer(200))); // @during-capture
+        OK(cuThreadExchangeStreamCaptureMode(&mode));
+    });
+    OK(cuStreamDestroy_v2(stream));
+}
+
+SCENE(racing_captures) {
+    CUstream stream = new_stream();
+    pthread_t thread = start_thread_at(allocate_and_free);
+    while (!__atomic_load_n(&arrivals, __ATOMIC_SEQ_CST))
+        capture_once(stream, [] {});
+    pthread_join(thread, nullptr);
+    OK(cuStreamDestroy_v2(stream));
+}
+
+SCENE(broken_context) {
+    CUdeviceptr address = buffer(100);
+    stray(8, 1);
+    CHECK(cuMemFree_v2(address) == CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+SCENE(sudden_exit) {
+    kept = buffer(100);
+    _exit(0);
+}
+
+int main(int, char **argv) {
+    numbers = argv + 2;
+    run([] { use_device(0); });
+    return play(argv[1]);
+}
