@@ -60,6 +60,15 @@ fn names_what_grew_and_shrank_in_two_runs_or_two_builds() {
         &["No site changed."],
     );
 
+    let mut held = scratch.preloaded("./phases");
+    held.envs([("LEAKSHIM_OUT", "held.json"), ("LEAKSHIM_GROWTH", "1")])
+        .finish()
+        .assert_success();
+    assert_in_order(
+        &diff(&scratch, &["old.json", "held.json"]),
+        &["Shrank", "held by static shrinking"],
+    );
+
     scratch.write("x.supp", "leak:forget");
     for option in ["--suppressions=x.supp", "--show-leak-kinds=reachable"] {
         assert!(!diff(&scratch, &[option, "old.json", "new.json"]).contains("Grew"));

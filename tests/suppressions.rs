@@ -181,6 +181,28 @@ fn device_records_and_errors_are_suppressed_and_listed() {
 }
 
 #[test]
+fn device_errors_have_entries_of_their_own() {
+    let scratch = with_sample();
+    let mut dump: Value = serde_json::from_str(&scratch.read("dump.json")).unwrap();
+    dump["errors"][0]["fault"] = json!({"invalid_device_free": "already_freed"});
+    dump["errors"][1]["fault"] =
+        json!({"device_overrun": {"offset": 24, "length": 1, "found": [0]}});
+    scratch.write("dump.json", dump.to_string());
+    let report = scratch.summarize(&["--gen-suppressions"]);
+    report.assert_contains("Memcheck:Free\n   fun:free\n");
+    report.assert_contains("leakshim:Guard\n   fun:_ZdlPvm\n");
+    for (kind, expected) in [
+        ("Memcheck:Free", [false, true]),
+        ("leakshim:Guard", [true, false]),
+    ] {
+        let text = apply(&scratch, entry(kind, "fun:*"), &[]).text;
+        let shown =
+            ["Invalid device free", "Device buffer overrun"].map(|error| text.contains(error));
+        assert_eq!(shown, expected, "{kind}");
+    }
+}
+
+#[test]
 fn sanitizer_lines_match_any_frame_and_hide_what_is_held() {
     let scratch = checked();
     for (lines, bytes) in [

@@ -1,6 +1,7 @@
 //! The text and the JSON of `report-cli diff`.
 
 use super::json::StackJson;
+use super::text::explained;
 use super::text::log::{CommandLine, Commas, Log};
 use super::text::section::{amount, noun, verdict};
 use crate::escape::Escaped;
@@ -15,7 +16,7 @@ const SIDES: [&str; 2] = ["Old", "New"];
 
 pub struct Comparison<'a> {
     pub sides: [&'a [Report]; 2],
-    pub differences: BTreeMap<Memory, Difference>,
+    pub differences: BTreeMap<Memory, Difference<'a>>,
 }
 
 fn signed(number: i128) -> String {
@@ -37,7 +38,7 @@ fn changed(memory: Memory, sides: &[Side; 2]) -> String {
     }
 }
 
-fn headline(memory: Memory, change: &Change) -> String {
+fn headline(memory: Memory, change: &Change<'_>) -> String {
     let [old, new] = &change.sides;
     let kinds = |side: &Side| {
         let present = KINDS.into_iter().filter(|kind| side.0.contains_key(kind));
@@ -48,7 +49,10 @@ fn headline(memory: Memory, change: &Change) -> String {
         (old, new) if old.is_empty() || old == new => format!("are {new}"),
         (old, new) => format!("are {new}, and were {old}"),
     };
-    let device = change.device.map(|ordinal| format!(" (device {ordinal})"));
+    let device = change
+        .record
+        .device
+        .map(|ordinal| format!(" (device {ordinal})"));
     format!(
         "{} {now}{}",
         changed(memory, &change.sides),
@@ -110,11 +114,11 @@ impl Comparison<'_> {
             sites.extend(changes.iter().map(|change| {
                 json!({
                     "memory": memory,
-                    "device": change.device,
+                    "device": change.record.device,
                     "message": headline(memory, change),
                     "old": side(&change.sides[0]),
                     "new": side(&change.sides[1]),
-                    "stack": StackJson(&change.stack),
+                    "stack": StackJson(&change.record.stack),
                 })
             }));
         }
@@ -124,7 +128,7 @@ impl Comparison<'_> {
     }
 }
 
-fn section(log: &mut Log<'_>, memory: Memory, difference: &Difference) -> io::Result<()> {
+fn section(log: &mut Log<'_>, memory: Memory, difference: &Difference<'_>) -> io::Result<()> {
     let (title, changes) = (noun(memory).to_uppercase(), &difference.changes);
     let of_sign = |sign| {
         changes
@@ -157,7 +161,8 @@ fn section(log: &mut Log<'_>, memory: Memory, difference: &Difference) -> io::Re
         for change in group {
             log.blank()?;
             log.line(headline(memory, change))?;
-            log.stack(&change.stack)?;
+            log.stack(&change.record.stack)?;
+            explained::remarks(log, change.report, memory, change.record)?;
         }
     }
     Ok(())

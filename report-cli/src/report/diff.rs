@@ -1,7 +1,7 @@
 //! What changed between two checks, site by site.
 
-use super::{Amount, Memory, Policy, Report};
-use crate::symbolize::{Site, Stack};
+use super::{Amount, LossRecord, Memory, Policy, Report};
+use crate::symbolize::Site;
 use leakshim_schema::Kind;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
@@ -29,14 +29,16 @@ impl Side {
     }
 }
 
-pub struct Change {
-    pub stack: Stack,
-    pub device: Option<u32>,
+pub struct Change<'a> {
+    /// The site's largest record, on the new side if it has one there.
+    pub record: &'a LossRecord,
+    /// The report that has that record.
+    pub report: &'a Report,
     /// The old, then the new.
     pub sides: [Side; 2],
 }
 
-impl Change {
+impl Change<'_> {
     /// In bytes, then in blocks.
     pub fn gain(&self) -> (i128, i128) {
         gain(&self.sides)
@@ -50,10 +52,10 @@ pub fn gain(sides: &[Side; 2]) -> (i128, i128) {
 }
 
 #[derive(Default)]
-pub struct Difference {
+pub struct Difference<'a> {
     pub totals: [Side; 2],
     /// The largest gain first, and the largest drop last.
-    pub changes: Vec<Change>,
+    pub changes: Vec<Change<'a>>,
 }
 
 /// A call, in a form that is equal on both sides.
@@ -68,13 +70,14 @@ enum Call {
 }
 
 /// Compares the sums of two sets of reports, leaving out what is suppressed.
-pub fn compare(sides: [&[Report]; 2], policy: &Policy) -> BTreeMap<Memory, Difference> {
+pub fn compare<'a>(sides: [&'a [Report]; 2], policy: &Policy) -> BTreeMap<Memory, Difference<'a>> {
     let replaced = replaced_objects(sides);
     let compared = policy.compared_frames(policy.leak_resolution);
-    let mut differences = BTreeMap::<Memory, Difference>::new();
+    let mut differences = BTreeMap::<Memory, Difference<'a>>::new();
     let mut places = HashMap::new();
     for (side, reports) in sides.into_iter().enumerate() {
-        for section in reports.iter().flat_map(|report| &report.sections) {
+        let sections = |report: &'a Report| report.sections.iter().map(move |it| (report, it));
+        for (report, section) in reports.iter().flat_map(sections) {
             let Difference { totals, changes } = differences.entry(section.memory).or_default();
             for record in &section.records {
                 let is_chosen = policy
@@ -97,14 +100,13 @@ pub fn compare(sides: [&[Report]; 2], policy: &Policy) -> BTreeMap<Memory, Diffe
                 );
                 let place = *places.entry(key).or_insert_with(|| {
                     changes.push(Change {
-                        stack: record.stack.clone(),
-                        device: record.device,
+                        record,
+                        report,
                         sides: Default::default(),
                     });
                     changes.len() - 1
                 });
-                // The new side's lines are the ones that are worth showing.
-                changes[place].stack = record.stack.clone();
+                (changes[place].record, changes[place].report) = (record, report);
                 for sums in [&mut totals[side], &mut changes[place].sides[side]] {
                     *sums.0.entry(record.kind).or_default() += record.direct;
                 }

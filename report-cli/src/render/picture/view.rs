@@ -21,7 +21,7 @@ pub struct Share<'a> {
     pub stack: &'a Stack,
     /// Bytes, or the number of handles.
     pub weight: u64,
-    /// The kind that it had at the end, or `growing`, or merely `live`.
+    /// The kind that most of it had at the end, or `growing`, or merely `live`.
     pub class: &'static str,
 }
 
@@ -98,7 +98,7 @@ impl<'a> Viewer<'a> {
         let key = site_key(&site.stack, self.policy);
         match self.lost.get(&key) {
             _ if self.growing.contains(&key) => "growing",
-            Some(&(lost, kind)) if lost >= weight(site.memory, site.live) => kind_name(kind),
+            Some(&(lost, kind)) if lost > weight(site.memory, site.live) / 2 => kind_name(kind),
             _ => "live",
         }
     }
