@@ -278,6 +278,11 @@ LEAKSHIM_INLINE_ int leakshim_check_footer(const void *block) {
     LEAKSHIM_STATUS_(check_footer, (const void *), (block));
 }
 
+/* Checks every guard, and the poison of freed buffers. */
+LEAKSHIM_INLINE_ int leakshim_check_all_guards(void) {
+    LEAKSHIM_STATUS_(check_all_guards, (void), ());
+}
+
 /* ---- Callbacks. A null handler removes the present one. ---- */
 
 /* The visitor runs inside every allocation and free, on any thread. There is room for eight. */

@@ -1,7 +1,7 @@
 //! Checks on request, ignoring, and figures.
 
 use super::Stage;
-use crate::support::{Kind, Totals, total};
+use crate::support::{Kind, Totals, marked, total};
 
 #[test]
 fn a_check_gives_totals_and_a_snapshot_writes_them() {
@@ -51,4 +51,18 @@ fn usage_is_right_however_late_it_is_first_asked_for() {
     });
     // Each of the three threads may have been in the middle of a call.
     assert!(during.abs_diff(after) <= 3 * 64, "{during} and {after}");
+}
+
+#[test]
+fn guards_are_checked_on_request_and_damage_is_reported_once() {
+    let stage = Stage::new("checks.cpp");
+    for guards in ["1", "both"] {
+        stage.play_with("guards", &[("LEAKSHIM_GUARD", guards)]);
+        let errors = stage.scratch.dump().errors;
+        assert_eq!(errors.iter().map(|error| error.count).sum::<u64>(), 1);
+        let report = stage.scratch.summarize(&[]);
+        report.assert_contains("Device buffer overrun");
+        let line = marked("api/checks.cpp", "footer");
+        report.assert_contains(&format!("({}:{})", line.file, line.number));
+    }
 }

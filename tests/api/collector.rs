@@ -12,6 +12,14 @@ fn a_program_that_would_run_out_finishes_once_it_has_a_handler() {
     assert!(outcome.assert_code(99).stderr.contains("cuMemAlloc"));
     stage.play_with("exhausts_the_device", &[SMALL, ("COLLECTS", "1")]);
     assert_eq!(stage.scratch.dump().device.unwrap().allocs, 100);
+    // What the handler frees must not stay in the quarantine.
+    let poisoned = [
+        SMALL,
+        ("COLLECTS", "1"),
+        ("LEAKSHIM_POISON", "1"),
+        ("LEAKSHIM_GUARD", "both"),
+    ];
+    stage.play_with("exhausts_the_device", &poisoned);
     stage.play("exhausts_the_host");
 }
 

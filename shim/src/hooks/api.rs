@@ -6,13 +6,14 @@
 use crate::lifecycle::totals::{self, Outcome};
 use crate::lifecycle::{self, usage::follow_host};
 use crate::sys::arch::{Call, export_answered, scrub_dead_stack};
-use crate::sys::{kernel, loader, lock};
+use crate::sys::next::Next;
+use crate::sys::{kernel, loader, lock, tls};
 use crate::track::callbacks::{Callback, Function, collector, error_handler, visitors};
-use crate::track::device::block::{Block, key};
-use crate::track::device::ledger;
+use crate::track::device::guards::{self, Condition};
 use crate::track::gaps::Gap;
-use crate::track::{allocator, ignored, table, usage};
-use leakshim_schema::{Resource, Space};
+use crate::track::{allocator, ignored, table, usage, watch};
+use crate::unwind;
+use leakshim_schema::Space;
 use std::ffi::CStr;
 
 #[derive(Clone, Copy)]
@@ -35,13 +36,15 @@ impl Status {
     }
 }
 
-/// Exports each `$symbol`, whose `$body` gets the first three arguments. The stub and the scrub
-/// wipe their copies, so that asking about a block does not make it reachable.
+/// Exports each `$symbol`, whose `$body` gets the first three arguments and the call. The stub and
+/// the scrub wipe their copies, so that asking about a block does not make it reachable.
 macro_rules! exports {
     ($($symbol:literal => $body:expr;)*) => {$(
         const _: () = {
             extern "C" fn answer(call: &mut Call) -> usize {
-                let result = serve(call, $body).into();
+                static NAME: Next = Next::named(concat!($symbol, "\0"));
+                static FUNCTION: unwind::Function = unwind::Function(NAME.name);
+                let result = serve(call, &FUNCTION, $body).into();
                 scrub_dead_stack();
                 result
             }
@@ -51,34 +54,40 @@ macro_rules! exports {
 }
 
 #[inline(never)]
-fn serve<T>(call: &Call, body: fn([usize; 3]) -> T) -> T {
+fn serve<T>(
+    call: &Call,
+    function: &'static unwind::Function,
+    body: fn([usize; 3], watch::Call) -> T,
+) -> T {
     lifecycle::start();
     let [first, second, third, ..] = call.arguments;
-    kernel::keeping_errno(|| body([first, second, third]))
+    let caller = call.caller();
+    kernel::keeping_errno(|| body([first, second, third], watch::Call { function, caller }))
 }
 
 exports! {
-    "leakshim_v1_find" => |[name, ..]| find(name);
-    "leakshim_v1_is_present" => |_| true;
-    "leakshim_v1_check" => |[totals, room, _]| conclude(totals::count(), totals, room);
-    "leakshim_v1_snapshot" => snapshot;
-    "leakshim_v1_ignore" => |[block, ..]| ignore(block);
-    "leakshim_v1_ignore_begin" => |_| { ignored::begin_scope(); Status::Ok };
-    "leakshim_v1_ignore_end" => |_| { ignored::end_scope(); Status::Ok };
-    "leakshim_v1_get_usage" => get_usage;
-    "leakshim_v1_reset_peak" => |[space, ..]| reset_peak(space);
-    "leakshim_v1_requested_size" => |[block, ..]| requested_size(block).unwrap_or(0);
-    "leakshim_v1_allocated_size" => |[block, ..]| allocated_size(block).unwrap_or(0);
-    "leakshim_v1_check_header" => |[block, ..]| check_guard(block);
-    "leakshim_v1_check_footer" => |[block, ..]| check_guard(block);
-    "leakshim_v1_add_visitor" => add_visitor;
-    "leakshim_v1_remove_visitor" => remove_visitor;
-    "leakshim_v1_set_error_handler" => |given| set_handler(error_handler::set, given);
-    "leakshim_v1_set_gc_handler" => set_gc_handler;
-    "leakshim_v1_set_soft_max" => |[space, bytes, _]| set_soft_max(space, bytes);
-    "leakshim_v1_poll" => |_| collector::poll(0);
-    "leakshim_v1_before_resize" => |[block, size, _]| before_resize(block, size);
-    "leakshim_v1_refused" => |[size, attempt, _]| refused(size, attempt as i32);
+    "leakshim_v1_find" => |[name, ..], _| find(name);
+    "leakshim_v1_is_present" => |_, _| true;
+    "leakshim_v1_check" => |[totals, room, _], _| conclude(totals::count(), totals, room);
+    "leakshim_v1_snapshot" => |given, _| snapshot(given);
+    "leakshim_v1_ignore" => |[block, ..], _| ignore(block);
+    "leakshim_v1_ignore_begin" => |_, _| { ignored::begin_scope(); Status::Ok };
+    "leakshim_v1_ignore_end" => |_, _| { ignored::end_scope(); Status::Ok };
+    "leakshim_v1_get_usage" => |given, _| get_usage(given);
+    "leakshim_v1_reset_peak" => |[space, ..], _| reset_peak(space);
+    "leakshim_v1_requested_size" => |[block, ..], _| requested_size(block).unwrap_or(0);
+    "leakshim_v1_allocated_size" => |[block, ..], _| allocated_size(block).unwrap_or(0);
+    "leakshim_v1_check_header" => |[block, ..], call| check_guard(block, 0, call);
+    "leakshim_v1_check_footer" => |[block, ..], call| check_guard(block, 1, call);
+    "leakshim_v1_check_all_guards" => |_, call| check_all_guards(call);
+    "leakshim_v1_add_visitor" => |given, _| add_visitor(given);
+    "leakshim_v1_remove_visitor" => |given, _| remove_visitor(given);
+    "leakshim_v1_set_error_handler" => |given, _| set_handler(error_handler::set, given);
+    "leakshim_v1_set_gc_handler" => |given, _| set_gc_handler(given);
+    "leakshim_v1_set_soft_max" => |[space, bytes, _], _| set_soft_max(space, bytes);
+    "leakshim_v1_poll" => |_, _| collector::poll(0);
+    "leakshim_v1_before_resize" => |[block, size, _], _| before_resize(block, size);
+    "leakshim_v1_refused" => |[size, attempt, _], _| refused(size, attempt as i32);
 }
 
 fn text<'a>(address: usize) -> &'a CStr {
@@ -161,27 +170,52 @@ fn reset_peak(space: usize) -> Status {
     outcome.err().unwrap_or(Status::Ok)
 }
 
-fn drivers_block(address: usize) -> Option<Block> {
-    (ledger::is_in_use() && lock::may_record()).then_some(())?;
-    ledger::find(key(Resource::Plain, address))
+/// The requested and the allocated size.
+fn drivers_sizes(address: usize) -> Option<(usize, usize)> {
+    lock::may_record().then(|| guards::sizes(address))?
 }
 
 fn requested_size(address: usize) -> Option<usize> {
     let on_host = table::find(address).map(|(_, block)| block.size);
-    on_host.or_else(|| Some(drivers_block(address)?.size))
+    on_host.or_else(|| Some(drivers_sizes(address)?.0))
 }
 
 fn allocated_size(address: usize) -> Option<usize> {
     if table::find(address).is_none() {
-        return Some(drivers_block(address)?.size);
+        return Some(drivers_sizes(address)?.1);
     }
     allocator::note_use_of_slack();
     // SAFETY: the block has a record, so it is live.
     Some(unsafe { allocator::usable_size(address) })
 }
 
-fn check_guard(address: usize) -> Status {
-    requested_size(address).map_or(Status::Unknown, |_| Status::Unable)
+/// A visitor may be inside the driver's own call to malloc, and the error handler inside a check
+/// of the same guard.
+fn may_check_guards() -> bool {
+    guards::is_on()
+        && lock::may_record()
+        && tls::IN_DRIVER.get() == 0
+        && !error_handler::is_running()
+}
+
+/// `side` is 0 for the header and 1 for the footer.
+fn check_guard(address: usize, side: usize, call: watch::Call) -> Status {
+    if requested_size(address).is_none() {
+        return Status::Unknown;
+    }
+    match may_check_guards().then(|| guards::check_one(address, call.stack())[side]) {
+        Some(Condition::Intact) => Status::Ok,
+        Some(Condition::Damaged) => Status::Found,
+        Some(Condition::Unchecked) | None => Status::Unable,
+    }
+}
+
+fn check_all_guards(call: watch::Call) -> Status {
+    match may_check_guards().then(|| guards::check_all(call.stack())) {
+        Some((0, 0)) => Status::Ok,
+        Some((1.., _)) => Status::Found,
+        _ => Status::Unable,
+    }
 }
 
 fn callback([function, data, _]: [usize; 3]) -> Option<Callback> {

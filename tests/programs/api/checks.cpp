@@ -162,6 +162,35 @@ SCENE(device_usage) {
     CHECK(leakshim_get_usage(9, NULL) == LEAKSHIM_UNKNOWN);
 }
 
+SCENE(guards) {
+    use_device(0);
+    bool has_header = strcmp(getenv("LEAKSHIM_GUARD"), "both") == 0;
+    CUdeviceptr made = buffer(1001);
+    void *address = (void *)made;
+    CHECK(leakshim_requested_size(address) == 1001 && usage_of(LEAKSHIM_DEVICE).live == 1001);
+    CHECK(leakshim_allocated_size(address) == 1001 + 256 + (has_header ? 512 : 0));
+    OK(standInLaunchWrite(made + 1000, "x", 1, 0));
+    CHECK(leakshim_check_footer(address) == LEAKSHIM_OK);
+    CHECK(leakshim_check_all_guards() == LEAKSHIM_OK);
+
+    OK(standInLaunchWrite(made + 1001, "x", 1, 0));
+    CHECK(leakshim_check_footer(address) == LEAKSHIM_FOUND); // @footer
+    CHECK(leakshim_check_header(address) == (has_header ? LEAKSHIM_OK : LEAKSHIM_UNABLE));
+    CHECK(leakshim_check_all_guards() == LEAKSHIM_FOUND);
+    if (has_header) {
+        auto take = [](const leakshim_error *error, void *block) -> int {
+            CHECK(error->kind == LEAKSHIM_DEVICE_UNDERRUN && error->address == block);
+            CHECK(leakshim_check_header(block) == LEAKSHIM_UNABLE);
+            return ++arrivals;
+        };
+        leakshim_set_error_handler(take, address);
+        OK(standInLaunchWrite(made - 1, "x", 1, 0));
+        CHECK(leakshim_check_header(address) == LEAKSHIM_FOUND);
+    }
+    OK(cuMemFree_v2(made));
+    CHECK(arrivals == has_header && leakshim_check_footer(address) == LEAKSHIM_UNKNOWN);
+}
+
 // As a program would that was built with another release's header.
 SCENE(other_releases) {
     auto check = (int (*)(void *, size_t))plugin_symbol(RTLD_DEFAULT, "leakshim_v1_check");

@@ -35,6 +35,7 @@ int main(void) {
     printf(" %d", leakshim_reset_peak(LEAKSHIM_HOST));
     printf(" %d", leakshim_get_usage(LEAKSHIM_HOST, &usage));
     printf(", guards %d %d", leakshim_check_header(block), leakshim_check_footer(&calls));
+    printf(" %d", leakshim_check_all_guards());
     printf(", sizes %d %d", (int)leakshim_requested_size(block),
            leakshim_allocated_size(block) >= 100);
     printf(", figures %d %d", (int)totals.host.reachable.bytes, usage.live != 0);

@@ -25,6 +25,10 @@ pub fn set(handler: Option<Callback>) {
     SLOT.set(handler);
 }
 
+pub fn is_running() -> bool {
+    Role::ErrorHandler.is_running()
+}
+
 fn offer((kind, message): (i32, &'static CStr), address: usize, size: usize) -> bool {
     let subject = Subject {
         kind,

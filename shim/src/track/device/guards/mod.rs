@@ -229,14 +229,12 @@ pub fn settle(is_ending: impl Fn(&Block) -> bool, patience: Patience, at: StackI
 }
 
 /// The size that the program asked for, and that which the driver was asked for.
-#[allow(dead_code)]
 pub fn sizes(address: usize) -> Option<(usize, usize)> {
     let block = ledger::is_in_use().then(|| ledger::find(key(Resource::Plain, address)))??;
     Some((block.size, block.size.max(block.padding.allocated)))
 }
 
 /// Waits for the work of the buffer's context, and checks its guards now.
-#[allow(dead_code)]
 pub fn check_one(address: usize, at: StackId) -> Conditions {
     let mut found = [Condition::Unchecked; 2];
     if ledger::is_in_use() {
@@ -254,7 +252,6 @@ pub fn check_one(address: usize, at: StackId) -> Conditions {
 
 /// As [`check_one`] for every live buffer and every freed one that is held back. Returns how many
 /// are damaged, and how many could not be checked.
-#[allow(dead_code)]
 pub fn check_all(at: StackId) -> (usize, usize) {
     if !ledger::is_in_use() {
         return (0, 0);
