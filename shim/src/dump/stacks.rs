@@ -60,8 +60,10 @@ impl<'a> StackTable<'a> {
             // An export may have been withdrawn since. The frame takes its name from the stack.
             .map_or(describe as *const () as usize, |export| export.span().start);
         let callers = node.map(|node| node.return_addresses()).unwrap_or_default();
-        let addresses =
-            std::iter::once(export).chain(callers.into_iter().map(|address| address - 1));
+        let calls = callers.into_iter().map(|address| address - 1);
+        // A frame of ours, such as the one around `main`, would make a stack differ by the settings.
+        let shim = loader::shim_span();
+        let addresses = std::iter::once(export).chain(calls.filter(|call| !shim.contains(call)));
         // The shim was loaded before any stack was stored, and the unknown stack has no age.
         let id = id.max(StackId(1));
         let frames = addresses.map(|address| self.frame(address, id)).collect();
