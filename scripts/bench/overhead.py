@@ -124,6 +124,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add, everything = parser.add_argument, REAL + SYNTHETIC
     add("--shim", action="append", required=True, type=Path, help="another build to compare")
+    add("--setting", action="append", default=[], help="also time the shim with this NAME=VALUE")
     add("--peers", type=names_among(PEERS), default=PEERS, help=f"any of {','.join(PEERS)}")
     add("--only", type=names_among(everything), default=everything, help="workloads, by comma")
     add("--runs", type=int, default=5, help="default 5; peers slower than lsan run once")
@@ -142,6 +143,8 @@ def main() -> None:
         f"leakshim {number}" if number > 1 else "leakshim": ["env", f"LD_PRELOAD={shim.resolve()}"]
         for number, shim in enumerate(args.shim, 1)
     }
+    for setting in args.setting:
+        tools[setting.removeprefix("LEAKSHIM_")] = [*tools["leakshim"], setting]
     table = {}
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)

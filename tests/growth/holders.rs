@@ -80,6 +80,24 @@ fn growth_is_judged_before_static_destructors_however_the_program_ends() {
 }
 
 #[test]
+fn a_stripped_program_has_the_same_stacks_with_growth_as_without() {
+    let scratch = Scratch::new();
+    scratch.compile(HOLDERS, &["-s"]);
+    let [plain, watched] = ["0", "1"].map(|growth| {
+        let mut command = scratch.preloaded("./holders");
+        command
+            .arg("return")
+            .env("LEAKSHIM_GROWTH", growth)
+            .finish()
+            .assert_code(3);
+        let report = json(&scratch, &[]);
+        let frames = items(&report["heap"]["records"][0]["stack"]).iter();
+        Vec::from_iter(frames.map(|frame| frame["offset"].clone()))
+    });
+    assert_eq!(plain, watched);
+}
+
+#[test]
 fn a_damaged_path_is_refused_rather_than_followed() {
     let scratch = Scratch::new();
     scratch.compile(HOLDERS, &[]);

@@ -1,6 +1,7 @@
 //! The opt-in diagnostics: growth, holders, causes, snapshots and the heap limit.
 
 mod causes;
+mod gemm;
 mod holders;
 mod limits;
 mod snapshots;

@@ -2,15 +2,17 @@
 //! otherwise at each check. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
+use super::device::Makers;
 use super::holders::Holders;
 use super::sites::{Maker, Sites};
 use super::stop::World;
 use super::trend::{self, Present};
+use crate::track::device::ledger;
 use crate::track::growth::history::{self, Past};
 use crate::track::growth::sites::{self, Live, Site, weight};
 use crate::track::growth::stamp::Stamp;
 use crate::track::growth::timeline;
-use leakshim_schema::{Amount, Moment};
+use leakshim_schema::{Amount, Moment, Space};
 use once_cell::race::OnceBox;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -68,6 +70,14 @@ pub fn live_sites(figures: impl Fn(&Site) -> Amount) -> Vec<Live> {
 impl Judgement {
     pub fn new(world: &World, makers: &Sites) -> Self {
         let (at, stamp) = (timeline::now(), Stamp::of_process(world.pid));
+        let nvidias = Makers::new(makers, ledger::is_in_use());
+        let is_programs = |space, stack| {
+            let is_drivers = space == Space::Host
+                && nvidias
+                    .as_ref()
+                    .is_some_and(|nvidias| nvidias.is_drivers_own(stack));
+            makers.maker(stack) != Maker::System && !is_drivers
+        };
         let growing = sites::all().filter_map(|(stack, site)| {
             let (space, amount) = (site.space(), site.now());
             (amount.blocks > 0).then_some(())?;
@@ -77,7 +87,7 @@ impl Judgement {
                 allocs: at.allocs,
                 stamp,
             };
-            let is_growing = trend::is_growing(&past, &now) && makers.maker(stack) != Maker::System;
+            let is_growing = trend::is_growing(&past, &now) && is_programs(space, stack);
             is_growing.then_some((
                 Live {
                     space,

@@ -106,6 +106,12 @@ fn classify_host(world: &World, findings: &mut Findings) -> Result<(), String> {
         registry: &stacks,
         owners: &owners,
     };
-    findings.cuda = holdings.classify(&surroundings, &blocks, &findings.sites, &findings.host);
+    findings.cuda = holdings.classify(
+        &surroundings,
+        &blocks,
+        &findings.sites,
+        &findings.host,
+        &mut findings.diagnosis,
+    );
     Ok(())
 }

@@ -87,7 +87,9 @@ impl Watcher for Reader {
     fn releasing(&self, old: &Allocation, call: Option<Call>) {
         match (old.space, call) {
             (Space::Host, Some(call)) => Freed { old, call, note: 0 }.read(),
-            _ => erase(old.address),
+            (_, Some(_)) => erase(old.address),
+            // What goes with its context is still reported as lost.
+            (_, None) => {}
         }
     }
 

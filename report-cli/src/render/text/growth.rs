@@ -155,7 +155,7 @@ fn growing(log: &mut Log<'_>, report: &Report, growth: &Growth) -> io::Result<()
         log.stack(&site.stack)?;
         let paths = report.holders.paths(&site.held_by);
         if paths.is_empty() && report.is_complete() {
-            log.line(" held by nothing: what this site allocates is lost")?;
+            log.line(" held by nothing that the program can reach")?;
         }
         held_by(log, &paths)?;
         log.blank()?;

@@ -84,6 +84,15 @@ impl<'a> Makers<'a> {
             && !(self.sites.maker(stack) == Maker::System && is_zeroed())
     }
 
+    /// Whether the driver or the CUDA runtime made this host block for itself.
+    #[inline]
+    pub fn is_drivers_own(&self, stack: StackId) -> bool {
+        matches!(
+            self.of_host_block(stack),
+            Some(Nvidia::Driver | Nvidia::Runtime)
+        )
+    }
+
     /// The CUDA runtime loads code and holds contexts for itself. All else is for its caller.
     pub fn of(&self, block: &Block) -> Option<Nvidia> {
         use Resource::*;

@@ -8,6 +8,7 @@ pub mod locals;
 mod makers;
 
 use super::blocks::Blocks;
+use super::diagnosis::Diagnosis;
 use super::memory::Memory;
 use super::roots::Roots;
 use super::sites::Sites;
@@ -18,7 +19,7 @@ use crate::unwind::StackId;
 use graph::{Graph, Level, Node};
 pub use holders::Surroundings;
 use leakshim_schema::{CudaDetails, Heap, Kind, Nvidia, Origin, Record, Resource};
-use makers::Makers;
+pub(super) use makers::Makers;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Stacks are named by the shim's own ids throughout.
@@ -81,12 +82,20 @@ impl Holdings {
         blocks: &Blocks,
         sites: &Sites,
         host: &Tally,
+        diagnosis: &mut Diagnosis,
     ) -> CudaFindings {
         let Some(makers) = Makers::new(sites, self.0.is_some()) else {
             return CudaFindings::default();
         };
         let mut graph = Graph::new(self.0.as_ref(), blocks, &makers);
         holders::credit_all(&mut graph, surroundings, blocks, &makers);
+        let lost = graph
+            .nodes
+            .iter()
+            .filter(|node| kind(node.level) == Kind::Definite);
+        for block in lost.filter_map(|node| node.block) {
+            diagnosis.explain(&ledger::allocation(block));
+        }
 
         let held = graph
             .nodes

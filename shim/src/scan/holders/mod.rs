@@ -3,6 +3,7 @@
 //! The search goes breadth first from one kind of root after another, the easiest to name first, so
 //! that each block is reached once and by a short path. Paths are kept by site and not by block.
 
+mod device;
 mod origins;
 mod paths;
 
@@ -10,15 +11,19 @@ pub use origins::{Root, start};
 pub use paths::{Holders, Parent, Step};
 
 use super::blocks::{Blocks, Mark, Marked};
+use super::device::Makers;
 use super::memory::Memory;
 use super::sites::{Maker, Sites};
 use super::stop::World;
 use super::{heuristics, roots};
 use crate::sys::arch::{PAGE, prefetch};
 use crate::sys::{Span, WORD, procfs};
+use crate::track::device::ledger;
 use crate::track::gaps::Gap;
 use crate::track::table::Block;
 use crate::track::{mappings, thread_stacks};
+use crate::unwind::StackId;
+use device::DeviceBlocks;
 use origins::Origin;
 use paths::Paths;
 use std::collections::VecDeque;
@@ -39,7 +44,13 @@ impl Holders {
         let memory = Memory::open(&mappings);
         let blocks = Blocks::index(&memory);
         let roots = roots::find(&memory, &blocks, &world.threads, &stacks, &owners);
+        let (device, makers) = (
+            DeviceBlocks::collect(),
+            Makers::new(sites, ledger::is_in_use()),
+        );
         let mut search = Search {
+            device: &device,
+            makers: makers.as_ref(),
             memory: &memory,
             blocks: &blocks,
             sites,
@@ -47,7 +58,7 @@ impl Holders {
             queue: VecDeque::new(),
             doubtful: Some(Vec::new()),
         };
-        for rank in origins::by_rank(&memory, world, &roots) {
+        for rank in origins::by_rank(&memory, world, &roots, &stacks, &owners) {
             rank.iter().for_each(|origin| search.read_origin(origin));
             search.follow();
         }
@@ -65,6 +76,9 @@ struct Search<'a> {
     memory: &'a Memory<'a>,
     blocks: &'a Blocks,
     sites: &'a Sites,
+    device: &'a DeviceBlocks,
+    /// If there is anything of CUDA's in the process.
+    makers: Option<&'a Makers<'a>>,
     paths: Paths,
     /// Blocks that are yet to be read, each with the parent of what it points to.
     queue: VecDeque<(Span, Parent)>,
@@ -78,10 +92,8 @@ impl Search<'_> {
         self.paths.begin_origin();
         let mut consider = |address, word| {
             // The allocator's own pointers lead into the ends of blocks.
-            let is_usable = |found: &Marked| !origin.has_allocator || word == found.block.address;
-            self.consider(word, |paths, found| {
-                is_usable(found)
-                    .then(|| paths.root(address, found.block.stack, || origin.root_at(address)))
+            self.consider(word, !origin.has_allocator, |paths, stack| {
+                paths.root(address, stack, || origin.root_at(address))
             });
         };
         origin.words.iter().for_each(|&word| consider(0, word));
@@ -97,7 +109,7 @@ impl Search<'_> {
             self.queue
                 .get(8)
                 .inspect(|(later, _)| prefetch(later.start));
-            let mut consider = |_, word| self.consider(word, |_, _| Some(parent));
+            let mut consider = |_, word| self.consider(word, true, |_, _| parent);
             if span.len() < 64 * PAGE {
                 each_word(memory, span, buffer, &mut consider);
             } else {
@@ -112,19 +124,34 @@ impl Search<'_> {
     fn consider(
         &mut self,
         word: usize,
-        parent: impl FnOnce(&mut Paths, &Marked) -> Option<Parent>,
+        may_be_interior: bool,
+        parent: impl Fn(&mut Paths, StackId) -> Parent,
     ) {
+        if self.device.may_hold(word) {
+            self.device.reach(word, &mut |block| {
+                let parent = parent(&mut self.paths, block.stack);
+                self.paths.add(parent, &ledger::allocation(block));
+            });
+        }
         let found = self
             .blocks
             .may_hold(word)
             .then(|| self.blocks.find(word))
             .flatten();
-        let Some(found) = found.filter(|found| found.mark() != Mark::Reachable) else {
+        let is_usable = |found: &Marked| {
+            found.mark() != Mark::Reachable && (may_be_interior || word == found.block.address)
+        };
+        let Some(found) = found.filter(is_usable) else {
             return;
         };
-        let Some(parent) = parent(&mut self.paths, &found) else {
-            return;
-        };
+        // The driver has its own copy of every address, and is not what anyone is looking for.
+        if self
+            .makers
+            .is_some_and(|makers| makers.is_drivers_own(found.block.stack))
+        {
+            return found.set(Mark::Reachable);
+        }
+        let parent = parent(&mut self.paths, found.block.stack);
         let is_doubtful = !self.is_sound(word, &found.block);
         match self.doubtful.as_mut().filter(|_| is_doubtful) {
             None => self.enter(&found, parent),

@@ -7,8 +7,10 @@ use crate::scan::stop::{ThreadState, World};
 use crate::scan::{runtime, spans};
 use crate::sys::arch::thread_pointer;
 use crate::sys::{Span, file, loader};
+use crate::track::mappings::Owner;
+use crate::track::thread_stacks::Registry;
 use crate::unwind::modules::{self, Module, Role};
-use leakshim_schema::ThreadName;
+use leakshim_schema::{Nvidia, ThreadName};
 use once_cell::race::OnceBox;
 
 /// As the dump's `HeldFrom`. A module comes with an address in its file, or an offset in its
@@ -105,10 +107,38 @@ impl RootMemory {
     }
 }
 
-/// All the roots, those that tell a reader most first.
-pub(super) fn by_rank(memory: &Memory<'_>, world: &World, roots: &Roots) -> [Vec<Origin>; 5] {
+fn is_drivers(module: &Module) -> bool {
+    matches!(
+        Nvidia::of(&module.path),
+        Some(Nvidia::Driver | Nvidia::Runtime)
+    )
+}
+
+/// The data, mappings and stacks in which the driver keeps its own copy of every address.
+fn drivers_memory(registry: &Registry, owners: &[(Span, Owner)]) -> Vec<Span> {
+    let modules = modules::all().filter(|module| module.is_loaded() && is_drivers(module));
+    let mappings = owners.iter().filter(|(_, owner)| *owner == Owner::Nvidia);
+    let stacks = registry.stacks.values().filter(|stack| stack.is_nvidias);
+    let spans = modules
+        .map(|module| &module.span)
+        .chain(mappings.map(|(span, _)| span));
+    spans
+        .chain(stacks.map(|stack| &stack.span))
+        .cloned()
+        .collect()
+}
+
+/// All the roots but the driver's, those that tell a reader most first.
+pub(super) fn by_rank(
+    memory: &Memory<'_>,
+    world: &World,
+    roots: &Roots,
+    registry: &Registry,
+    owners: &[(Span, Owner)],
+) -> [Vec<Origin>; 5] {
     let everything = [&roots.spans[..], &roots.libc_data].concat();
-    let gaps = spans::subtract(std::iter::once(0..usize::MAX).collect(), everything);
+    let mut gaps = spans::subtract(std::iter::once(0..usize::MAX).collect(), everything);
+    gaps.extend(drivers_memory(registry, owners));
     let all = RootMemory(spans::subtract(
         std::iter::once(0..usize::MAX).collect(),
         gaps,
@@ -124,14 +154,17 @@ pub(super) fn by_rank(memory: &Memory<'_>, world: &World, roots: &Roots) -> [Vec
     for module in modules::all().filter(|module| module.is_loaded()) {
         let mut origin = all.origin(Root::Global(module, 0), module.bias, module.span.clone());
         origin.has_allocator = module.role != Role::Program;
-        let rank = if origin.has_allocator {
+        let rank = if origin.has_allocator || Nvidia::of(&module.path).is_some() {
             &mut runtimes
         } else {
             &mut globals
         };
         rank.push(origin);
     }
-    for thread in &world.threads {
+    let stack_of = |thread: &ThreadState| registry.stacks.get(&thread.pointer?);
+    let is_programs =
+        |thread: &&ThreadState| !stack_of(thread).is_some_and(|stack| stack.is_nvidias);
+    for thread in world.threads.iter().filter(is_programs) {
         let name = name_of(thread, memory, world.pid).unwrap_or_default();
         let mapping = memory.mapping_at(thread.stack_live_from);
         let mut end = mapping.map_or(0, |mapping| mapping.span.end);
@@ -171,8 +204,16 @@ pub(super) fn by_rank(memory: &Memory<'_>, world: &World, roots: &Roots) -> [Vec
             mapping.span.clone(),
         ));
     }
-    let mut unplaced = rest.origin(Root::Stack(ThreadName::default()), 0, 0..0);
-    unplaced.words.clone_from(&roots.words);
-    others.push(unplaced);
+    let mut starting = rest.origin(Root::Stack(ThreadName::default()), 0, 0..0);
+    let arguments = world
+        .threads
+        .iter()
+        .filter(is_programs)
+        .filter_map(stack_of)
+        .map(|stack| stack.argument);
+    starting
+        .words
+        .extend(arguments.chain(registry.launches.values().map(|launch| launch.argument)));
+    others.push(starting);
     [globals, locals, stacks, others, runtimes]
 }

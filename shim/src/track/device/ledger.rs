@@ -190,7 +190,7 @@ pub fn add(block: Block) {
     }
 }
 
-fn allocation(block: &Block) -> Allocation {
+pub fn allocation(block: &Block) -> Allocation {
     Allocation {
         space: block.space(),
         address: block.value,

@@ -1,0 +1,102 @@
+//! The two leaks of test-gemm, as its authors would want them told.
+
+use super::{find, items, json, passes};
+use crate::support::*;
+
+const GEMM: &str = "gemm/gemm.cpp";
+const PREDICTOR: &str = "gemm/predictor.cpp";
+
+fn diagnose(scratch: &Scratch, program: &str) -> serde_json::Value {
+    let mut command = scratch.preloaded(program);
+    command.envs([("LEAKSHIM_GROWTH", "1"), ("LEAKSHIM_EXPLAIN", "1")]);
+    command.finish().assert_success();
+    json(scratch, &[])
+}
+
+#[test]
+fn the_cache_is_traced_to_its_static_and_the_lost_vectors_to_one_free() {
+    let scratch = Scratch::new();
+    scratch.add_gemm();
+    let report = diagnose(&scratch, "./test-gemm");
+    let growing = &report["growth"]["growing"];
+    for (marker, memory, end) in [
+        (
+            "kernel-source",
+            "host",
+            "Kernel -> string (43,009 bytes, 30 times)",
+        ),
+        (
+            "kernel-buffer",
+            "device",
+            "Kernel -> 16,384 device bytes, 30 times",
+        ),
+        ("kernel-module", "handles", "Kernel -> 30 handles"),
+        ("stream", "handles", "30 handles"),
+    ] {
+        let site = find(growing, "stack", &marked(GEMM, marker));
+        assert_eq!(site["memory"], memory);
+        assert_eq!(
+            site["held_by"][0]["path"],
+            format!("static GEMM()::kernels -> map node -> {end}")
+        );
+    }
+    // The other two are the map's nodes and the kernels. The driver's own blocks are not listed.
+    assert_eq!(items(growing).len(), 6, "{growing:#}");
+
+    let [cause] = items(&report["causes"]) else {
+        panic!("{:#}", report["causes"]);
+    };
+    let holder = &cause["holders"][0];
+    assert!(
+        holder["lost"]["blocks"] == 14
+            && passes(&holder["allocated_at"], &marked(PREDICTOR, "layer"))
+    );
+    let text = scratch.summarize(&[]);
+    let findings = text
+        .host
+        .records
+        .iter()
+        .filter(|record| record.has_functions(&["Layer::read(unsigned long, unsigned long)"]));
+    assert_eq!(
+        Vec::from_iter(findings.map(|record| record.direct.blocks)),
+        [14]
+    );
+    text.assert_contains("~Network");
+
+    let fixed = diagnose(&scratch, "./test-gemm-fixed");
+    assert!(items(&fixed["growth"]["growing"]).is_empty() && fixed["causes"].is_null());
+}
+
+#[test]
+fn device_memory_has_its_own_limit_failures_and_last_holders() {
+    const DEVICE: &str = "growth/device.c";
+    let scratch = Scratch::new();
+    scratch.add_driver();
+    let mut command = scratch.preloaded(scratch.compile(DEVICE, &["-lcuda"]));
+    command.envs([("LEAKSHIM_SOFT_MAX", "40M"), ("LEAKSHIM_EXPLAIN", "1")]);
+    command.finish().assert_success();
+    let report = json(&scratch, &[]);
+    for (marker, kind) in [("fill", "passed_limit"), ("huge", "failed")] {
+        let event = find(&report["pressure"], "stack", &marked(DEVICE, marker));
+        assert!(
+            event["kind"] == kind && event["memory"] == "device",
+            "{event:#}"
+        );
+        assert_eq!(event["state"]["largest"][0]["bytes"], 48 << 20);
+    }
+    let [snapshot] = &super::snapshots(&scratch)[..] else {
+        panic!("{:?}", scratch.files());
+    };
+    assert_eq!(
+        snapshot.device.as_ref().unwrap().total(Kind::Reachable),
+        total(48 << 20, 3)
+    );
+    let cause = &report["causes"][0];
+    assert!(
+        cause["records"][0]["memory"] == "device" && cause["holders"][0]["lost"]["blocks"] == 3
+    );
+    assert!(passes(
+        &cause["holders"][0]["freed_at"],
+        &marked(DEVICE, "free")
+    ));
+}
