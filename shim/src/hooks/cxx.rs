@@ -12,6 +12,7 @@ use crate::track::allocator::MALLOC;
 use crate::track::host::{self, Content, Request};
 use crate::track::hot;
 use crate::track::table::Family;
+use crate::track::watch::Call;
 use crate::unwind::Function;
 
 struct Operator {
@@ -49,6 +50,14 @@ impl Operator {
 
     #[inline(never)]
     fn allocate(&'static self, size: usize, alignment: Option<usize>, caller: Caller) -> Outcome {
+        if alignment.is_none()
+            && let Some(result) = hot::allocate::<true>(&self.function, self.family, size, caller)
+        {
+            return Outcome {
+                result,
+                defer_to: 0,
+            };
+        }
         if let Some(defer_to) = self.forwarding_to() {
             return Outcome {
                 result: 0,
@@ -87,6 +96,10 @@ impl Operator {
     unsafe fn release(&'static self, arguments: [usize; 3], size: Option<usize>, caller: Caller) {
         // SAFETY: the program's own call.
         unsafe {
+            let call = Call::new(&self.function, caller);
+            if hot::release::<true>(call, arguments[0], self.family, size).is_some() {
+                return;
+            }
             match self.forwarding_to() {
                 Some(_) => drop(self.next.call(arguments)),
                 None if arguments[0] != 0 => {
@@ -104,7 +117,7 @@ macro_rules! operator_new {
             static OPERATOR: Operator = Operator::new(concat!($symbol, "\0"), Family::$family);
             extern "C" fn body(size: usize, alignment: usize, caller: Caller) -> Outcome {
                 // A forwarded operator never stores a stack, so the hot path declines it.
-                if !$aligned && let Some(result) = hot::allocate(&OPERATOR.function, Family::$family, size, caller) {
+                if !$aligned && let Some(result) = hot::allocate::<false>(&OPERATOR.function, Family::$family, size, caller) {
                     return Outcome { result, defer_to: 0 };
                 }
                 OPERATOR.allocate(size, $aligned.then_some(alignment), caller)
@@ -134,7 +147,7 @@ macro_rules! operator_delete {
                 // SAFETY: the program's own call. When operators are forwarded no block is of
                 // this family, so the hot path declines it.
                 unsafe {
-                    if hot::release(block, Family::$family, size).is_none() {
+                    if hot::release::<false>(Call::new(&OPERATOR.function, caller), block, Family::$family, size).is_none() {
                         OPERATOR.release([block, second, third], size, caller);
                     }
                 }

@@ -8,6 +8,7 @@ use crate::track::allocator::{self, CALLOC, FREE, MALLOC, REALLOC, USABLE_SIZE};
 use crate::track::host::{self, Content, Request};
 use crate::track::hot;
 use crate::track::table::Family;
+use crate::track::watch::Call;
 use crate::unwind::{self, Function};
 use std::cell::Cell;
 
@@ -74,9 +75,10 @@ fn forward(
 fn plain(function: &'static Function, size: usize, caller: Caller) -> usize {
     #[inline(never)]
     fn general(size: usize, caller: Caller, function: &'static Function) -> usize {
-        forward(function, size, caller, &MALLOC, [size, 0])
+        hot::allocate::<true>(function, Family::Malloc, size, caller)
+            .unwrap_or_else(|| forward(function, size, caller, &MALLOC, [size, 0]))
     }
-    hot::allocate(function, Family::Malloc, size, caller)
+    hot::allocate::<false>(function, Family::Malloc, size, caller)
         .unwrap_or_else(|| general(size, caller, function))
 }
 
@@ -90,7 +92,11 @@ extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
     static FUNCTION: Function = Function(c"calloc");
     #[inline(never)]
     fn general(count: usize, each: usize, caller: Caller) -> usize {
-        let request = request(&FUNCTION, count.saturating_mul(each), caller);
+        let size = count.saturating_mul(each);
+        if let Some(block) = hot::allocate::<true>(&FUNCTION, Family::Malloc, size, caller) {
+            return block;
+        }
+        let request = request(&FUNCTION, size, caller);
         // SAFETY: calloc takes any numbers.
         host::allocate(&request, Content::Zeroed, &|| unsafe {
             CALLOC.call([count, each])
@@ -100,7 +106,7 @@ extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
         operators::loader_is_working();
         super::cuda::exports::follow_loader();
     }
-    let block = hot::allocate(
+    let block = hot::allocate::<false>(
         &FUNCTION,
         Family::Malloc,
         count.saturating_mul(each),
@@ -111,13 +117,26 @@ extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
 
 #[inline(always)]
 unsafe fn resize(function: &'static Function, block: usize, size: usize, caller: Caller) -> usize {
+    #[inline(never)]
+    unsafe fn general(
+        block: usize,
+        size: usize,
+        caller: Caller,
+        function: &'static Function,
+    ) -> usize {
+        // SAFETY: the program is resizing the block.
+        unsafe {
+            let resized = hot::resize::<true>(function, block, size, caller);
+            resized.unwrap_or_else(|| host::resize(&request(function, size, caller), block))
+        }
+    }
     if block == 0 {
         return plain(function, size, caller);
     }
     // SAFETY: the program is resizing the block.
     unsafe {
-        let resized = hot::resize(function, block, size, caller);
-        resized.unwrap_or_else(|| host::resize(&request(function, size, caller), block))
+        let resized = hot::resize::<false>(function, block, size, caller);
+        resized.unwrap_or_else(|| general(block, size, caller, function))
     }
 }
 
@@ -153,6 +172,14 @@ unsafe extern "C" fn free(block: usize, caller: Caller) {
     static FUNCTION: Function = Function(c"free");
     #[inline(never)]
     unsafe fn general(block: usize, caller: Caller) {
+        // SAFETY: the program's own call.
+        if unsafe {
+            hot::release::<true>(Call::new(&FUNCTION, caller), block, Family::Malloc, None)
+        }
+        .is_some()
+        {
+            return;
+        }
         // A `link_map` is too large for the hot path.
         if loader::contains(caller.pc()) {
             unwind::loader_frees(block);
@@ -162,7 +189,10 @@ unsafe extern "C" fn free(block: usize, caller: Caller) {
     }
     // SAFETY: the program's own call.
     unsafe {
-        if block != 0 && hot::release(block, Family::Malloc, None).is_none() {
+        if block != 0
+            && hot::release::<false>(Call::new(&FUNCTION, caller), block, Family::Malloc, None)
+                .is_none()
+        {
             general(block, caller);
         }
     }

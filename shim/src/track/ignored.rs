@@ -69,7 +69,7 @@ pub fn add_drivers(value: usize) -> bool {
 /// Until the matching [`end_scope`], all that this thread allocates is ignored.
 pub fn begin_scope() {
     tls::IGNORING.set(tls::IGNORING.get() + 1);
-    Thread::current().inspect(|thread| thread.hot_limit.set(0));
+    Thread::current().inspect(|thread| thread.close_hot_path());
 }
 
 pub fn end_scope() {

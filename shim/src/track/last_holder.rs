@@ -4,6 +4,7 @@
 //! Each block that is freed is read, and a note is left beside every live block that it points to.
 //! Most notes mean nothing. The check reads those of the blocks that turn out to be lost.
 
+use super::device;
 use super::table::{self, Granule};
 use super::watch::{self, Allocation, Call, Space, Watcher};
 use crate::sys::arch::{ADDRESS_BITS, PAGE};
@@ -86,6 +87,9 @@ impl Watcher for Reader {
 
     fn releasing(&self, old: &Allocation, call: Option<Call>) {
         match (old.space, call) {
+            // The driver's own copies of an address never held anything.
+            (Space::Host, Some(call))
+                if HAS_DRIVERS.load(Relaxed) && device::is_nvidias_call(call.caller.pc()) => {}
             (Space::Host, Some(call)) => Freed { old, call, note: 0 }.read(),
             (_, Some(_)) => erase(old.address),
             // What goes with its context is still reported as lost.

@@ -57,6 +57,8 @@ pub struct Thread {
     pub quarantine: Quarantine,
     /// The address and size of a block that has no record while the allocator resizes it.
     pub resizing: [Gauge; 2],
+    /// As `hot_limit`, for the form of the hot path that tells the watchers.
+    pub watched_limit: Gauge,
     pub unposted: super::growth::Unposted,
     /// The process's id above the thread's.
     owner: AtomicU64,
@@ -108,7 +110,7 @@ impl Thread {
         let thread = Self::take_abandoned(me).or_else(|| Self::create(me))?;
         thread.stack.set((0, 0));
         if super::ignored::is_in_scope() {
-            thread.hot_limit.set(0);
+            thread.close_hot_path();
         }
         tls::THREAD.set(ptr::from_ref(thread) as usize);
         if signal::alternate_stack().is_none() {
@@ -169,6 +171,7 @@ impl Thread {
                 bytes_allocated: Gauge::default(),
                 quarantine: Quarantine::new(budget, slots, &*bins),
                 resizing: Default::default(),
+                watched_limit: Gauge::default(),
                 unposted: Default::default(),
                 owner: AtomicU64::new(me),
                 stack: Cell::new((0, 0)),
@@ -209,6 +212,11 @@ impl Thread {
         }
     }
 
+    pub fn close_hot_path(&self) {
+        self.hot_limit.set(0);
+        self.watched_limit.set(0);
+    }
+
     /// Opens the hot path, if this thread is busy and nothing asks for more care.
     pub fn reopen_hot_path(&self) {
         let config = config::get();
@@ -216,6 +224,9 @@ impl Thread {
         if is_fit && !self.quarantine.is_long() && !super::ignored::is_in_scope() {
             self.hot_limit.set(bins::SMALL);
             super::watch::keep_off_hot_path(self);
+            if super::watch::is_on() {
+                self.watched_limit.set(bins::SMALL);
+            }
         }
     }
 }

@@ -23,15 +23,23 @@ pub struct Allocation {
     pub stack: StackId,
 }
 
+impl Allocation {
+    #[inline(always)]
+    pub fn on_host(address: usize, size: usize, stack: StackId) -> Self {
+        let space = Space::Host;
+        Self {
+            space,
+            address,
+            size,
+            stack,
+        }
+    }
+}
+
 impl From<Block> for Allocation {
     #[inline(always)]
     fn from(block: Block) -> Self {
-        Self {
-            space: Space::Host,
-            address: block.address,
-            size: block.size,
-            stack: block.stack,
-        }
+        Self::on_host(block.address, block.size, block.stack)
     }
 }
 
@@ -43,6 +51,11 @@ pub struct Call {
 }
 
 impl Call {
+    #[inline(always)]
+    pub fn new(function: &'static Function, caller: Caller) -> Self {
+        Self { function, caller }
+    }
+
     /// Unwinds, so a watcher asks only when it needs the answer.
     pub fn stack(self) -> StackId {
         thread::capture(self.function, self.caller)
@@ -78,7 +91,7 @@ pub fn add(watcher: &'static Link<&'static dyn Watcher>) {
     thread::all().for_each(keep_off_hot_path);
 }
 
-/// The hot path tells nobody. Call this after opening it, as a watcher may just have been added.
+/// The plain hot path tells nobody. Call this after opening it, as a watcher may just have been added.
 pub(super) fn keep_off_hot_path(thread: &Thread) {
     fence(SeqCst);
     if is_on() {
