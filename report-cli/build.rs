@@ -2,9 +2,9 @@
 //!
 //! Stable Cargo cannot depend on another package's shared library, so this runs Cargo again.
 
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"))
@@ -15,7 +15,11 @@ fn main() {
         println!("cargo::rerun-if-changed={input}");
     }
     let target = variable("TARGET");
-    let target_dir = PathBuf::from(variable("OUT_DIR")).join("shim");
+    let out_dir = PathBuf::from(variable("OUT_DIR"));
+    // The library is the same for every profile, so they share one build in Cargo's target folder.
+    let is_target_folder = |folder: &&Path| folder.join("CACHEDIR.TAG").exists();
+    let shared = out_dir.ancestors().find(is_target_folder);
+    let target_dir = shared.unwrap_or(&out_dir).join("carried-shim");
     let status = Command::new(variable("CARGO"))
         .args(["build", "--release", "--locked", "--target", &target])
         .args(["--manifest-path", "../shim/Cargo.toml", "--target-dir"])
@@ -28,6 +32,10 @@ fn main() {
         .status()
         .expect("Cargo runs");
     assert!(status.success(), "the shim did not build");
-    let library = target_dir.join(target).join("release/libleakshim.so");
+    let built = target_dir.join(target).join("release/libleakshim.so");
+    let library = out_dir.join("libleakshim.so");
+    // A running process may have the old copy mapped, so it is not written over.
+    let _ = fs::remove_file(&library);
+    fs::copy(built, &library).expect("the shim can be copied");
     println!("cargo::rustc-env=LEAKSHIM_LIBRARY={}", library.display());
 }
