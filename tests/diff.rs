@@ -61,12 +61,13 @@ fn names_what_grew_and_shrank_in_two_runs_or_two_builds() {
     );
 
     let mut held = scratch.preloaded("./phases");
-    held.envs([("LEAKSHIM_OUT", "held.json"), ("LEAKSHIM_GROWTH", "1")])
+    held.arg("30")
+        .envs([("LEAKSHIM_OUT", "held.json"), ("LEAKSHIM_GROWTH", "1")])
         .finish()
         .assert_success();
     assert_in_order(
         &diff(&scratch, &["old.json", "held.json"]),
-        &["Shrank", "held by static shrinking"],
+        &["Shrank", "held by global shrinking"],
     );
 
     scratch.write("x.supp", "leak:forget");

@@ -74,8 +74,8 @@ enum {
 typedef struct leakshim_error {
     int kind;
     const char *message; /* It lasts as long as the process. */
-    const void *address;
-    size_t size;
+    const void *address; /* What was freed, or the first byte that has changed. */
+    size_t size;         /* The block's, or the request's. */
 } leakshim_error;
 
 /* None of these may throw or longjmp. */

@@ -8,7 +8,6 @@
 //! let report = scratch.summarize(&[]);
 //! assert!(report.host.largest(Kind::Definite).passes(&marked("one_leak.c", "lost")));
 //! ```
-#![allow(dead_code, unused_imports)]
 
 mod built;
 mod process;
@@ -19,7 +18,7 @@ mod totals;
 
 pub use leakshim_schema::{Dump, Kind};
 pub use process::{Finish, Outcome, Running};
-pub use report::{Frame, LossRecord, Report, Section};
+pub use report::Report;
 pub use scratch::Scratch;
 pub use source::{Line, marked, repository, source};
 pub use totals::{Total, Totals, total};

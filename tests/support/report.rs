@@ -28,8 +28,6 @@ pub struct Section {
 
 #[derive(Debug)]
 pub struct LossRecord {
-    /// The first line, without the pid.
-    pub heading: String,
     pub kind: Kind,
     pub direct: Total,
     pub indirect_bytes: u64,
@@ -156,7 +154,6 @@ impl LossRecord {
             _ => return None,
         };
         Some(Self {
-            heading: line.to_owned(),
             kind: kind_starting(verdict)?,
             direct,
             indirect_bytes,

@@ -179,7 +179,7 @@ SCENE(guards) {
     CHECK(leakshim_check_all_guards() == LEAKSHIM_FOUND);
     if (has_header) {
         auto take = [](const leakshim_error *error, void *block) -> int {
-            CHECK(error->kind == LEAKSHIM_DEVICE_UNDERRUN && error->address == block);
+            CHECK(error->kind == LEAKSHIM_DEVICE_UNDERRUN && error->address == (char *)block - 1);
             CHECK(leakshim_check_header(block) == LEAKSHIM_UNABLE);
             return ++arrivals;
         };
