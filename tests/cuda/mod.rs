@@ -5,6 +5,7 @@ mod guards;
 mod noise;
 mod resources;
 mod routes;
+mod small_drivers;
 mod verdicts;
 
 use crate::support::{Dump, Line, Report, Scratch, marked};

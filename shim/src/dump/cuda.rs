@@ -28,6 +28,7 @@ fn add_unchecked(stack: u32, obstacle: Obstacle, blocks: u64, dump: &mut Dump) {
     let (reason, is_failure) = match obstacle {
         Obstacle::Capture => ("a stream capture was under way".into(), false),
         Obstacle::NoRoom => ("the device had no room for guards".into(), false),
+        Obstacle::Unsupported => ("the driver cannot fill and read device memory".into(), true),
         Obstacle::Driver(status) => (format!("the driver failed with error {status}"), true),
         Obstacle::Pending if matches!(dump.ending, Ending::Running { .. }) => return,
         Obstacle::Pending => ("the process ended before their turn".into(), true),

@@ -9,11 +9,13 @@ use crate::sys::arch::{Call, export_answered, scrub_dead_stack};
 use crate::sys::next::Next;
 use crate::sys::{kernel, loader, lock, tls};
 use crate::track::callbacks::{Callback, Function, collector, error_handler, visitors};
+use crate::track::device::block::{Block, key};
 use crate::track::device::guards::{self, Condition};
+use crate::track::device::ledger;
 use crate::track::gaps::Gap;
 use crate::track::{allocator, ignored, table, usage, watch};
 use crate::unwind;
-use leakshim_schema::Space;
+use leakshim_schema::{Resource, Space};
 use std::ffi::CStr;
 
 #[derive(Clone, Copy)]
@@ -170,20 +172,24 @@ fn reset_peak(space: usize) -> Status {
     outcome.err().unwrap_or(Status::Ok)
 }
 
-/// The requested and the allocated size.
-fn drivers_sizes(address: usize) -> Option<(usize, usize)> {
-    lock::may_record().then(|| guards::sizes(address))?
+/// The driver's block at `address`, unless that is a host block which the program has registered.
+/// The driver's own may be host blocks underneath.
+fn drivers_block(address: usize) -> Option<Block> {
+    let is_known = lock::may_record() && ledger::is_in_use();
+    let block = is_known.then(|| ledger::find(key(Resource::Plain, address)))??;
+    (block.resource != Resource::Registered || table::find(address).is_none()).then_some(block)
 }
 
 fn requested_size(address: usize) -> Option<usize> {
-    let on_host = table::find(address).map(|(_, block)| block.size);
-    on_host.or_else(|| Some(drivers_sizes(address)?.0))
+    let of_driver = drivers_block(address).map(|block| block.size);
+    of_driver.or_else(|| Some(table::find(address)?.1.size))
 }
 
 fn allocated_size(address: usize) -> Option<usize> {
-    if table::find(address).is_none() {
-        return Some(drivers_sizes(address)?.1);
+    if let Some(block) = drivers_block(address) {
+        return Some(block.size.max(block.padding.allocated));
     }
+    table::find(address)?;
     allocator::note_use_of_slack();
     // SAFETY: the block has a record, so it is live.
     Some(unsafe { allocator::usable_size(address) })

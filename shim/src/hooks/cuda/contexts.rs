@@ -2,10 +2,10 @@
 
 use super::{Request, memory};
 use crate::track::device::block::{Block, key};
-use crate::track::device::contexts::Context;
-use crate::track::device::driver::{self, Status};
-use crate::track::device::ledger;
+use crate::track::device::contexts::{self, Context, Switch};
+use crate::track::device::driver::Status;
 use crate::track::device::teardown::Teardown;
+use crate::track::device::{ledger, queries};
 use leakshim_schema::Resource;
 
 fn begin(request: &Request<'_>, resource: Resource, device: Option<u16>) -> Status {
@@ -13,7 +13,18 @@ fn begin(request: &Request<'_>, resource: Resource, device: Option<u16>) -> Stat
         let is_primary = resource == Resource::PrimaryContext;
         let place = ledger::with(|ledger| ledger.contexts.enter(handle, device, is_primary));
         ledger::add(Block::new(resource, handle, 0, stack, place));
+        if !is_primary {
+            contexts::follow(Switch::Push, handle);
+        }
     })
+}
+
+pub fn switch(request: &Request<'_>, switch: Switch) -> Status {
+    let status = request.forward();
+    if status == Status::SUCCESS {
+        contexts::follow(switch, request.argument(0));
+    }
+    status
 }
 
 pub fn create(request: &Request<'_>, device_at: usize) -> Status {
@@ -31,6 +42,7 @@ pub fn destroy(request: &Request<'_>) -> Status {
     let status = memory::release(request, Resource::Context, None);
     if status == Status::SUCCESS {
         teardown.complete(request.stack());
+        contexts::follow(Switch::Leave, handle);
     }
     status
 }
@@ -85,7 +97,7 @@ pub fn release_primary(request: &Request<'_>) -> Status {
     }
     let is_active = || {
         device
-            .and_then(driver::is_primary_context_active)
+            .and_then(queries::is_primary_context_active)
             .unwrap_or(!may_be_last)
     };
     if status == Status::SUCCESS && !is_active() {

@@ -8,6 +8,7 @@
 use super::{Entry, lookup, routes, table};
 use crate::sys::elf::{Definition, Object};
 use crate::sys::{loader, next, patch, tls};
+use crate::track::device::driver::LANDMARKS;
 use crate::track::gaps::Gap;
 use leakshim_schema::Nvidia;
 use std::ffi::CStr;
@@ -90,8 +91,7 @@ pub fn follow_loader() {
 fn update() {
     // Hundreds of libraries may be loaded, and few have anything to do with CUDA.
     let is_relevant = |object: &Object| {
-        let landmarks = [c"cuInit", c"cuMemAlloc_v2", c"cuGetProcAddress_v2"];
-        landmarks.iter().any(|name| object.find(name).is_some()) && !next::is_any_shim(object)
+        LANDMARKS.iter().any(|name| object.find(name).is_some()) && !next::is_any_shim(object)
     };
     let shim = loader::shim();
     let any_is_relevant = shim.successors().any(is_relevant);

@@ -7,7 +7,7 @@ use crate::sys::lock;
 use crate::track::device::block::{Block, key};
 use crate::track::device::driver::{self, Status};
 use crate::track::device::guards::{self, HEADER, Obstacle, Padding, Patience, quarantine};
-use crate::track::device::{graphs, ledger};
+use crate::track::device::{graphs, ledger, queries};
 use crate::track::thread;
 use crate::unwind::{Function, StackId};
 use cudarc::driver::sys::CUpointer_attribute::*;
@@ -102,6 +102,7 @@ fn check_at_exit() {
         0
     }
     if !IS_REGISTERED.swap(true, Relaxed) {
+        driver::keep_loaded();
         // SAFETY: the handler lasts as long as the process.
         unsafe { libc::atexit(handler) };
     }
@@ -126,19 +127,20 @@ enum View {
 }
 
 fn view(address: usize) -> View {
-    let Some(base) = guards::is_on()
-        .then(|| driver::allocation_start(address))
-        .flatten()
-    else {
+    if !guards::is_on() {
         return View::Same;
+    }
+    let find = |value| ledger::find(key(Resource::Plain, value));
+    let around = || {
+        let base = queries::allocation_start(address)?;
+        let mut blocks = [base, base + HEADER].into_iter().filter_map(find);
+        blocks.find(|block| block.base() == base)
     };
-    let blocks = [base, base + HEADER].into_iter();
-    let mut blocks = blocks.filter_map(|value| ledger::find(key(Resource::Plain, value)));
-    match blocks.find(|block| block.base() == base) {
+    match find(address).or_else(around) {
         Some(block) if block.padding.allocated <= block.size => View::Same,
         Some(block) if block.span().contains(&address) => View::Padded(block),
         Some(_) => View::Nothing,
-        None if quarantine::has(base) => View::Nothing,
+        None if quarantine::has(address) => View::Nothing,
         None => View::Same,
     }
 }

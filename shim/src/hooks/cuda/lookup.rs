@@ -1,7 +1,7 @@
 //! `dlsym` and `cuGetProcAddress`, which pass the exports by. The real lookup is always asked, and
 //! only an address that it gave is ever replaced. Never runs inside malloc.
 
-use super::{Entry, Request, exports, routes, table};
+use super::{Action, Entry, Request, exports, routes, table};
 use crate::sys::elf::Object;
 use crate::sys::{loader, next};
 use crate::track::device::driver::Status;
@@ -133,7 +133,8 @@ fn variant(name: &[u8], version: i32, is_per_thread: bool, real: usize) -> Optio
             .is_some_and(|found| found.address() == real)
     };
     // The driver's own exports outrank the table's versions.
-    let mut known = chosen.into_iter().chain(variants);
+    let tracked = variants.filter(|entry| !matches!(entry.action, Action::Obsolete));
+    let mut known = chosen.into_iter().chain(tracked);
     known.find(|entry| is_real(entry.name())).or_else(|| {
         // A later variant than the table has could take other arguments.
         let mut later = (b'2'..=b'9').flat_map(|digit| {

@@ -3,11 +3,11 @@
 use super::{Request, guarded, sizes};
 use crate::track::device::block::{Block, Place, key, space_of};
 use crate::track::device::contexts::{current_place, place_of_stream};
-use crate::track::device::driver::{self, Status};
+use crate::track::device::driver::Status;
 use crate::track::device::graphs::{self, Step};
 use crate::track::device::guards::{self, quarantine};
-use crate::track::device::ledger;
 use crate::track::device::misuse::Release;
+use crate::track::device::{ledger, queries};
 use crate::track::watch;
 use cudarc::driver::sys::{
     CUDA_EXTERNAL_MEMORY_BUFFER_DESC, CUmemAllocationProp, CUmemPoolProps, CUresult,
@@ -129,7 +129,7 @@ pub fn import(request: &Request<'_>, resource: Resource) -> Status {
                 )
             }
         } else {
-            driver::allocation_size(address).unwrap_or(0)
+            queries::allocation_around(address).map_or(0, |span| span.len())
         };
         let mut block = Block::new(resource, address, size, stack, current_place());
         if resource == Resource::Ipc && guards::is_on() {
@@ -162,7 +162,7 @@ pub fn allocate_in_order(request: &Request<'_>, from_pool: bool) -> Status {
         let mut block = Block::new(Resource::Async, address, size, stack, place);
         if from_pool {
             let pool = ledger::find(key(Resource::Pool, request.argument(2)));
-            let asked = || (!is_captured).then(|| driver::device_of_pointer(address))?;
+            let asked = || (!is_captured).then(|| queries::device_of_pointer(address))?;
             block.place.device = pool
                 .and_then(|pool| pool.place.device)
                 .or_else(asked)
@@ -228,16 +228,16 @@ pub fn release(request: &Request<'_>, resource: Resource, stream: Option<usize>)
         ),
         false => request.forward(),
     };
-    // A program that tries to free a block has not leaked it, even if it is too late.
-    let is_too_late = || {
-        status.is_final()
-            && taken
-                .as_ref()
-                .is_some_and(|taken| release.suits(&taken.block))
-    };
-    if status != Status::SUCCESS && !is_too_late() {
-        taken.into_iter().for_each(ledger::Taken::put_back);
-        release.explain(status);
+    let block = taken.as_ref().map(|taken| &taken.block);
+    let is_proper = block.is_some_and(|block| release.suits(block));
+    match status {
+        // A program that tries to free a block has not leaked it, even if it is too late.
+        _ if is_proper && (status == Status::SUCCESS || status.is_final()) => {}
+        Status::SUCCESS => release.question(block),
+        _ => {
+            taken.into_iter().for_each(ledger::Taken::put_back);
+            release.explain(status);
+        }
     }
     status
 }

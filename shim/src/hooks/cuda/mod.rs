@@ -18,6 +18,7 @@ use crate::lifecycle;
 use crate::sys::arch::{Call, answer_tagged_call};
 use crate::sys::{lock, tls};
 use crate::track::callbacks::collector;
+use crate::track::device::contexts::Switch;
 use crate::track::device::driver::{self, Status, Symbol};
 use crate::track::device::graphs::{PER_THREAD_STREAM, any_capture};
 use crate::track::device::{guards, ledger};
@@ -34,6 +35,8 @@ use std::ffi::CStr;
 pub enum Action {
     Start,
     LookUp,
+    /// Allocates with 32-bit sizes and addresses, which are not tracked.
+    Obsolete,
     /// Gives a handle whose size, if it has one, is not known.
     Create(Resource),
     /// Gives memory whose size follows from the arguments.
@@ -56,6 +59,7 @@ pub enum Action {
         device_at: u8,
     },
     DestroyContext,
+    SwitchContext(Switch),
     AttachContext,
     DetachContext,
     RetainPrimary,
@@ -169,7 +173,7 @@ impl Request<'_> {
     fn obtain(&self, arguments: [usize; 6]) -> Status {
         let status = self.forward_with(arguments);
         if status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) && guards::is_on() && !any_capture() {
-            guards::quarantine::empty();
+            guards::quarantine::give_way();
             return self.forward_with(arguments);
         }
         status
@@ -244,6 +248,13 @@ fn perform(request: &Request<'_>) -> Status {
             status
         }
         LookUp => lookup::get_proc_address(request),
+        Obsolete => {
+            let status = request.forward();
+            if status == Status::SUCCESS {
+                Gap::DriverNotWrapped.open();
+            }
+            status
+        }
         Create(resource) => memory::create(request, resource),
         Allocate(resource) => memory::allocate(request, resource),
         Import(resource) => memory::import(request, resource),
@@ -257,6 +268,7 @@ fn perform(request: &Request<'_>) -> Status {
         Unmap => memory::unmap(request),
         CreateContext { device_at } => contexts::create(request, device_at.into()),
         DestroyContext => contexts::destroy(request),
+        SwitchContext(switch) => contexts::switch(request, switch),
         AttachContext => contexts::attach(request),
         DetachContext => contexts::detach(request),
         RetainPrimary => contexts::retain_primary(request),

@@ -1,6 +1,4 @@
 //! Every driver function that the shim stands in front of, and what it does. May run anywhere.
-//!
-//! The names without a suffix that take 32-bit addresses are left out.
 
 use super::{Action, Entry, enter};
 use crate::sys::arch::jump_with_tag;
@@ -17,6 +15,7 @@ macro_rules! entries {
         mod $symbol {
             use super::{Action::*, Entry, enter, jump_with_tag};
             use crate::hooks::cuda::guarded::Question::*;
+            use crate::track::device::contexts::Switch;
             use leakshim_schema::Resource::*;
 
             pub static ENTRY: Entry =
@@ -34,6 +33,8 @@ macro_rules! entries {
 entries! {
     cuInit 2000 => Start;
     cuGetProcAddress 11030 | cuGetProcAddress_v2 12000 => LookUp;
+    cuMemAlloc 2000 | cuMemAllocPitch 2000 | cuMemAllocHost 2000 | cuArrayCreate 2000
+        | cuArray3DCreate 2000 => Obsolete;
 
     cuMemAlloc_v2 3020 => Allocate(Plain);
     cuMemAllocPitch_v2 3020 => Allocate(Pitched);
@@ -79,10 +80,13 @@ entries! {
     cuImportExternalMemory 10000 => Create(ExternalMemory);
     cuDestroyExternalMemory 10000 => Release(ExternalMemory);
 
-    cuCtxCreate_v2 3020 => CreateContext { device_at: 2 };
+    cuCtxCreate 2000 | cuCtxCreate_v2 3020 => CreateContext { device_at: 2 };
     cuCtxCreate_v3 11040 => CreateContext { device_at: 4 };
     cuCtxCreate_v4 12050 => CreateContext { device_at: 3 };
     cuCtxDestroy 2000 | cuCtxDestroy_v2 4000 => DestroyContext;
+    cuCtxSetCurrent 4000 => SwitchContext(Switch::Replace);
+    cuCtxPushCurrent 2000 | cuCtxPushCurrent_v2 4000 => SwitchContext(Switch::Push);
+    cuCtxPopCurrent 2000 | cuCtxPopCurrent_v2 4000 => SwitchContext(Switch::Pop);
     cuCtxAttach 2000 => AttachContext;
     cuCtxDetach 2000 => DetachContext;
     cuDevicePrimaryCtxRetain 7000 => RetainPrimary;

@@ -3,8 +3,9 @@
 use crate::scan::sites::{Maker, Sites};
 use crate::sys::Span;
 use crate::track::device::block::Block;
+use crate::track::device::driver;
 use crate::unwind::StackId;
-use crate::unwind::modules::{self, Role};
+use crate::unwind::modules::{self, Module, Role};
 use leakshim_schema::{Nvidia, Resource};
 use std::cell::Cell;
 
@@ -14,6 +15,8 @@ type Callers = [Option<Nvidia>; 2];
 
 pub struct Makers<'a> {
     sites: &'a Sites,
+    /// What has done the driver's work, where no file has the driver's name.
+    unnamed_driver: Option<&'static Module>,
     /// By stack id.
     known: Vec<Cell<Option<Callers>>>,
     /// Those that are loaded.
@@ -21,15 +24,24 @@ pub struct Makers<'a> {
     pub has_libraries: bool,
 }
 
+fn kind(module: &Module, unnamed_driver: Option<&Module>) -> Option<Nvidia> {
+    let is_driver = unnamed_driver.is_some_and(|driver| driver.path == module.path);
+    Nvidia::of(&module.path).or(is_driver.then_some(Nvidia::Driver))
+}
+
 impl<'a> Makers<'a> {
     /// `None` if there is nothing of CUDA's in the process.
     pub fn new(sites: &'a Sites, has_used_cuda: bool) -> Option<Self> {
+        let is_named = |module: &Module| Nvidia::of(&module.path) == Some(Nvidia::Driver);
+        let unnamed_driver =
+            driver::provider().filter(|_| has_used_cuda && !modules::all().any(is_named));
         let nvidias =
-            || modules::all().filter_map(|module| Some((module, Nvidia::of(&module.path)?)));
+            || modules::all().filter_map(|module| Some((module, kind(module, unnamed_driver)?)));
         (has_used_cuda || nvidias().next().is_some()).then_some(())?;
         let loaded = nvidias().filter(|(module, _)| module.is_loaded());
         Some(Self {
             sites,
+            unnamed_driver,
             known: vec![Cell::new(None); crate::unwind::depot::next_id().0 as usize],
             modules: loaded
                 .map(|(module, kind)| (module.span.clone(), kind))
@@ -56,7 +68,7 @@ impl<'a> Makers<'a> {
             .map(|address| self.sites.module_at(address - 1, stack));
         let modules =
             modules.filter(|module| module.is_none_or(|module| module.role == Role::Program));
-        let mut callers = modules.map(|module| Nvidia::of(&module?.path));
+        let mut callers = modules.map(|module| kind(module?, self.unnamed_driver));
         let innermost = callers.clone().next().flatten();
         [
             innermost,
@@ -97,6 +109,8 @@ impl<'a> Makers<'a> {
     pub fn of(&self, block: &Block) -> Option<Nvidia> {
         use Resource::*;
         let is_for_caller = !matches!(block.resource, Context | PrimaryContext | Module | Library);
-        self.callers(block.stack)[usize::from(is_for_caller)]
+        let maker = self.callers(block.stack)[usize::from(is_for_caller)];
+        // A file of another name may hold the program's own code too.
+        maker.filter(|&maker| maker != Nvidia::Driver || self.unnamed_driver.is_none())
     }
 }

@@ -12,6 +12,7 @@ use super::diagnosis::Diagnosis;
 use super::memory::Memory;
 use super::roots::Roots;
 use super::sites::Sites;
+use super::spans;
 use super::tally::Tally;
 use crate::track::device::guards::Unchecked;
 use crate::track::device::ledger::{self, Snapshot};
@@ -55,22 +56,20 @@ impl Holdings {
         Self(snapshot.flatten())
     }
 
-    /// Pinned and managed memory holds host blocks, even in a mapping that is otherwise never read
-    /// and even after its context has gone.
+    /// Pinned and managed memory holds host blocks, wherever the driver has put it, and even after
+    /// its context has gone.
     pub fn add_roots(&self, memory: &Memory<'_>, roots: &mut Roots) {
         let Some(snapshot) = &self.0 else { return };
-        for block in snapshot
+        let readable = snapshot
             .live
             .iter()
-            .filter(|block| block.is_host_readable())
-        {
-            if memory
-                .mapping_at(block.value)
-                .is_some_and(|mapping| mapping.is_file())
-            {
-                roots.spans.extend(memory.written_parts(block.span()));
-            }
-        }
+            .filter(|block| block.is_host_readable());
+        let mut parts: Vec<_> = readable
+            .flat_map(|block| memory.written_parts(block.span()))
+            .collect();
+        parts.sort_unstable_by_key(|part| part.start);
+        let new = spans::subtract(parts, roots.spans.clone());
+        roots.spans.extend(new);
         let saved = snapshot.reclaimed.iter().flat_map(|old| &old.pointers);
         roots.words.extend(saved);
     }

@@ -1,11 +1,15 @@
 //! The contexts that exist, each with its number and its device. Runs in the driver hooks.
 
 use super::block::{Place, key};
-use super::{driver, ledger};
+use super::driver::Status;
+use super::{ledger, queries};
+use crate::sys::arch::thread_pointer;
 use leakshim_schema::Resource;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy)]
 pub struct Context {
+    /// Zero for the one of a driver that works without any.
     pub handle: usize,
     pub place: Place,
     /// A context that was not seen to be created is its device's primary one, or a part of that.
@@ -20,6 +24,18 @@ pub struct Context {
 pub struct Contexts {
     pub all: Vec<Context>,
     numbered: u32,
+    /// Each thread's stack of contexts, if the driver will not say which is current.
+    followed: BTreeMap<usize, Vec<usize>>,
+}
+
+/// What a call has done to its thread's stack of contexts.
+#[derive(Clone, Copy)]
+pub enum Switch {
+    Push,
+    Pop,
+    Replace,
+    /// Pops the context if it is the current one.
+    Leave,
 }
 
 impl Contexts {
@@ -48,6 +64,21 @@ impl Contexts {
         place
     }
 
+    fn top(&self) -> usize {
+        let stack = self.followed.get(&thread_pointer());
+        stack.and_then(|stack| stack.last()).map_or(0, |&top| top)
+    }
+
+    /// The place of a block that was made with no context current, if there can be no doubt.
+    fn only_place(&mut self) -> Place {
+        let mut active = self.all.iter().filter(|context| context.is_active);
+        match (active.next(), active.next()) {
+            (None, _) => self.enter(0, Some(0), true),
+            (Some(only), None) => only.place,
+            _ => Place::default(),
+        }
+    }
+
     pub fn end(&mut self, numbers: &[u32]) {
         self.all.retain_mut(|context| {
             context.is_active &= !numbers.contains(&context.place.context);
@@ -56,20 +87,46 @@ impl Contexts {
     }
 }
 
-/// That of the calling thread's context.
+pub fn follow(switch: Switch, handle: usize) {
+    if queries::current_context() != Err(Status::UNSUPPORTED) {
+        return;
+    }
+    ledger::with(|ledger| {
+        let stack = ledger.contexts.followed.entry(thread_pointer());
+        let stack = stack.or_default();
+        match switch {
+            Switch::Push => stack.push(handle),
+            Switch::Pop => _ = stack.pop(),
+            Switch::Leave => _ = stack.pop_if(|top| *top == handle),
+            Switch::Replace => {
+                stack.pop();
+                stack.extend(Some(handle).filter(|&handle| handle != 0));
+            }
+        }
+    });
+}
+
+/// The calling thread's context, or zero.
+pub fn current() -> usize {
+    queries::current_context().unwrap_or_else(|_| ledger::with(|ledger| ledger.contexts.top()))
+}
+
+/// Where the block is that the driver has just given to the calling thread.
 #[inline]
 pub fn current_place() -> Place {
-    let Some(handle) = driver::current_context() else {
-        return Place::default();
-    };
+    let answer = queries::current_context();
     let known = ledger::with(|ledger| {
-        let context = ledger.contexts.find(handle)?;
+        let handle = answer.unwrap_or_else(|_| ledger.contexts.top());
+        if handle == 0 {
+            return Ok(ledger.contexts.only_place());
+        }
+        let context = ledger.contexts.find(handle).ok_or(handle)?;
         // The CUDA runtime brings a context back after a reset without another retain.
         context.is_active = true;
-        Some(context.place)
+        Ok(context.place)
     });
-    known.unwrap_or_else(|| {
-        let device = driver::current_device();
+    known.unwrap_or_else(|handle| {
+        let device = queries::current_device();
         ledger::with(|ledger| ledger.contexts.enter(handle, device, true))
     })
 }

@@ -7,7 +7,7 @@ use crate::unwind::modules::{self, Module};
 use cudarc::driver::sys::CUresult;
 use leakshim_schema::Nvidia;
 use std::ffi::CStr;
-use std::ptr::null_mut;
+use std::ptr::{self, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -18,6 +18,8 @@ pub struct Status(pub u32);
 impl Status {
     pub const SUCCESS: Self = Self(CUresult::CUDA_SUCCESS as u32);
     pub const NO_DRIVER: Self = Self(CUresult::CUDA_ERROR_NOT_INITIALIZED as u32);
+    pub const CAPTURING: Self = Self(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as u32);
+    pub const UNSUPPORTED: Self = Self(CUresult::CUDA_ERROR_NOT_SUPPORTED as u32);
 
     pub fn is(self, result: CUresult) -> bool {
         self.0 == result as u32
@@ -48,6 +50,28 @@ impl Status {
     }
 }
 
+/// An emulator or a remoting layer may have only a part of the API.
+pub trait Attempt: Sized {
+    /// Tries another way, if the driver lacks this one.
+    fn or_instead(self, other: impl FnOnce() -> Self) -> Self;
+
+    /// For what need not be done where the driver has no such notion.
+    fn or_skip(self) -> Self;
+}
+
+impl Attempt for Result<(), Status> {
+    fn or_instead(self, other: impl FnOnce() -> Self) -> Self {
+        match self {
+            Err(Status::UNSUPPORTED) => other(),
+            outcome => outcome,
+        }
+    }
+
+    fn or_skip(self) -> Self {
+        self.or_instead(|| Ok(()))
+    }
+}
+
 /// Runs a call to the driver. What comes back to the hooks meanwhile is the driver's own affair.
 #[inline(always)]
 pub fn inside(call: impl FnOnce() -> usize) -> Status {
@@ -59,6 +83,7 @@ pub fn inside(call: impl FnOnce() -> usize) -> Status {
 }
 
 struct Found {
+    /// Zero if the driver in `module` has no such function.
     address: usize,
     module: &'static Module,
 }
@@ -76,26 +101,48 @@ impl Symbol {
     }
 
     #[inline(always)]
-    pub fn address(&self) -> Option<usize> {
+    fn known(&self) -> Option<usize> {
         // SAFETY: only lasting values are stored.
-        match unsafe { self.found.load(Acquire).as_ref() } {
-            Some(found) if found.module.is_loaded() => Some(found.address),
-            _ => self.resolve(),
+        let found = unsafe { self.found.load(Acquire).as_ref() }?;
+        found.module.is_loaded().then_some(found.address)
+    }
+
+    /// The loader's list must not be changing.
+    fn remember(&self, address: usize, object: &Object) {
+        if lock::may_record()
+            && let Some(module) = modules::note_at(object.landmark())
+        {
+            let found = Box::leak(Box::new(Found { address, module }));
+            self.found.store(found, Release);
+            note_nvidias_modules();
         }
     }
 
+    /// That of the first export of this name.
+    #[inline(always)]
+    pub fn address(&self) -> Option<usize> {
+        self.known().or_else(|| self.find_export())
+    }
+
     #[cold]
-    fn resolve(&self) -> Option<usize> {
+    fn find_export(&self) -> Option<usize> {
         loader::with_objects_fixed(|| {
             let (object, found) = first_function(self.name)?;
-            let address = found.address();
-            if lock::may_record() {
-                let module = modules::note_at(object.landmark())?;
-                let found = Box::leak(Box::new(Found { address, module }));
-                self.found.store(found, Release);
-                note_nvidias_modules();
-            }
-            Some(address)
+            self.remember(found.address(), object);
+            Some(found.address())
+        })
+    }
+
+    /// What the driver does not export, it may still give to one who asks.
+    #[cold]
+    fn find_anyhow(&self) -> Option<usize> {
+        self.find_export().or_else(|| {
+            let driver = loader::with_objects_fixed(last_provider)?;
+            let address = lock::may_record().then(|| proc_address(driver, self.name))?;
+            loader::with_objects_fixed(|| {
+                self.remember(address, driver);
+                Some(address)
+            })
         })
     }
 
@@ -103,26 +150,96 @@ impl Symbol {
     /// The arguments must be valid for the function.
     #[inline]
     pub unsafe fn call<const N: usize>(&self, given: [usize; N]) -> Result<(), Status> {
-        type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
-        let address = self.address().ok_or(Status::NO_DRIVER)?;
-        let [a, b, c, d] = std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
-        // SAFETY: the caller's promise; the calling convention ignores surplus registers.
-        inside(|| unsafe { std::mem::transmute::<usize, Function>(address)(a, b, c, d) }).ok()
+        match self.known().or_else(|| self.find_anyhow()) {
+            None => Err(Status::NO_DRIVER),
+            Some(0) => Err(Status::UNSUPPORTED),
+            // SAFETY: the caller's promise.
+            Some(address) => unsafe { call_at(address, given) },
+        }
     }
 }
 
-/// The first function of this name after the shim's. Libraries that load the driver themselves
-/// often have variables of the same names. The loader's list must not be changing.
+/// # Safety
+/// The arguments must be valid for the function.
+#[inline]
+unsafe fn call_at<const N: usize>(address: usize, given: [usize; N]) -> Result<(), Status> {
+    type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> usize;
+    let [a, b, c, d, e] = std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
+    // SAFETY: the caller's promise; the calling convention ignores surplus registers.
+    inside(|| unsafe { std::mem::transmute::<usize, Function>(address)(a, b, c, d, e) }).ok()
+}
+
+/// Zero if the driver has no such function.
+fn proc_address(driver: &Object, symbol: &CStr) -> usize {
+    /// At this version, each function that the shim calls is the variant that it names.
+    const VERSION: usize = 12000;
+    let symbol = symbol.to_bytes();
+    let name = [symbol.strip_suffix(b"_v2").unwrap_or(symbol), b"\0"].concat();
+    let (mut found, mut detail) = (0_usize, 0_i32);
+    let (place, detail) = (&raw mut found as usize, &raw mut detail as usize);
+    let arguments = [name.as_ptr() as usize, place, VERSION, 0, detail];
+    let forms = [c"cuGetProcAddress_v2", c"cuGetProcAddress"];
+    let ask = forms.into_iter().find_map(|form| function_in(driver, form));
+    // SAFETY: both forms take these arguments, and the older one ignores the last.
+    match ask.map(|ask| unsafe { call_at(ask.address(), arguments) }) {
+        Some(Ok(())) => found,
+        _ => 0,
+    }
+}
+
+/// Libraries that load the driver themselves often have variables of the same names.
+fn function_in(object: &Object, name: &CStr) -> Option<Definition> {
+    let found = object.find(name)?;
+    (found.is_function() && !next::is_any_shim(object)).then_some(found)
+}
+
+/// Whatever offers the driver's API has one of these.
+pub const LANDMARKS: [&CStr; 4] = [
+    c"cuInit",
+    c"cuMemAlloc_v2",
+    c"cuGetProcAddress",
+    c"cuGetProcAddress_v2",
+];
+
+/// The driver, whatever its file is called: a library that forwards to it is loaded before it. The
+/// loader's list must not be changing.
+fn last_provider() -> Option<&'static Object> {
+    let provides =
+        |object: &&Object| (LANDMARKS.iter()).any(|name| function_in(object, name).is_some());
+    let providers = loader::shim().successors().filter(provides);
+    providers.max_by_key(|object| Nvidia::of(object.path()) == Some(Nvidia::Driver))
+}
+
+static PROVIDER: AtomicPtr<Module> = AtomicPtr::new(null_mut());
+
+/// The module that [`last_provider`] last gave.
+pub fn provider() -> Option<&'static Module> {
+    // SAFETY: modules are never freed.
+    unsafe { PROVIDER.load(Acquire).as_ref() }
+}
+
+/// The shim has buffers to check at exit, so the driver must outlast a `dlclose`.
+pub fn keep_loaded() {
+    if let Some(driver) = loader::with_objects_fixed(last_provider) {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        // SAFETY: the loader keeps the path terminated, and the program is using the driver.
+        unsafe { libc::dlopen(driver.path().as_ptr().cast(), flags) };
+    }
+}
+
+/// The first function of this name after the shim's. The loader's list must not be changing.
 fn first_function(name: &CStr) -> Option<(&'static Object, Definition)> {
-    let others = loader::shim().successors();
-    let functions = others.filter_map(|object| Some((object, object.find(name)?)));
-    { functions }.find(|(object, found)| found.is_function() && !next::is_any_shim(object))
+    let mut others = loader::shim().successors();
+    others.find_map(|object| Some((object, function_in(object, name)?)))
 }
 
 /// A check must know their data, whether or not a stack has passed through them.
 fn note_nvidias_modules() {
     for object in loader::objects().filter(|object| Nvidia::of(object.path()).is_some()) {
         modules::note_at(object.landmark());
+    }
+    if let Some(module) = last_provider().and_then(|object| modules::note_at(object.landmark())) {
+        PROVIDER.store(ptr::from_ref(module).cast_mut(), Release);
     }
 }
 
@@ -136,73 +253,3 @@ macro_rules! call {
 }
 
 pub(super) use call;
-
-pub fn current_context() -> Option<usize> {
-    let mut context = 0_usize;
-    // SAFETY: the driver writes a handle.
-    unsafe { call!(c"cuCtxGetCurrent", &raw mut context) }.ok()?;
-    (context != 0).then_some(context)
-}
-
-pub fn current_device() -> Option<u16> {
-    let mut device = 0_i32;
-    // SAFETY: the driver writes an int.
-    unsafe { call!(c"cuCtxGetDevice", &raw mut device) }.ok()?;
-    device.try_into().ok()
-}
-
-/// `None` if the driver will not say.
-pub fn is_primary_context_active(device: u16) -> Option<bool> {
-    let (mut flags, mut active) = (0_u32, 0_i32);
-    // SAFETY: the driver writes two ints.
-    unsafe {
-        call!(
-            c"cuDevicePrimaryCtxGetState",
-            device,
-            &raw mut flags,
-            &raw mut active
-        )
-    }
-    .ok()?;
-    Some(active != 0)
-}
-
-/// The size of the allocation that `address` lies in.
-pub fn allocation_size(address: usize) -> Option<usize> {
-    let (mut base, mut size) = (0_usize, 0_usize);
-    // SAFETY: the driver writes two words.
-    unsafe {
-        call!(
-            c"cuMemGetAddressRange_v2",
-            &raw mut base,
-            &raw mut size,
-            address
-        )
-    }
-    .ok()?;
-    Some(size)
-}
-
-/// The start of the allocation that `address` lies in. Unlike its size, this needs no context.
-pub fn allocation_start(address: usize) -> Option<usize> {
-    use cudarc::driver::sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR as START;
-    let mut start = 0_usize;
-    // SAFETY: for this attribute the driver writes a word.
-    unsafe { call!(c"cuPointerGetAttribute", &raw mut start, START, address) }.ok()?;
-    Some(start)
-}
-
-pub fn device_of_pointer(address: usize) -> Option<u16> {
-    use cudarc::driver::sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL as ORDINAL;
-    let mut device = 0_i32;
-    // SAFETY: for this attribute the driver writes an int.
-    unsafe { call!(c"cuPointerGetAttribute", &raw mut device, ORDINAL, address) }.ok()?;
-    device.try_into().ok()
-}
-
-/// Asking never disturbs a capture.
-pub fn is_capturing(stream: usize) -> bool {
-    let mut status = 0_i32;
-    // SAFETY: the driver writes an int, and the program has named the stream.
-    unsafe { call!(c"cuStreamIsCapturing", stream, &raw mut status) }.is_ok() && status != 0
-}

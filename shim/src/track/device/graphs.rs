@@ -2,7 +2,8 @@
 //! a launch on. Runs in the driver hooks.
 
 use super::block::{Block, key};
-use super::{driver, ledger};
+use super::driver::Status;
+use super::{ledger, queries};
 use crate::sys::arch::thread_pointer;
 use crate::unwind::StackId;
 use cudarc::driver::sys::CUstream;
@@ -48,7 +49,16 @@ pub fn any_capture() -> bool {
 
 #[inline]
 pub fn is_capturing(stream: usize) -> bool {
-    any_capture() && driver::is_capturing(stream)
+    let is_origin =
+        || ledger::with(|ledger| ledger.graphs.origins.contains_key(&stream_key(stream)));
+    any_capture()
+        && queries::is_capturing(stream)
+            .unwrap_or_else(|status| status == Status::UNSUPPORTED && is_origin())
+}
+
+/// Whether a graph allocates or frees. An update of one can bring addresses that were never seen.
+pub fn any_has_memory() -> bool {
+    HAS_STEPS.load(Relaxed)
 }
 
 /// `begin` is the call to the driver, and says whether it succeeded.
@@ -78,7 +88,7 @@ pub fn end_capture(stream: usize, graph: Option<usize>) -> bool {
     }
     // Streams that had joined the capture have left it now.
     let has_left = |other: &StreamKey| {
-        *other == origin || *other == stream_key(other.0) && !driver::is_capturing(other.0)
+        *other == origin || *other == stream_key(other.0) && !is_capturing(other.0)
     };
     let ended: Vec<StreamKey> = streams.into_iter().filter(has_left).collect();
     let steps: Vec<Step> = ledger::with(|ledger| {

@@ -1,9 +1,11 @@
-//! Explains a release that the driver refused. Runs in the driver hooks.
+//! Explains a release that the driver refused, or should have. Runs in the driver hooks.
 
 use super::block::{Block, key, space_of};
 use super::driver::Status;
+use super::graphs;
 use super::ledger::{self, Ledger};
 use crate::track::errors::{self, Error};
+use crate::track::gaps::Gap;
 use crate::unwind::StackId;
 use cudarc::driver::sys::CUresult;
 use leakshim_schema::{BadFree, Fault, Resource, Space};
@@ -46,6 +48,25 @@ impl Release {
         if space_of(self.resource) != Space::Handles && !status.is_final() {
             error.into_iter().for_each(errors::report);
         }
+    }
+
+    /// The driver has accepted the call, though the ledger had no block for it, or had `other`, which
+    /// is of another kind. A driver need not check what it is given.
+    #[cold]
+    pub fn question(&self, other: Option<&Block>) {
+        let error = match other {
+            Some(block) => Some(self.error(BadFree::WrongFunction(block.resource), other, None)),
+            None => ledger::with(|ledger| self.find_fault(ledger, Status::SUCCESS)),
+        };
+        // Otherwise the value may be that of something which the shim has not seen.
+        let knows_all = matches!(self.resource, Resource::Plain | Resource::Pinned)
+            && !graphs::any_has_memory()
+            && !Gap::DriverNotWrapped.is_open()
+            && !Gap::BlockNotRecorded.is_open();
+        // And the driver knows best whether a block has outlived its context.
+        let is_fault = |error: &Error| error.fault != Fault::InvalidDeviceFree(BadFree::Reclaimed);
+        let error = error.filter(|error| knows_all && is_fault(error));
+        error.into_iter().for_each(errors::report);
     }
 
     fn find_fault(&self, ledger: &mut Ledger, status: Status) -> Option<Error> {

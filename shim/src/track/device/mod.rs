@@ -8,6 +8,7 @@ pub mod graphs;
 pub mod guards;
 pub mod ledger;
 pub mod misuse;
+pub mod queries;
 pub mod teardown;
 
 use crate::sys::{loader, tls};

@@ -1,16 +1,19 @@
 //! Guard bytes around device buffers, and poison inside them. Runs in the driver hooks and in the
 //! API, with none of our locks held, since it calls the driver and waits for it.
 
+mod event;
 mod patterns;
 pub mod quarantine;
 mod session;
+mod transfers;
 
-use super::block::{Block, key};
-use super::driver::{Status, call};
+use super::block::Block;
+use super::contexts;
+use super::driver::Status;
 use super::ledger::{self, Ledger};
 use crate::config;
 use crate::unwind::StackId;
-use leakshim_schema::Resource;
+use cudarc::driver::sys::CUresult;
 use leakshim_schema::settings::Guards;
 pub use patterns::{Condition, exporters_padding};
 use session::{Pass, Session};
@@ -29,6 +32,8 @@ pub struct Padding {
     pub footer: u16,
     /// The patterns are this process's, and are in place.
     pub is_filled: bool,
+    /// It was allocated with no context current, so it can be freed with none.
+    needs_no_context: bool,
     /// Its guards have had their last check, in case it is never freed.
     is_settled: bool,
     /// Whether damage to the header, and to the footer, has been reported.
@@ -40,6 +45,8 @@ pub struct Padding {
 pub enum Obstacle {
     Capture,
     NoRoom,
+    /// The driver has no way to fill memory, or none to read it.
+    Unsupported,
     Driver(u32),
     /// No check had come by the time of the dump.
     Pending,
@@ -47,7 +54,11 @@ pub enum Obstacle {
 
 impl From<Status> for Obstacle {
     fn from(status: Status) -> Self {
-        Self::Driver(status.0)
+        match status {
+            Status::CAPTURING => Self::Capture,
+            Status::UNSUPPORTED => Self::Unsupported,
+            _ => Self::Driver(status.0),
+        }
     }
 }
 
@@ -115,6 +126,7 @@ pub fn place(block: &mut Block, padding: Padding, stream: Option<usize>) {
         value,
         padding: Padding {
             is_filled: true,
+            needs_no_context: stream.is_none() && contexts::current() == 0,
             ..padding
         },
         ..*block
@@ -123,8 +135,7 @@ pub fn place(block: &mut Block, padding: Padding, stream: Option<usize>) {
         Some(stream) => patterns::fill_new(&padded, stream).map_err(Obstacle::from),
         None => Pass::take().and_then(|pass| {
             let session = Session::open(&padded, &pass)?;
-            patterns::fill_new(&padded, session.stream)?;
-            Ok(session.finish()?)
+            Ok(patterns::fill_new_now(&padded, &session)?)
         }),
     };
     match filled {
@@ -139,33 +150,36 @@ pub fn place(block: &mut Block, padding: Padding, stream: Option<usize>) {
 /// The program is freeing the buffer at `at`, on `stream` or else at once. Returns whether the
 /// quarantine has taken it, in which case the driver must not be told.
 pub fn retire(block: &mut Block, stream: Option<usize>, at: StackId) -> bool {
-    let outcome = match stream {
-        Some(stream) if quarantine::is_open() => {
-            quarantine::hold_in_order(block, stream, at).map(|()| true)
+    let in_order = |stream| quarantine::hold_in_order(block, stream, at);
+    if stream.is_some_and(|stream| quarantine::is_open() && in_order(stream).is_ok()) {
+        return true;
+    }
+    retire_now(block, stream, at).unwrap_or_else(|obstacle| {
+        // No kernel can have run since the check at exit.
+        let has_shut_down = obstacle == Obstacle::Driver(CUresult::CUDA_ERROR_DEINITIALIZED as u32);
+        if !(has_shut_down && block.padding.is_settled) {
+            leave_unchecked(block, obstacle);
         }
-        _ => retire_now(block, stream, at),
-    };
-    outcome
-        .inspect_err(|&obstacle| leave_unchecked(block, obstacle))
-        .unwrap_or(false)
+        false
+    })
 }
 
 fn retire_now(block: &mut Block, stream: Option<usize>, at: StackId) -> Result<bool, Obstacle> {
     // Without a context the driver may refuse, and the program must hear of that.
-    let may_hold = super::driver::current_context().is_some();
+    let may_hold = block.padding.needs_no_context || contexts::current() != 0;
     let pass = Pass::take()?;
+    // A default stream is that of the program's context, which the session may replace.
+    stream.map_or(Ok(()), transfers::finish)?;
     let session = Session::open(block, &pass)?;
-    match stream {
-        // SAFETY: the program has named the stream.
-        Some(stream) => unsafe { call!(c"cuStreamSynchronize", stream) }?,
-        None => session.await_work(Patience::Endless)?,
+    if stream.is_none() {
+        session.await_work(Patience::Endless)?;
     }
     patterns::check_guards(block, &session, at)?;
     if !config::get().poison {
         return Ok(false);
     }
     patterns::poison(block, session.stream)?;
-    session.finish()?;
+    transfers::finish(session.stream)?;
     Ok(may_hold && quarantine::hold(block, at, &pass))
 }
 
@@ -226,12 +240,6 @@ pub fn settle(is_ending: impl Fn(&Block) -> bool, patience: Patience, at: StackI
         }
         block.padding.is_settled = true;
     });
-}
-
-/// The size that the program asked for, and that which the driver was asked for.
-pub fn sizes(address: usize) -> Option<(usize, usize)> {
-    let block = ledger::is_in_use().then(|| ledger::find(key(Resource::Plain, address)))??;
-    Some((block.size, block.size.max(block.padding.allocated)))
 }
 
 /// Waits for the work of the buffer's context, and checks its guards now.

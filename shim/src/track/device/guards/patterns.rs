@@ -1,14 +1,17 @@
-//! Writes the patterns, and reports where they have changed.
+//! Writes the patterns, and reports where they have changed. Runs with none of our locks held.
 
 use super::session::{Pass, Session};
+use super::transfers::{self, CHUNK};
 use super::{FOOTER, HEADER, Padding};
 use crate::config;
 use crate::track::device::block::Block;
-use crate::track::device::driver::{Status, call};
+use crate::track::device::driver::Status;
 use crate::track::errors::{self, Error};
 use crate::unwind::StackId;
 use leakshim_schema::{Damage, Fault};
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 const HEADER_BYTE: u8 = 0xab;
 const FOOTER_BYTE: u8 = 0xcd;
@@ -16,7 +19,6 @@ const FOOTER_BYTE: u8 = 0xcd;
 const POISON_BYTE: u8 = 0xff;
 /// How many of the changed bytes a report shows.
 const SHOWN: usize = 16;
-const CHUNK: usize = 1 << 20;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Condition {
@@ -46,8 +48,7 @@ fn fill(block: &Block, (offsets, byte): Area, stream: usize) -> Result<(), Statu
         return Ok(());
     }
     let address = block.value.wrapping_add_signed(offsets.start);
-    // SAFETY: the area is part of the allocation, and the program is not using it.
-    unsafe { call!(c"cuMemsetD8Async", address, byte, offsets.len(), stream) }
+    transfers::fill(address, offsets.len(), byte, stream)
 }
 
 pub fn fill_new(block: &Block, stream: usize) -> Result<(), Status> {
@@ -55,6 +56,28 @@ pub fn fill_new(block: &Block, stream: usize) -> Result<(), Status> {
         .into_iter()
         .try_for_each(|area| fill(block, area, stream))?;
     poison(block, stream)
+}
+
+/// As [`fill_new`], and waits for it. The first buffer is read back, or else a driver that only
+/// pretends to fill or to read would have the program blamed.
+pub fn fill_new_now(block: &Block, session: &Session) -> Result<(), Status> {
+    static IS_PROVEN: AtomicBool = AtomicBool::new(false);
+    let sample = match guards(block) {
+        [_, (footer, _)] if footer.is_empty() => (0..1, POISON_BYTE),
+        [_, footer] => footer,
+    };
+    let was_queueing = transfers::is_queueing();
+    fill_new(block, session.stream)?;
+    transfers::finish(session.stream)?;
+    if IS_PROVEN.load(Relaxed) || compare(block, sample, session)?.is_none() {
+        IS_PROVEN.store(true, Relaxed);
+        Ok(())
+    } else if was_queueing {
+        transfers::stop_queueing();
+        fill_new_now(block, session)
+    } else {
+        Err(Status::UNSUPPORTED)
+    }
 }
 
 /// Does nothing unless the settings ask for poison.
@@ -74,7 +97,8 @@ fn compare(
     let mut buffer = vec![0; offsets.len().min(CHUNK)];
     for start in offsets.clone().step_by(CHUNK) {
         let bytes = &mut buffer[..(start..offsets.end).len().min(CHUNK)];
-        session.read(block.value.wrapping_add_signed(start), bytes)?;
+        let address = block.value.wrapping_add_signed(start);
+        transfers::read(address, bytes, session.stream)?;
         // Unlike a search, this is compiled to vector instructions.
         if bytes
             .iter()
@@ -156,7 +180,8 @@ pub fn check_poison(block: &Block, session: &Session, freed_at: StackId) -> Resu
 /// The guards that another process has put around the allocation that it shares as `whole`. Their
 /// outer halves are looked at, which a small overrun leaves alone.
 pub fn exporters_padding(whole: &Block) -> Option<Padding> {
-    let session = Session::open(whole, &Pass::take().ok()?).ok()?;
+    let pass = Pass::take().ok()?;
+    let session = Session::open(whole, &pass).ok()?;
     let has = |offsets: Range<usize>, byte| {
         let area = (offsets.start as isize..offsets.end as isize, byte);
         matches!(compare(whole, area, &session), Ok(None))

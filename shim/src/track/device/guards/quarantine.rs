@@ -1,14 +1,16 @@
 //! Buffers that the program has freed and the driver still has. They wait here to show writes after
 //! their free, or until their stream has reached the free, so that the program need not wait for it.
+//! Runs with none of our locks held.
 
-use super::session::{Pass, Patience, Session};
-use super::{Obstacle, leave_unchecked, patterns};
+use super::event::Event;
+use super::session::{Pass, Patience, Session, await_others};
+use super::{Obstacle, leave_unchecked, patterns, transfers};
 use crate::config;
 use crate::track::device::block::Block;
-use crate::track::device::driver::{Status, call};
+use crate::track::device::driver::{Attempt, Status, call};
 use crate::track::device::ledger;
 use crate::unwind::StackId;
-use cudarc::driver::sys::{CUevent_flags, CUresult};
+use cudarc::driver::sys::CUresult;
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,7 +28,7 @@ struct Held {
     block: Block,
     freed_at: StackId,
     /// For a stream-ordered free, an event that follows it.
-    event: Option<usize>,
+    event: Option<Event>,
 }
 
 #[derive(Default)]
@@ -61,18 +63,31 @@ pub fn is_open() -> bool {
     !IS_CLOSED.load(Relaxed)
 }
 
-/// Whether the driver's allocation at `base` is one that the program has freed.
-pub fn has(base: usize) -> bool {
-    ledger::with(|ledger| ledger.quarantine.blocks().any(|block| block.base() == base))
+/// Whether the address lies in an allocation that the program has freed.
+pub fn has(address: usize) -> bool {
+    let is_around = |block: Block| address.wrapping_sub(block.base()) < block.padding.allocated;
+    ledger::with(|ledger| ledger.quarantine.blocks().any(is_around))
 }
 
 fn budget() -> usize {
-    let (mut free, mut total) = (0_usize, 0_usize);
-    if config::get().poison {
-        // SAFETY: the driver writes two words.
-        let _ = unsafe { call!(c"cuMemGetInfo_v2", &raw mut free, &raw mut total) };
+    if !config::get().poison {
+        return 0;
     }
-    MOST_BYTES.min(free / SHARE_OF_FREE_MEMORY)
+    let (mut free, mut total) = (0_usize, 0_usize);
+    // SAFETY: the driver writes two words.
+    match unsafe { call!(c"cuMemGetInfo_v2", &raw mut free, &raw mut total) } {
+        Ok(()) if total != 0 => MOST_BYTES.min(free / SHARE_OF_FREE_MEMORY),
+        _ => MOST_BYTES,
+    }
+}
+
+fn push(block: &Block, freed_at: StackId, event: Option<Event>) {
+    let held = Held {
+        block: *block,
+        freed_at,
+        event,
+    };
+    ledger::with(|ledger| ledger.quarantine.push(held));
 }
 
 /// Takes a buffer that has been checked and poisoned, unless there is no room for it.
@@ -80,19 +95,14 @@ pub(super) fn hold(block: &Block, freed_at: StackId, pass: &Pass) -> bool {
     let budget = budget();
     let fits = is_open() && block.padding.allocated <= budget;
     if fits {
-        let (block, event) = (*block, None);
-        ledger::with(|ledger| {
-            ledger.quarantine.push(Held {
-                block,
-                freed_at,
-                event,
-            })
-        });
+        push(block, freed_at, None);
     }
     trim(budget, true, pass);
     fits
 }
 
+/// Takes a buffer whose stream may still be using it. Fails if it cannot mark the place in the
+/// stream, as happens when that belongs to another context than the current one.
 pub(super) fn hold_in_order(
     block: &Block,
     stream: usize,
@@ -102,26 +112,8 @@ pub(super) fn hold_in_order(
     if pass.is_err() && ledger::with(|ledger| ledger.quarantine.held.len()) >= BACKLOG {
         return Err(Obstacle::Capture);
     }
-    let mut event = 0_usize;
     patterns::poison(block, stream)?;
-    // SAFETY: the driver writes a handle, and the program has named the stream.
-    unsafe {
-        call!(
-            c"cuEventCreate",
-            &raw mut event,
-            CUevent_flags::CU_EVENT_DISABLE_TIMING
-        )?;
-        call!(c"cuEventRecord", event, stream)
-            .inspect_err(|_| _ = call!(c"cuEventDestroy_v2", event))?;
-    }
-    let (block, event) = (*block, Some(event));
-    ledger::with(|ledger| {
-        ledger.quarantine.push(Held {
-            block,
-            freed_at,
-            event,
-        })
-    });
+    push(block, freed_at, Some(Event::after(stream)?));
     if let Ok(pass) = pass {
         trim(budget(), false, &pass);
     }
@@ -142,9 +134,8 @@ fn trim(budget: usize, may_wait: bool, pass: &Pass) {
             return;
         };
         let is_busy = |status: Status| status.is(CUresult::CUDA_ERROR_NOT_READY);
-        // SAFETY: the event is ours.
-        let is_due = |event| !unsafe { call!(c"cuEventQuery", event) }.is_err_and(is_busy);
-        if count < BACKLOG && !held.event.is_none_or(is_due) {
+        let is_pending = |event: &Event| event.query().is_err_and(is_busy);
+        if count < BACKLOG && held.event.as_ref().is_some_and(is_pending) {
             return ledger::with(|ledger| ledger.quarantine.push(held));
         }
         held.release(None, pass);
@@ -160,30 +151,29 @@ impl Held {
 
     /// Checks it and gives it to the driver. Returns whether it was damaged, if that is known.
     fn release(mut self, patience: Option<Patience>, pass: &Pass) -> Option<bool> {
-        let base = self.block.base();
         let session = Session::open(&self.block, pass);
-        // SAFETY: the event and the stream are ours, and the program has freed the buffer.
-        unsafe {
-            let found = session
-                .as_ref()
-                .map_err(|&status| status)
-                .and_then(|session| {
-                    self.event
-                        .map_or(Ok(()), |event| call!(c"cuEventSynchronize", event))?;
-                    patience.map_or(Ok(()), |patience| session.await_work(patience))?;
-                    self.inspect(session)
-                });
-            let _ = match (&session, self.event) {
-                (Ok(session), Some(_)) => {
-                    call!(c"cuMemFreeAsync", base, session.stream).and(session.finish())
+        let session = session.as_ref().map_err(|&status| status);
+        let found = session.and_then(|session| {
+            let reached = self.event.as_ref().map_or(Ok(()), Event::wait);
+            reached.or_instead(|| session.await_work(Patience::Endless))?;
+            patience.map_or(Ok(()), |patience| session.await_work(patience))?;
+            self.inspect(session)
+        });
+        let base = self.block.base();
+        // SAFETY: the stream is ours, and the program has freed the buffer.
+        let _ = unsafe {
+            match (session, &self.event) {
+                (Ok(&Session { stream, .. }), Some(_)) => {
+                    call!(c"cuMemFreeAsync", base, stream).and(transfers::finish(stream))
                 }
-                _ => call!(c"cuMemFree_v2", base),
-            };
-            let _ = self.event.map(|event| call!(c"cuEventDestroy_v2", event));
-            found
-                .inspect_err(|&status| leave_unchecked(&self.block, status.into()))
-                .ok()
-        }
+                _ => Err(Status::UNSUPPORTED),
+            }
+            .or_instead(|| call!(c"cuMemFree_v2", base))
+        };
+        self.event.into_iter().for_each(Event::destroy);
+        found
+            .inspect_err(|&status| leave_unchecked(&self.block, status.into()))
+            .ok()
     }
 }
 
@@ -201,6 +191,13 @@ pub fn empty() -> (usize, usize) {
         }
     }
     (damaged, unchecked)
+}
+
+/// The device is full. Other threads may be in the middle of releasing buffers, or of adding some.
+pub fn give_way() {
+    empty();
+    await_others();
+    empty();
 }
 
 /// These contexts have ended, with whatever a capture kept [`empty`] from releasing.
@@ -225,10 +222,7 @@ pub fn close() {
                 .as_ref()
                 .map_err(|&status| status)
                 .and_then(|session| {
-                    if let Some(event) = held.event {
-                        // SAFETY: the event is ours.
-                        unsafe { call!(c"cuEventQuery", event) }?;
-                    }
+                    held.event.as_ref().map_or(Ok(()), Event::query).or_skip()?;
                     held.inspect(session)
                 });
             if let Err(status) = found {

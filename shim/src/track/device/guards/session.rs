@@ -1,11 +1,13 @@
 //! What the shim's own work on the device needs: the right context, a stream that waits for no
-//! other, and the certainty that no capture is under way.
+//! other, and the certainty that no capture is under way. Runs with none of our locks held.
 
 use super::Obstacle;
+use super::event::Event;
+use super::transfers;
 use crate::sys::kernel;
 use crate::track::device::block::Block;
-use crate::track::device::driver::{self, Status, call};
-use crate::track::device::{graphs, ledger};
+use crate::track::device::driver::{Attempt, Status, call};
+use crate::track::device::{contexts, graphs, ledger};
 use cudarc::driver::sys::{CUresult, CUstream_flags};
 use leakshim_schema::Resource;
 use std::sync::atomic::AtomicUsize;
@@ -49,55 +51,75 @@ pub enum Patience {
     Brief,
 }
 
+/// How a session has made its context current.
+enum Entry {
+    Needless,
+    Pushed,
+    Replaced(usize),
+}
+
 pub struct Session {
+    /// The default one, if the driver will not make another.
     pub stream: usize,
     context: u32,
-    has_pushed: bool,
+    entry: Entry,
 }
 
 impl Session {
     pub fn open(block: &Block, _: &Pass) -> Result<Self, Status> {
+        let context = block.place.context;
         let own = ledger::with(|ledger| {
             let mut all = ledger.contexts.all.iter();
-            all.find(|context| context.is_active && context.place.context == block.place.context)
-                .copied()
+            all.find(|known| known.is_active && known.place.context == context)
+                .map(|known| known.handle)
         });
+        let (current, mut entry) = (contexts::current(), Entry::Needless);
         // Stream-ordered memory outlives its context, and any other will do then.
-        let other = own
-            .map(|context| context.handle)
-            .filter(|&own| driver::current_context() != Some(own));
-        if let Some(context) = other {
+        if let Some(own) = own.filter(|&own| own != 0 && own != current) {
             // SAFETY: the context exists.
-            unsafe { call!(c"cuCtxPushCurrent_v2", context) }?;
+            unsafe {
+                call!(c"cuCtxPushCurrent_v2", own)
+                    .map(|()| entry = Entry::Pushed)
+                    .or_instead(|| {
+                        call!(c"cuCtxSetCurrent", own).map(|()| entry = Entry::Replaced(current))
+                    })
+                    .or_skip()?;
+            }
         }
-        let mut session = Self {
-            stream: 0,
-            context: block.place.context,
-            has_pushed: other.is_some(),
-        };
-        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING;
+        let (mut stream, flags) = (0, CUstream_flags::CU_STREAM_NON_BLOCKING);
         // SAFETY: the driver writes a handle.
-        unsafe { call!(c"cuStreamCreate", &raw mut session.stream, flags) }?;
-        Ok(session)
+        let created = unsafe { call!(c"cuStreamCreate", &raw mut stream, flags) };
+        Ok(Self {
+            stream: created.map_or(0, |()| stream),
+            context,
+            entry,
+        })
     }
 
-    /// Waits for what the shim has queued.
-    pub fn finish(&self) -> Result<(), Status> {
-        // SAFETY: the stream is ours.
-        unsafe { call!(c"cuStreamSynchronize", self.stream) }
+    /// The streams that the program has created in the context.
+    fn programs_streams(&self) -> Vec<usize> {
+        let is_stream = |block: &Block| {
+            block.resource == Resource::Stream && block.place.context == self.context
+        };
+        let handle = |block: Block| block.value;
+        ledger::with(|ledger| ledger.blocks().filter(is_stream).map(handle).collect())
     }
 
     /// Waits for what the program has queued in the context.
     pub fn await_work(&self, patience: Patience) -> Result<(), Status> {
-        if patience == Patience::Endless {
-            // SAFETY: takes nothing.
-            return unsafe { call!(c"cuCtxSynchronize") };
-        }
-        let is_stream = |block: &Block| {
-            block.resource == Resource::Stream && block.place.context == self.context
+        let one_by_one = || {
+            let mut streams = self.programs_streams().into_iter().chain([0]);
+            streams.try_for_each(transfers::finish)
         };
-        let streams: Vec<Block> =
-            ledger::with(|ledger| ledger.blocks().filter(is_stream).collect());
+        // SAFETY: takes nothing.
+        let wait = || unsafe { call!(c"cuCtxSynchronize") }.or_instead(one_by_one);
+        match patience {
+            Patience::Endless => wait(),
+            Patience::Brief => self.poll_work().or_instead(wait),
+        }
+    }
+
+    fn poll_work(&self) -> Result<(), Status> {
         let now = || kernel::clock(libc::CLOCK_MONOTONIC);
         let deadline = now() + Duration::from_secs(2);
         let poll = |query: &dyn Fn() -> Result<(), Status>| loop {
@@ -108,32 +130,15 @@ impl Session {
                 other => return other,
             }
         };
-        let mut event = 0_usize;
-        // SAFETY: the streams exist, and the event is ours.
-        unsafe {
-            for stream in streams {
-                poll(&|| call!(c"cuStreamQuery", stream.value))?;
-            }
-            // An event on the legacy stream also follows every thread's own default stream.
-            call!(c"cuEventCreate", &raw mut event, 0)?;
-            let done = call!(c"cuEventRecord", event, 0)
-                .and_then(|()| poll(&|| call!(c"cuEventQuery", event)));
-            call!(c"cuEventDestroy_v2", event).and(done)
+        for stream in self.programs_streams() {
+            // SAFETY: the stream exists.
+            poll(&|| unsafe { call!(c"cuStreamQuery", stream) })?;
         }
-    }
-
-    pub fn read(&self, address: usize, bytes: &mut [u8]) -> Result<(), Status> {
-        // SAFETY: `bytes` has room, and stays borrowed until the copy is done.
-        unsafe {
-            call!(
-                c"cuMemcpyDtoHAsync_v2",
-                bytes.as_mut_ptr(),
-                address,
-                bytes.len(),
-                self.stream
-            )
-        }?;
-        self.finish()
+        // An event on the legacy stream also follows every thread's own default stream.
+        let event = Event::after(0)?;
+        let done = poll(&|| event.query());
+        event.destroy();
+        done
     }
 }
 
@@ -145,9 +150,11 @@ impl Drop for Session {
             if self.stream != 0 {
                 let _ = call!(c"cuStreamDestroy_v2", self.stream);
             }
-            if self.has_pushed {
-                let _ = call!(c"cuCtxPopCurrent_v2", &raw mut popped);
-            }
+            let _ = match self.entry {
+                Entry::Needless => Ok(()),
+                Entry::Pushed => call!(c"cuCtxPopCurrent_v2", &raw mut popped),
+                Entry::Replaced(earlier) => call!(c"cuCtxSetCurrent", earlier),
+            };
         }
     }
 }

@@ -1,0 +1,79 @@
+//! Fills and reads device memory, in stream order where the driver can, and otherwise by its
+//! synchronous API. Runs with none of our locks held.
+
+use crate::track::device::driver::{Attempt, Status, call};
+use crate::track::device::graphs;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The most that one copy moves.
+pub const CHUNK: usize = 1 << 20;
+
+/// Cleared if the driver accepts work on a stream, and does not do it.
+static MAY_QUEUE: AtomicBool = AtomicBool::new(true);
+
+pub fn is_queueing() -> bool {
+    MAY_QUEUE.load(Relaxed)
+}
+
+pub fn stop_queueing() {
+    MAY_QUEUE.store(false, Relaxed);
+}
+
+pub fn finish(stream: usize) -> Result<(), Status> {
+    // SAFETY: the stream is ours, or the program has named it.
+    unsafe { call!(c"cuStreamSynchronize", stream).or_instead(|| call!(c"cuCtxSynchronize")) }
+        .or_skip()
+}
+
+type Way<'a> = &'a dyn Fn() -> Result<(), Status>;
+
+/// Does the same on the stream, or at once when the stream has caught up.
+fn in_order(stream: usize, queued: Way<'_>, at_once: Way<'_>) -> Result<(), Status> {
+    let queued = is_queueing().then(queued);
+    queued.unwrap_or(Err(Status::UNSUPPORTED)).or_instead(|| {
+        if graphs::any_capture() {
+            return Err(Status::CAPTURING);
+        }
+        finish(stream)?;
+        at_once()?;
+        // A synchronous fill may return before it is done.
+        finish(0)
+    })
+}
+
+/// The bytes must be part of an allocation, and not in use by the program.
+pub fn fill(address: usize, length: usize, byte: u8, stream: usize) -> Result<(), Status> {
+    let by_copies = || {
+        let bytes = vec![byte; length.min(CHUNK)];
+        (0..length).step_by(CHUNK).try_for_each(|offset| {
+            let (to, from, count) = (address + offset, bytes.as_ptr(), CHUNK.min(length - offset));
+            // SAFETY: `bytes` has that many, and lasts until the copy is done.
+            unsafe {
+                call!(c"cuMemcpyHtoD_v2", to, from, count).or_instead(|| {
+                    call!(c"cuMemcpyHtoDAsync_v2", to, from, count, stream).and(finish(stream))
+                })
+            }
+        })
+    };
+    // SAFETY: these write only device memory, whose bounds the driver checks.
+    unsafe {
+        in_order(
+            stream,
+            &|| call!(c"cuMemsetD8Async", address, byte, length, stream),
+            &|| call!(c"cuMemsetD8_v2", address, byte, length).or_instead(by_copies),
+        )
+    }
+}
+
+pub fn read(address: usize, bytes: &mut [u8], stream: usize) -> Result<(), Status> {
+    let (to, count) = (bytes.as_mut_ptr(), bytes.len());
+    // SAFETY: `bytes` has room, and stays borrowed until the copy is done.
+    unsafe {
+        in_order(
+            stream,
+            &|| call!(c"cuMemcpyDtoHAsync_v2", to, address, count, stream).and(finish(stream)),
+            &|| call!(c"cuMemcpyDtoH_v2", to, address, count),
+        )
+    }
+}
