@@ -33,7 +33,7 @@ fn verdicts_and_invalid_frees_need_no_help_from_the_driver() {
     let stage = Stage::for_small_drivers();
     for (driver, flags) in [
         (DRIVER, &[][..]),
-        (DRIVER, &["-DTRUSTING", "-Wl,-Bsymbolic"]),
+        (DRIVER, &["-DTRUSTING", "-DROUND", "-Wl,-Bsymbolic"]),
         ("./libemulator.so", &["-Wl,-z,nodelete"]),
     ] {
         stage.add_small_driver(driver, flags);

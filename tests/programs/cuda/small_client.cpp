@@ -23,7 +23,14 @@ INLINE void *pinned(size_t size) {
     return address;
 }
 
+// The loader writes to this, but the two ints are no address.
+static const struct {
+    void *relocated;
+    int low, high;
+} constant = {&driver, 0, 2};
+
 SCENE(verdicts) {
+    CHECK(*static_cast<const volatile int *>(&constant.high) == 2);
     buffer(1001);
     *static_cast<volatile CUdeviceptr *>(malloc(8)) = buffer(1002);
     kept = buffer(1003);

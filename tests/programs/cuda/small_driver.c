@@ -4,6 +4,7 @@
 //   TRUSTING    it keeps no table, and accepts any free
 //   UNEXPORTED  its copies are given only by cuGetProcAddress
 //   IDLE        it accepts work on a stream, and does none
+//   ROUND       its first address is 0x200000000, as a real driver's can be
 //   OPAQUE      it has no copies
 #include <stdint.h>
 #include <stdlib.h>
@@ -20,6 +21,14 @@ static struct Block {
 static intptr_t created, current;
 
 static int allocate(void **address, size_t size, int is_pinned) {
+#ifdef ROUND
+    static char *next = (char *)0x200000000;
+    if (!is_pinned) {
+        *address = next;
+        next += 1 << 20;
+        return SUCCESS;
+    }
+#endif
     if (posix_memalign(address, 256, size))
         return OUT_OF_MEMORY;
 #ifdef TRUSTING

@@ -60,6 +60,11 @@ struct Target {
 const FILTER_SHIFT: u32 = 12;
 const FILTER_SIZE: usize = 1 << 18;
 
+/// Every process has many such words, which look like pointers into a block at 0x200000000.
+fn is_two_small_ints(word: usize) -> bool {
+    word & !0xff_0000_ffff == 0
+}
+
 pub struct Graph<'a> {
     pub nodes: Vec<Node<'a>>,
     /// Nodes with contents, whose level has risen since those were read.
@@ -230,8 +235,8 @@ impl<'a> Graph<'a> {
                 if *reach <= word || wants_reclaimed && is_spent {
                     break;
                 }
-                if span.contains(&word) && self.nodes[*node].reclaimed.is_some() == wants_reclaimed
-                {
+                let points = word == span.start || span.contains(&word) && !is_two_small_ints(word);
+                if points && self.nodes[*node].reclaimed.is_some() == wants_reclaimed {
                     is_spent |= self.raise(*node, word == span.start, holder);
                 }
             }

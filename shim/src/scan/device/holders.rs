@@ -11,10 +11,11 @@ use crate::scan::roots::{self, Roots};
 use crate::scan::spans;
 use crate::scan::stop::ThreadState;
 use crate::sys::arch::PAGE;
+use crate::sys::procfs::Mapping;
 use crate::sys::{Span, WORD};
 use crate::track::mappings::Owner;
 use crate::track::thread_stacks::Registry;
-use crate::unwind::modules::{self, Role};
+use crate::unwind::modules::{self, Module, Role};
 use leakshim_schema::{Nvidia, Resource};
 
 /// Above this it pays to ask which pages of a block were ever written.
@@ -139,8 +140,13 @@ fn programs_roots(
         .map(|(span, _)| span.clone())
         .collect();
     // The loader remembers where things were mapped, and the driver's memory may be there now.
-    let loaders = modules::all().filter(|module| module.role == Role::Loader);
-    holes.extend(loaders.map(|module| module.span.clone()));
+    let is_system = |module: &&Module| matches!(module.role, Role::Loader | Role::Runtime);
+    let system = modules::all()
+        .filter(|module| module.is_loaded())
+        .filter(is_system);
+    holes.extend(system.map(|module| module.span.clone()));
+    holes.extend(super::locals::link_maps());
+    holes.extend(constants(around.memory.mappings));
     let mappings = around
         .owners
         .iter()
@@ -159,6 +165,16 @@ fn programs_roots(
     roots.spans.sort_unstable_by_key(|span| span.start);
     roots.spans = spans::subtract(std::mem::take(&mut roots.spans), holes);
     (roots, library_data)
+}
+
+/// What lies before each module's variables was written only by the loader. Device addresses can be
+/// as round as 0x200000000, which is also a pair of small ints, and type information is full of those.
+fn constants(mappings: &[Mapping]) -> impl Iterator<Item = Span> {
+    let files = mappings.chunk_by(|a, b| a.name == b.name);
+    let modules = files.filter(|parts| parts.iter().any(|part| part.is_file() && part.executable));
+    modules
+        .flat_map(|parts| parts.iter().take_while(|part| !part.writable))
+        .map(|part| part.span.clone())
 }
 
 impl Reader<'_, '_> {

@@ -19,7 +19,7 @@ pub fn current_device() -> Option<u16> {
 
 /// `None` if the driver will not say.
 pub fn is_primary_context_active(device: u16) -> Option<bool> {
-    let (mut flags, mut active) = (0_u32, 0_i32);
+    let (mut flags, mut active) = (0_u32, -1_i32);
     // SAFETY: the driver writes two ints.
     unsafe {
         call!(
@@ -30,7 +30,7 @@ pub fn is_primary_context_active(device: u16) -> Option<bool> {
         )
     }
     .ok()?;
-    Some(active != 0)
+    (active >= 0).then_some(active != 0)
 }
 
 /// The allocation that `address` lies in.
