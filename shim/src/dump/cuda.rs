@@ -59,14 +59,6 @@ fn grouped(heap: &Heap, name: &mut impl FnMut(u32) -> u32) -> Heap {
         record.cuda.owner = record.cuda.owner.map(&mut *name);
         record.cuda.reclaimed_at = record.cuda.reclaimed_at.map(&mut *name);
     }
-    records.sort_unstable_by_key(key);
-    records.dedup_by(|later, first| {
-        let is_same = key(later) == key(first);
-        if is_same {
-            first.bytes += later.bytes;
-            first.blocks += later.blocks;
-        }
-        is_same
-    });
+    super::merge_alike(&mut records, key);
     Heap { records, ..*heap }
 }

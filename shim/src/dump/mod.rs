@@ -49,6 +49,20 @@ pub fn assemble(findings: Findings, process: Process, ending: Ending) -> Dump {
     dump
 }
 
+/// Sorts the records, and adds up those with one key. One stack can have several ids.
+fn merge_alike<K: Ord>(records: &mut Vec<Record>, key: impl Fn(&Record) -> K) {
+    records.sort_unstable_by_key(&key);
+    records.dedup_by(|later, first| {
+        let is_same = key(later) == key(first);
+        if is_same {
+            first.bytes += later.bytes;
+            first.blocks += later.blocks;
+            first.indirect_bytes += later.indirect_bytes;
+        }
+        is_same
+    });
+}
+
 fn heap(tally: &Tally, cuda: &CudaFindings, stacks: &mut StackTable<'_>) -> Heap {
     let mut unnamed: Vec<_> = tally.records().collect();
     unnamed.sort_unstable_by_key(|(stack, _)| *stack);
@@ -58,17 +72,8 @@ fn heap(tally: &Tally, cuda: &CudaFindings, stacks: &mut StackTable<'_>) -> Heap
         ..record
     };
     let mut records: Vec<Record> = unnamed.into_iter().map(name).collect();
-    // One stack can have several ids.
-    let key = |record: &Record| (record.stack, record.kind, record.heuristic);
-    records.sort_unstable_by_key(key);
-    records.dedup_by(|later, first| {
-        let is_same = key(later) == key(first);
-        if is_same {
-            first.bytes += later.bytes;
-            first.blocks += later.blocks;
-            first.indirect_bytes += later.indirect_bytes;
-        }
-        is_same
+    merge_alike(&mut records, |record| {
+        (record.stack, record.kind, record.heuristic)
     });
     let live: u64 = records.iter().map(|record| record.blocks).sum();
     // A thread may have been stopped between recording a block and counting it.
