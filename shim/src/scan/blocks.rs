@@ -2,10 +2,11 @@
 //! check. It works on the side table in place, so a check needs one more byte for each entry.
 #![forbid(unsafe_code)]
 
+use super::filter::Filter;
 use super::memory::Memory;
 use crate::sys::Span;
 use crate::sys::arch::prefetch;
-use crate::track::table::{Block, Entry, Granule, Leaf, REGION, REGION_BITS};
+use crate::track::table::{Block, Entry, Granule, Leaf, REGION};
 use leakshim_schema::Heuristic;
 use std::ops::Range;
 use std::sync::atomic::AtomicU8;
@@ -16,7 +17,6 @@ const NEAR: usize = 256;
 /// A block up to this many granules has signposts in the marks of the granules inside it, which
 /// lead back to its start. A larger one is found in a list.
 const SIGNPOSTED: usize = 2048;
-const FILTER_SIZE: usize = 1 << 14;
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 pub enum Mark {
@@ -114,9 +114,7 @@ pub struct Blocks {
     stretches: Vec<(Leaf, Range<usize>)>,
     /// Those that have no signposts and are not [`NEAR`], in order of address.
     large: Vec<Span>,
-    /// Every block lies in `bounds`, and in regions whose number picks a `true` here.
-    bounds: Span,
-    filter: Vec<bool>,
+    filter: Filter,
 }
 
 impl Blocks {
@@ -125,8 +123,7 @@ impl Blocks {
             granule: Granule::chosen(),
             stretches: Vec::new(),
             large: Vec::new(),
-            bounds: 0..0,
-            filter: vec![false; FILTER_SIZE],
+            filter: Filter::default(),
         };
         for leaf in Leaf::all() {
             // An earlier check may have left marks behind.
@@ -137,7 +134,6 @@ impl Blocks {
             index
                 .stretches
                 .extend(parts.map(|part| (leaf, position(part.start)..position(part.end))));
-            index.admit(leaf.start..leaf.start + REGION + NEAR);
         }
         let mut large = Vec::new();
         for (leaf, stretch) in &index.stretches {
@@ -159,21 +155,14 @@ impl Blocks {
                 }
             }
         }
-        large.iter().for_each(|span| index.admit(span.clone()));
+        let step = index.granule.bytes();
+        let listed = index.stretches.iter().map(|(leaf, stretch)| {
+            // A block that starts in the stretch may run on past it.
+            leaf.start + stretch.start * step..leaf.start + (stretch.end + SIGNPOSTED + 1) * step
+        });
+        index.filter = Filter::admitting(listed.chain(large.iter().cloned()));
         index.large = large;
         index
-    }
-
-    fn admit(&mut self, span: Span) {
-        let known = if self.bounds.is_empty() {
-            &span
-        } else {
-            &self.bounds
-        };
-        self.bounds = known.start.min(span.start)..known.end.max(span.end);
-        for region in (span.start >> REGION_BITS..=span.end >> REGION_BITS).take(FILTER_SIZE) {
-            self.filter[region % FILTER_SIZE] = true;
-        }
     }
 
     /// Shows every block to `visit`, in order of address.
@@ -209,8 +198,7 @@ impl Blocks {
     /// A quick test that most words fail.
     #[inline(always)]
     pub fn may_hold(&self, word: usize) -> bool {
-        (word.wrapping_sub(self.bounds.start) < self.bounds.len())
-            & self.filter[(word >> REGION_BITS) % FILTER_SIZE]
+        self.filter.admits(word)
     }
 
     /// Starts to load what [`Self::find`] will need.

@@ -7,6 +7,7 @@ mod blocks;
 mod classify;
 pub mod device;
 pub mod diagnosis;
+mod filter;
 pub mod growth;
 mod heuristics;
 pub mod holders;

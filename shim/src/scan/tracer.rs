@@ -136,14 +136,19 @@ impl<'a> Tracer<'a> {
             }
         }
         let mut kept = 0;
-        for index in 0..filled {
-            let word = self.words[index];
-            self.words[kept] = word;
-            kept += usize::from(self.blocks.may_hold(word));
+        // A mask spares each word a branch that is hard to predict, and a store.
+        for first in (0..filled).step_by(64) {
+            let group = self.words[first..filled.min(first + 64)].iter().rev();
+            let passes = |&word: &usize| u64::from(self.blocks.may_hold(word));
+            let mut mask = group.fold(0, |mask, word| mask << 1 | passes(word));
+            while mask != 0 {
+                let word = self.words[first + mask.trailing_zeros() as usize];
+                self.blocks.prepare(word);
+                self.words[kept] = word;
+                kept += 1;
+                mask &= mask - 1;
+            }
         }
-        self.words[..kept]
-            .iter()
-            .for_each(|&word| self.blocks.prepare(word));
         kept
     }
 }
