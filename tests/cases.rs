@@ -2,8 +2,10 @@
 //!
 //! `flags` go to the compiler; `plugin` builds the same file with `-DPLUGIN` as `libNAME.so`;
 //! `exit` is the native status; `expect` gives the top process's bytes/blocks; and `frames` must
-//! appear in this order in the largest definitely lost record. `CASE_RUNS` repeats each run,
-//! and `CASE_ALLOCATOR` names a library to preload after the shim.
+//! appear in this order in the largest definitely lost record.
+//!
+//! Each case runs as it is, and on the hot path. `CASE_RUNS` repeats both, and `CASE_ALLOCATOR`
+//! names a library to preload after the shim instead.
 
 use crate::support::{Finish, Kind, LIBRARY, Report, Scratch, Totals, repository};
 use std::collections::BTreeSet;
@@ -80,11 +82,17 @@ impl Case {
 fn check(name: &str) {
     let (case, scratch) = (Case::named(name), Scratch::new());
     let program = case.build(&scratch);
-    for _ in 0..env::var("CASE_RUNS").map_or(1, |runs| runs.parse().unwrap()) {
-        let mut command = scratch.preloaded(&program);
-        if let Ok(allocator) = env::var("CASE_ALLOCATOR") {
-            command.env("LD_PRELOAD", format!("{LIBRARY}:{allocator}"));
+    let companions = match env::var("CASE_ALLOCATOR") {
+        Ok(allocator) => vec![allocator],
+        Err(_) => {
+            let busy = scratch.compile_library("busy.c", "libbusy.so", &[]);
+            vec![String::new(), busy.display().to_string()]
         }
+    };
+    let runs = env::var("CASE_RUNS").map_or(1, |runs| runs.parse().unwrap());
+    for companion in (0..runs).flat_map(|_| &companions) {
+        let mut command = scratch.preloaded(&program);
+        command.env("LD_PRELOAD", format!("{LIBRARY} {companion}").trim_end());
         let outcome = command.env("LEAKSHIM_OUT", "dump.%p.json").finish();
         let outcome = match case.line("exit")[..] {
             ["signal", signal] => outcome.assert_signal(signal.parse().unwrap()),

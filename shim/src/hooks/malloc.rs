@@ -172,20 +172,17 @@ unsafe extern "C" fn free(block: usize, caller: Caller) {
     static FUNCTION: Function = Function(c"free");
     #[inline(never)]
     unsafe fn general(block: usize, caller: Caller) {
-        // SAFETY: the program's own call.
-        if unsafe {
-            hot::release::<true>(Call::new(&FUNCTION, caller), block, Family::Malloc, None)
-        }
-        .is_some()
-        {
-            return;
-        }
-        // A `link_map` is too large for the hot path.
+        // A `link_map` is too large for the plain hot path.
         if loader::contains(caller.pc()) {
             unwind::loader_frees(block);
         }
+        let call = Call::new(&FUNCTION, caller);
         // SAFETY: the program's own call.
-        unsafe { host::release(&request(&FUNCTION, 0, caller), block, None) }
+        unsafe {
+            if hot::release::<true>(call, block, Family::Malloc, None).is_none() {
+                host::release(&request(&FUNCTION, 0, caller), block, None);
+            }
+        }
     }
     // SAFETY: the program's own call.
     unsafe {

@@ -51,6 +51,14 @@ pub fn map_huge(length: usize, huge: usize) -> Option<usize> {
     Some(start)
 }
 
+/// As [`map`], for memory that will all be used, in no order: huge pages save misses of the TLB.
+pub fn map_dense(length: usize) -> Option<usize> {
+    match length / HUGE_PAGE {
+        0 => map(length),
+        count => map_huge(length, count * HUGE_PAGE),
+    }
+}
+
 pub fn own_mappings() -> impl Iterator<Item = Span> {
     MAPPINGS.iter().cloned()
 }

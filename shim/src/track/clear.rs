@@ -6,7 +6,7 @@ use crate::sys::arch::{PAGE, zero_vectors};
 use crate::sys::{Span, WORD, kernel, pages};
 
 /// Above this it pays to ask the kernel which pages have ever been touched.
-const LARGE: usize = 16 * PAGE;
+pub const LARGE: usize = 16 * PAGE;
 
 /// Zeroes a small glibc block.
 ///

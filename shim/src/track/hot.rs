@@ -1,35 +1,36 @@
-//! The hot path: a small block of glibc's, from a stack that has been seen before, on a busy
-//! thread. It takes no lock and calls nothing but the allocator, so it may run anywhere.
+//! The hot path: a block of glibc's, from a stack that has been seen before, on a busy thread. It
+//! takes no lock and calls nothing but the allocator and the watchers, so it may run anywhere.
 //! Whatever it declines goes to [`host`](super::host), which gives the same results.
 //!
-//! Each function is compiled twice. The `WATCHED` form tells the watchers, and is tried only after
-//! the plain one has declined, so that the plain one has no instruction for them.
+//! Each function is compiled twice. The `FULL` form also tells the watchers and takes blocks that
+//! are too large for a bin. It is tried only after the plain one has declined, so that the plain
+//! one has no instruction for either.
 
 use super::allocator::{self, glibc};
-use super::bins::Bins;
+use super::bins::{Bins, SMALL};
 use super::clear;
 use super::table::{self, Block, Family, Granule, Leaf};
 use super::thread::Thread;
 use super::watch::{self, Allocation, Call, Watcher};
-use crate::sys::arch::{Caller, prefetch};
+use crate::sys::arch::{Caller, prefetch, scrub_dead_stack};
 use crate::unwind::{Function, StackId, depot};
 
 #[inline(always)]
-fn limit<const WATCHED: bool>(thread: &Thread) -> usize {
-    match WATCHED {
-        true => thread.watched_limit.get(),
+fn limit<const FULL: bool>(thread: &Thread) -> usize {
+    match FULL {
+        true => thread.full_limit.get(),
         false => thread.hot_limit.get(),
     }
 }
 
 #[inline(always)]
-fn tell<const WATCHED: bool>(
+fn tell<const FULL: bool>(
     address: usize,
     size: usize,
     stack: impl FnOnce() -> StackId,
     event: impl Fn(&dyn Watcher, &Allocation),
 ) {
-    if WATCHED {
+    if FULL && watch::is_on() {
         let mut block = Allocation::on_host(address, size, stack());
         watch::each(|watcher| event(watcher, &block));
         // SAFETY: a local. Left in the dead stack, the address could hide a leak.
@@ -45,21 +46,26 @@ fn stack_of(leaf: Leaf, address: usize) -> StackId {
 
 /// The thread and the stack, if an allocation of this size can take the hot path.
 #[inline(always)]
-fn admit<const WATCHED: bool>(
+fn admit<const FULL: bool>(
     function: &'static Function,
     size: usize,
     caller: Caller,
 ) -> Option<(&'static Thread, StackId)> {
-    let thread = Thread::current().filter(|thread| size < limit::<WATCHED>(thread))?;
+    let thread = Thread::current().filter(|thread| size < limit::<FULL>(thread))?;
     Some((thread, depot::recall(function, caller)?.id))
+}
+
+#[inline(always)]
+fn from_allocator(size: usize) -> Option<usize> {
+    // SAFETY: malloc takes any size.
+    Some(unsafe { allocator::MALLOC.call([size]) }).filter(|&block| block != 0)
 }
 
 /// A zeroed block without a record.
 #[inline(always)]
-fn obtain(thread: &Thread, size: usize) -> Option<usize> {
+fn obtain_small(thread: &Thread, size: usize) -> Option<usize> {
     let address = match thread.quarantine.bins.take(size) {
-        // SAFETY: malloc takes any size.
-        0 => Some(unsafe { allocator::MALLOC.call([size]) }).filter(|&block| block != 0)?,
+        0 => from_allocator(size)?,
         recycled => recycled,
     };
     // SAFETY: the block is unused, and glibc's.
@@ -68,35 +74,24 @@ fn obtain(thread: &Thread, size: usize) -> Option<usize> {
 }
 
 #[inline(always)]
-fn record(thread: &Thread, address: usize, size: usize, family: Family, stack: StackId) -> usize {
+fn record(thread: &Thread, block: Block) {
     #[cold]
     #[inline(never)]
     fn in_new_region(address: usize, size: usize, family: Family, stack: StackId) {
-        table::insert(Block {
-            address,
-            size,
-            family,
-            stack,
-        });
+        table::insert(Block::new(address, size, family, stack));
     }
     thread.allocs.add(1);
-    thread.bytes_allocated.add(size);
-    match Leaf::of(address, Granule::GLIBC) {
-        Some(leaf) => leaf.insert(Block {
-            address,
-            size,
-            family,
-            stack,
-        }),
-        None => in_new_region(address, size, family, stack),
+    thread.bytes_allocated.add(block.size);
+    match Leaf::of(block.address, Granule::GLIBC) {
+        Some(leaf) => leaf.insert(block),
+        None => in_new_region(block.address, block.size, block.family, block.stack),
     }
-    address
 }
 
 /// # Safety
 /// The program must be giving up the block.
 #[inline(always)]
-unsafe fn retire(thread: &Thread, leaf: Leaf, address: usize, size: usize) {
+unsafe fn retire_small(thread: &Thread, leaf: Leaf, address: usize, size: usize) {
     leaf.remove(address);
     // Whichever way the block leaves its bin, this line is needed next.
     prefetch(address - glibc::HEADER / 2);
@@ -108,36 +103,40 @@ unsafe fn retire(thread: &Thread, leaf: Leaf, address: usize, size: usize) {
 
 /// A zeroed, recorded block.
 #[inline(always)]
-pub fn allocate<const WATCHED: bool>(
+pub fn allocate<const FULL: bool>(
     function: &'static Function,
     family: Family,
     size: usize,
     caller: Caller,
 ) -> Option<usize> {
-    let (thread, stack) = admit::<WATCHED>(function, size, caller)?;
-    let address = record(thread, obtain(thread, size)?, size, family, stack);
-    tell::<WATCHED>(
-        address,
-        size,
-        || stack,
-        |watcher, new| watcher.allocated(new),
-    );
+    let (thread, stack) = admit::<FULL>(function, size, caller)?;
+    let is_small = !FULL || size < SMALL;
+    let address = match is_small {
+        true => obtain_small(thread, size)?,
+        // SAFETY: the block is new.
+        false => from_allocator(size).inspect(|&address| unsafe {
+            (address as *mut u8).write_bytes(0, allocator::usable_size(address));
+        })?,
+    };
+    record(thread, Block::new(address, size, family, stack));
+    tell::<FULL>(address, size, || stack, |each, new| each.allocated(new));
+    if !is_small {
+        scrub_dead_stack();
+    }
     Some(address)
 }
 
 /// The leaf and the size of a block that may leave by the hot path.
 #[inline(always)]
-fn find_small<const WATCHED: bool>(
+fn find<const FULL: bool>(
     thread: &Thread,
     address: usize,
     family: Family,
 ) -> Option<(Leaf, usize)> {
-    let limit = Some(limit::<WATCHED>(thread)).filter(|&limit| limit != 0)?;
+    let limit = Some(limit::<FULL>(thread)).filter(|&limit| limit != 0)?;
     let leaf = Leaf::of(address, Granule::GLIBC)?;
-    Some((
-        leaf,
-        leaf.size_if(address, family).filter(|&size| size < limit)?,
-    ))
+    let size = leaf.size_if(address, family).filter(|&size| size < limit)?;
+    Some((leaf, size))
 }
 
 /// `stated_size` is that of a sized `delete`.
@@ -145,62 +144,62 @@ fn find_small<const WATCHED: bool>(
 /// # Safety
 /// The program must be freeing `address`.
 #[inline(always)]
-pub unsafe fn release<const WATCHED: bool>(
+pub unsafe fn release<const FULL: bool>(
     call: Call,
     address: usize,
     family: Family,
     stated_size: Option<usize>,
 ) -> Option<()> {
     let thread = Thread::current()?;
-    let (leaf, size) = find_small::<WATCHED>(thread, address, family)?;
-    stated_size
-        .is_none_or(|stated| stated == size)
-        .then_some(())?;
-    let releasing = |watcher: &dyn Watcher, old: &Allocation| watcher.releasing(old, Some(call));
-    tell::<WATCHED>(address, size, || stack_of(leaf, address), releasing);
+    let (leaf, size) = find::<FULL>(thread, address, family)
+        .filter(|&(_, size)| stated_size.is_none_or(|stated| stated == size))?;
+    let releasing = |each: &dyn Watcher, old: &Allocation| each.releasing(old, Some(call));
+    tell::<FULL>(address, size, || stack_of(leaf, address), releasing);
     // SAFETY: the caller's promise.
-    unsafe { retire(thread, leaf, address, size) };
+    unsafe {
+        if !FULL || size < SMALL {
+            retire_small(thread, leaf, address, size);
+        } else {
+            leaf.remove(address);
+            allocator::release(address);
+            scrub_dead_stack();
+        }
+    }
     Some(())
 }
 
-/// `realloc` from one small size to another.
+/// `realloc` from one small size to another. The allocator may be able to grow a larger block in
+/// its place.
 ///
 /// # Safety
 /// The program must be resizing `address`.
 #[inline(always)]
-pub unsafe fn resize<const WATCHED: bool>(
+pub unsafe fn resize<const FULL: bool>(
     function: &'static Function,
     address: usize,
     size: usize,
     caller: Caller,
 ) -> Option<usize> {
-    let (leaf, old_size) =
-        find_small::<WATCHED>(Thread::current()?, address, Family::Malloc).filter(|_| size != 0)?;
-    let (thread, stack) = admit::<WATCHED>(function, size, caller)?;
-    let old_stack = if WATCHED {
-        stack_of(leaf, address)
-    } else {
-        stack
+    let (leaf, old_size) = find::<FULL>(Thread::current()?, address, Family::Malloc)
+        .filter(|&(_, old_size)| size != 0 && (!FULL || old_size.max(size) < SMALL))?;
+    let (thread, stack) = admit::<FULL>(function, size, caller)?;
+    let old_stack = if FULL { stack_of(leaf, address) } else { stack };
+    let is_in_place = size >= old_size && Bins::is_same_bin(size, old_size);
+    let moved = match is_in_place {
+        true => address,
+        false => obtain_small(thread, size)?,
     };
-    let done = |moved| {
-        tell::<WATCHED>(
-            address,
-            old_size,
-            || old_stack,
-            |watcher, old| watcher.resized(old, &Allocation::on_host(moved, size, stack)),
-        );
-        Some(moved)
-    };
-    if size >= old_size && Bins::is_same_bin(size, old_size) {
-        return done(record(thread, address, size, Family::Malloc, stack));
+    let new = Block::new(moved, size, Family::Malloc, stack);
+    record(thread, new);
+    if !is_in_place {
+        // SAFETY: the caller's promise, and both blocks have room for what is copied.
+        unsafe {
+            let kept = allocator::usable_size(address).min(size);
+            (moved as *mut u8).copy_from_nonoverlapping(address as *const u8, kept);
+            retire_small(thread, leaf, address, old_size);
+        }
     }
-    let moved = obtain(thread, size)?;
-    // SAFETY: the caller's promise, and both blocks have room for what is copied.
-    unsafe {
-        let kept = allocator::usable_size(address).min(size);
-        (moved as *mut u8).copy_from_nonoverlapping(address as *const u8, kept);
-        record(thread, moved, size, Family::Malloc, stack);
-        retire(thread, leaf, address, old_size);
-    }
-    done(moved)
+    let resized = |each: &dyn Watcher, old: &Allocation| each.resized(old, &new.into());
+    tell::<FULL>(address, old_size, || old_stack, resized);
+    Some(moved)
 }

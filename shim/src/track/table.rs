@@ -73,6 +73,16 @@ pub struct Block {
 }
 
 impl Block {
+    #[inline(always)]
+    pub fn new(address: usize, size: usize, family: Family, stack: StackId) -> Self {
+        Self {
+            address,
+            size,
+            family,
+            stack,
+        }
+    }
+
     pub fn span(&self) -> Span {
         self.address..self.address + self.size
     }

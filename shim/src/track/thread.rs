@@ -57,8 +57,8 @@ pub struct Thread {
     pub quarantine: Quarantine,
     /// The address and size of a block that has no record while the allocator resizes it.
     pub resizing: [Gauge; 2],
-    /// As `hot_limit`, for the form of the hot path that tells the watchers.
-    pub watched_limit: Gauge,
+    /// As `hot_limit`, for the full form of the hot path, which watchers leave open.
+    pub full_limit: Gauge,
     pub unposted: super::growth::Unposted,
     /// The process's id above the thread's.
     owner: AtomicU64,
@@ -171,7 +171,7 @@ impl Thread {
                 bytes_allocated: Gauge::default(),
                 quarantine: Quarantine::new(budget, slots, &*bins),
                 resizing: Default::default(),
-                watched_limit: Gauge::default(),
+                full_limit: Gauge::default(),
                 unposted: Default::default(),
                 owner: AtomicU64::new(me),
                 stack: Cell::new((0, 0)),
@@ -214,7 +214,7 @@ impl Thread {
 
     pub fn close_hot_path(&self) {
         self.hot_limit.set(0);
-        self.watched_limit.set(0);
+        self.full_limit.set(0);
     }
 
     /// Opens the hot path, if this thread is busy and nothing asks for more care.
@@ -224,9 +224,7 @@ impl Thread {
         if is_fit && !self.quarantine.is_long() && !super::ignored::is_in_scope() {
             self.hot_limit.set(bins::SMALL);
             super::watch::keep_off_hot_path(self);
-            if super::watch::is_on() {
-                self.watched_limit.set(bins::SMALL);
-            }
+            self.full_limit.set(super::clear::LARGE);
         }
     }
 }

@@ -76,18 +76,18 @@ unsafe fn first_failure(node: &Node, base: usize) -> Option<Key> {
     // SAFETY: each check names a word that a walk would read, up to the first that fails, and
     // `Check::END` always does.
     unsafe {
-        if node.is_mostly_relative {
-            let (link, word) = first_difference::<true>(next, base);
-            return (*(link as *const Check) != Check::END).then_some(Key { word, link });
-        }
-        // The quicker loop stops at every relative check, whose flag makes its value one that no
-        // address has.
         loop {
-            let (link, mut word) = first_difference::<false>(next, base);
+            // The quicker loop stops at every relative check, whose flag makes its value one that
+            // no address has.
+            let link = match node.is_mostly_relative {
+                true => first_difference::<true>(next, base),
+                false => first_difference::<false>(next, base),
+            };
             let check = *(link as *const Check);
             if check == Check::END {
                 return None;
             }
+            let mut word = *(base as *const usize).add(check.slot());
             if check.is_relative() {
                 word = word.wrapping_sub(base);
             }

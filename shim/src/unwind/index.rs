@@ -38,7 +38,7 @@ impl Table {
     }
 
     fn new(bits: u32) -> Option<Self> {
-        let slots = pages::map(((1 << bits) + SPARE_SLOTS) * WORD)?;
+        let slots = pages::map_dense(((1 << bits) + SPARE_SLOTS) * WORD)?;
         Some(Self(slots + (usize::BITS - bits) as usize))
     }
 

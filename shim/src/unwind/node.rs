@@ -177,8 +177,8 @@ impl Arena {
         if let Some(chunk) = newest.filter(|chunk| chunk.end.load(Acquire) + size <= self.limit) {
             return Some(chunk);
         }
-        let length = self.bytes.clamp(256 << 10, 8 << 20);
-        let link = pages::map(length)? as *mut Link<Chunk>;
+        let length = self.bytes.next_power_of_two().clamp(256 << 10, 8 << 20);
+        let link = pages::map_dense(length)? as *mut Link<Chunk>;
         let start = link as usize + size_of::<Link<Chunk>>();
         self.limit = link as usize + length;
         let end = AtomicUsize::new(start);

@@ -214,7 +214,7 @@ SCENE(dangling_pointer) {
 SCENE(stale_in_recycled_block) {
     void *target = block(112);
     for (int round = 0; round < 2; round++)
-        for (size_t size = 8; size < 1200; size += 8)
+        for (size_t size = 8; size < 80000; size += size < 1200 ? 8 : size / 4)
             for (int copy = 0; copy < 8; copy++) {
                 void **words = from_one_site(size);
                 if (round == 1) {

@@ -88,38 +88,41 @@ pub unsafe fn zero_vectors<const COUNT: usize>(address: usize) {
 
 /// Compares words of the stack with a list until one differs. Each item of the list has a word's
 /// index from `base` in its low 16 bits, and the expected value above them. With `RELATIVE`,
-/// the top bit says to subtract `base` from the word first. Returns the item's address and the word.
+/// the top bit says that the value is a distance from `base`. Returns that item's address.
 ///
 /// # Safety
 /// Some item must differ, and it and all before it must name readable words.
 #[inline(always)]
-pub unsafe fn first_difference<const RELATIVE: bool>(list: usize, base: usize) -> (usize, usize) {
-    let (item, word);
+pub unsafe fn first_difference<const RELATIVE: bool>(list: usize, base: usize) -> usize {
+    let item;
     // SAFETY: the caller's promise.
     unsafe {
         asm!(
             "2:",
-            ".rept 8",
-            "movzx {word:e}, word ptr [{item}]",
-            "mov {expected}, [{item}]",
-            "add {item}, 8",
-            "mov {word}, [{base} + {word} * 8]",
+            ".irp k, 0, 1, 2, 3, 4, 5, 6, 7",
+            "mov {expected}, [{item} + 8 * \\k]",
+            "movzx {index:e}, {expected:x}",
             "shr {expected}, 16",
             ".if {relative}",
             "btr {expected}, 47",
             "sbb {origin}, {origin}",
             "and {origin}, {base}",
-            "sub {word}, {origin}",
+            "add {expected}, {origin}",
             ".endif",
-            "cmp {word}, {expected}",
-            "jne 3f",
+            "cmp {expected}, [{base} + {index} * 8]",
+            "jne 3\\k\\()f",
             ".endr",
+            "add {item}, 64",
             "jmp 2b",
-            "3:",
+            ".irp k, 7, 6, 5, 4, 3, 2, 1",
+            "3\\k: add {item}, 8 * \\k",
+            "jmp 30f",
+            ".endr",
+            "30:",
             relative = const RELATIVE as u8, base = in(reg) base, item = inout(reg) list => item,
-            word = out(reg) word, expected = out(reg) _, origin = out(reg) _,
+            index = out(reg) _, expected = out(reg) _, origin = out(reg) _,
             options(nostack, readonly),
         );
     }
-    (usize::wrapping_sub(item, 8), word)
+    item
 }
