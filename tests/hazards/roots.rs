@@ -78,6 +78,8 @@ fn leftovers_in_libc_and_in_the_red_zone_hide_nothing() {
     for scene in [
         "litter_under_sleep",
         "litter_under_sleep ptrace",
+        "litter_under_malloc",
+        "litter_under_malloc ptrace",
         "litter_under_abort",
         "litter_under_errx",
         "litter_in_red_zone",

@@ -78,6 +78,16 @@ pub fn find(
     roots.spans = spans::subtract(all, [&*roots.libc_data, &roots.idle_frames].concat());
     for thread in threads {
         roots.add_thread(thread, blocks, registry);
+        if let Some(hook) = &thread.hook {
+            let slots = hook.frames.clone().step_by(WORD);
+            let saved = slots.filter_map(|slot| memory.words::<1>(slot)).flatten();
+            let starts_block = |word: &usize| {
+                let found = blocks.find(*word);
+                found.is_some_and(|found| found.block.address == *word)
+            };
+            let words = saved.chain(hook.registers.iter().copied());
+            roots.words.extend(words.filter(starts_block));
+        }
     }
     roots
         .words

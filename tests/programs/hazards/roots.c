@@ -299,6 +299,35 @@ SCENE(litter_under_sleep) { start_thread_at(litter_and_sleep), await_arrivals(1)
 SCENE(litter_under_abort) { litter_and_clear_registers(), abort(); }
 SCENE(litter_under_errx) { litter_and_clear_registers(), errx(1, "the end"); }
 
+FRAME void litter_with_insides(void) {
+    char *volatile copies[1024];
+    char *lost = block(112);
+    for (int i = 0; i < 1024; i++)
+        copies[i] = lost + 33;
+    (void)copies[0];
+}
+
+// Takes the arena's lock, and then waits for that of stderr.
+static void *hold_arena(void *unused) { return arrive(), malloc_stats(), unused; }
+
+static void *litter_and_wait_in_malloc(void *unused) {
+    register void *held __asm__("rbx") = block(1008);
+    __asm__ volatile("" : "+r"(held));
+    litter_with_insides(), scrub_registers(), arrive();
+    while (arrivals < 3)
+        __asm__ volatile("pause" ::: "memory");
+    void *never = malloc(100000);
+    __asm__ volatile("" : : "r"(held), "r"(never));
+    return unused;
+}
+
+SCENE(litter_under_malloc) {
+    mallopt(M_ARENA_MAX, 1), flockfile(stderr);
+    start_thread_at(litter_and_wait_in_malloc), await_arrivals(1);
+    start_thread_at(hold_arena), await_arrivals(2), usleep(100000);
+    arrive(), usleep(100000), _exit(0);
+}
+
 #define ARRIVE_AND_SPIN "lock incl %0\n 1: pause\n jmp 1b"
 
 static void *litter_and_spin(void *unused) {

@@ -21,6 +21,16 @@ pub struct ThreadState {
     pub registers: Vec<usize>,
     /// Where the kernel has put the vector registers.
     pub saved_vectors: Span,
+    /// For a thread that was stopped inside a hook, whose other fields then describe the caller.
+    pub hook: Option<HookState>,
+}
+
+/// A hook keeps the program's blocks by their starts alone. Any other pointer here is the
+/// allocator's, or an old one of which a byte has been overwritten.
+#[derive(Clone)]
+pub struct HookState {
+    pub frames: Span,
+    pub registers: Vec<usize>,
 }
 
 impl ThreadState {
@@ -34,6 +44,7 @@ impl ThreadState {
             idle_frames: 0..0,
             registers: registers.0.to_vec(),
             saved_vectors: 0..0,
+            hook: None,
         }
     }
 
@@ -45,6 +56,18 @@ impl ThreadState {
         in_syscall: bool,
         add_vectors: impl FnOnce(&mut Self),
     ) -> Self {
+        let (allocator_frames_end, hooks_caller) = leave_libc_and_shim(registers);
+        if let Some(caller) = hooks_caller {
+            let hook = Some(HookState {
+                frames: registers.sp().saturating_sub(RED_ZONE)..caller.sp(),
+                registers: registers.0.to_vec(),
+            });
+            return Self {
+                allocator_frames_end,
+                hook,
+                ..Self::in_call(pointer, caller.preserved())
+            };
+        }
         let mut state = Self::in_call(pointer, registers);
         if in_syscall && runtime::libc_span().contains(&registers.pc()) {
             state.pass_idle_frames(Cursor::new(registers, 0..0));
@@ -55,7 +78,7 @@ impl ThreadState {
             }
             add_vectors(&mut state);
         }
-        state.allocator_frames_end = end_of_libc_frames(registers);
+        state.allocator_frames_end = allocator_frames_end;
         state
     }
 
@@ -118,18 +141,26 @@ impl ThreadState {
     }
 }
 
-/// The stack pointer of the innermost frame that is neither libc's nor the shim's.
-fn end_of_libc_frames(registers: Registers) -> usize {
+/// The stack pointer of the innermost frame that is neither libc's nor the shim's, and the registers
+/// of the last frame on the way there that called the shim.
+fn leave_libc_and_shim(registers: Registers) -> (usize, Option<Registers>) {
     let (mut cursor, mut end) = (Cursor::new(registers, 0..0), registers.sp());
-    if loader::locates_without_lock() {
-        let inner = [runtime::libc_span(), loader::shim_span()];
-        while inner.iter().any(|code| code.contains(&cursor.address()))
-            && cursor.step().is_some()
+    let mut hooks_caller = None;
+    while loader::locates_without_lock() {
+        let is_shims = loader::shim_span().contains(&cursor.address());
+        if !(is_shims || runtime::libc_span().contains(&cursor.address()))
+            || cursor.step().is_none()
             // A signal frame may lead to another stack.
-            && (end + 1..end + 4 * PAGE).contains(&cursor.registers.sp())
+            || !(end + 1..end + 4 * PAGE).contains(&cursor.registers.sp())
         {
-            end = cursor.registers.sp();
+            break;
+        }
+        end = cursor.registers.sp();
+        if is_shims {
+            hooks_caller = Some(cursor.registers);
         }
     }
-    end
+    // Below a thread's first frame of ours is the program's own work, if it made a tail call.
+    let has_reached_program = !runtime::libc_span().contains(&cursor.address());
+    (end, hooks_caller.filter(|_| has_reached_program))
 }

@@ -31,6 +31,15 @@ impl Registers {
         registers
     }
 
+    /// Those that a call preserves; the rest are zero.
+    pub fn preserved(self) -> Self {
+        let is_preserved = |number| matches!(number, 3 | FP | SP | 12..=15 | PC);
+        Self(std::array::from_fn(|number| match is_preserved(number) {
+            true => self.0[number],
+            false => 0,
+        }))
+    }
+
     pub fn sp(&self) -> usize {
         self.0[SP]
     }
