@@ -43,6 +43,10 @@ fn the_cache_is_traced_to_its_static_and_the_lost_vectors_to_one_free() {
     // The other two are the map's nodes and the kernels. The driver's own blocks are not listed.
     assert_eq!(items(growing).len(), 6, "{growing:#}");
 
+    let last_sample = scratch.dump().growth.unwrap().samples.pop().unwrap();
+    let spaces = Vec::from_iter(last_sample.sites.iter().map(|site| site.space));
+    assert!(spaces.contains(&leakshim_schema::Space::Handles));
+
     let [cause] = items(&report["causes"]) else {
         panic!("{:#}", report["causes"]);
     };

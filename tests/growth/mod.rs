@@ -4,6 +4,7 @@ mod causes;
 mod gemm;
 mod holders;
 mod limits;
+mod nested;
 mod snapshots;
 mod trends;
 

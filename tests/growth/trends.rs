@@ -18,10 +18,10 @@ fn growth(scratch: &Scratch, pattern: &str, rounds: u32, seed: u32) -> Growth {
 #[test]
 fn growth_of_any_shape_is_told_from_what_levels_off() {
     let growing = "steady slow bursts noisy under-teeth after-warm-up late doubling reallocated \
-        after-long-start";
+        after-long-start short-loop-after-long-start steady-by-threads";
     let level = "nothing ring uneven-ring random-slots long-ring warm-up pool filling-cache teeth \
         three-teeth two-teeth varying-load largest-so-far early-doubling last-burst released \
-        pool-then-compute";
+        locale pool-then-compute pool-then-short-loop ring-by-threads";
     let scratch = Scratch::new();
     scratch.compile(PATTERNS, &[]);
     for (patterns, should_grow) in [(growing, true), (level, false)] {
@@ -35,6 +35,9 @@ fn growth_of_any_shape_is_told_from_what_levels_off() {
                 );
             }
         }
+    }
+    for (pattern, sites) in [("waiting-for-requests", 1), ("pool-then-waiting", 0)] {
+        assert_eq!(growth(&scratch, pattern, 0, 0).growing.len(), sites);
     }
 }
 

@@ -15,6 +15,7 @@ use std::process::ExitCode;
 #[derive(Debug, clap::Args)]
 #[command(
     mut_arg("show_leak_kinds", |kinds| kinds.help("Kinds that are compared [default: all]")),
+    mut_arg("num_callers", |count| count.default_value("50")),
     mut_arg("errors_for_leak_kinds", |kinds| kinds.hide(true)),
     mut_arg("leak_check", |mode| mode.hide(true)),
     mut_arg("gen_suppressions", |mode| mode.hide(true)),

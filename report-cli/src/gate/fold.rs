@@ -1,9 +1,8 @@
 //! Makes one finding of the records that differ only inside a library. One call of `MPI_Init`
 //! would otherwise be a hundred findings that read alike.
 
-use super::{authorship, names};
 use crate::report::{Generate, Merged, MergedSection, Policy, Report};
-use crate::symbolize::Stack;
+use crate::symbolize::{Stack, authorship, names};
 use leakshim_schema::Kind;
 use std::collections::HashMap;
 use std::mem::take;

@@ -1,9 +1,7 @@
 //! Judges what was found: which sites fail, which are tolerated, and whether all was checked.
 
-pub mod authorship;
 mod baseline;
 mod fold;
-mod names;
 mod rules;
 mod signature;
 
@@ -13,7 +11,6 @@ use crate::report::{Amount, Error, LossRecord, Memory, Merged, Report, Section, 
 use crate::symbolize::Stack;
 pub use baseline::{Baseline, memory_name};
 pub use fold::merged;
-pub use names::plain as plain_name;
 pub use rules::Rules;
 use signature::Class;
 pub use signature::{Signature, Subject, fault_name};

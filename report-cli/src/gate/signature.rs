@@ -1,9 +1,8 @@
 //! What identifies a leak or an error from one build to the next: names, and no address or line.
 
-use super::{authorship, names};
 use crate::escape::Escaped;
 use crate::report::{Error, Memory};
-use crate::symbolize::{Frame, Stack};
+use crate::symbolize::{Frame, Stack, authorship, names};
 use leakshim_schema::Kind;
 use std::fmt;
 

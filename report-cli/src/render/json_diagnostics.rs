@@ -74,6 +74,7 @@ fn growth(report: &Report, growth: &Growth) -> Value {
             "per_second": site.per_second(),
             "stack": StackJson(&site.stack),
             "held_by": paths(&report.holders.paths(&site.held_by)),
+            "unheld": site.unheld,
         })
     };
     let peaks = growth
@@ -97,6 +98,7 @@ fn cause(cause: &Cause) -> Value {
         json!({
             "size": holder.size,
             "lost": holder.lost,
+            "outgrown": holder.was_outgrown(),
             "allocated_at": StackJson(&holder.allocated_at),
             "freed_at": StackJson(&holder.freed_at),
         })

@@ -1,7 +1,7 @@
 //! Groups lost records by the free that lost them.
 
 use super::{Amount, LossRecord, Memory, Policy, Report, Section, labels};
-use crate::symbolize::{Frame, Stack, Stacks};
+use crate::symbolize::{Frame, Stack, Stacks, authorship};
 use leakshim_schema::{Dump, Kind, Loss};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -25,7 +25,7 @@ pub struct Explained {
 
 pub struct FreedHolder {
     pub size: Option<u64>,
-    /// Both are cut to `--num-callers`.
+    /// Both are as [`authorship::cut_after_own`] leaves them.
     pub allocated_at: Stack,
     pub freed_at: Stack,
     /// What was lost with such holders.
@@ -34,7 +34,12 @@ pub struct FreedHolder {
 
 impl FreedHolder {
     pub fn allocated_in(&self) -> Option<Frame<'_>> {
-        labels::own_frames(&self.allocated_at).next()
+        authorship::own_frames(&self.allocated_at).next()
+    }
+
+    /// Its content lived on in a larger block, so this free names the container and not the fault.
+    pub fn was_outgrown(&self) -> bool {
+        labels::is_enlargement(&self.freed_at)
     }
 }
 
@@ -48,7 +53,7 @@ enum Place {
 /// The first two frames that the program's authors wrote.
 fn places(stack: &Stack) -> [Option<Place>; 2] {
     let mut places =
-        labels::own_frames(stack).map(|frame| match (&frame.symbol.path, frame.symbol.line) {
+        authorship::own_frames(stack).map(|frame| match (&frame.symbol.path, frame.symbol.line) {
             (Some(path), Some(line)) => Place::Line(path.clone(), line),
             _ => Place::Address(frame.site.key().0, frame.site.offset),
         });
@@ -182,7 +187,7 @@ impl Report {
 
 impl Cause {
     fn add_holder(&mut self, loss: &Loss, stacks: &Stacks, policy: &Policy) {
-        let shown = |index| stacks.get(index).cut(policy.num_callers.into());
+        let shown = |index| authorship::cut_after_own(stacks.get(index), policy.num_callers);
         let allocated_at = shown(loss.holder_allocated_at);
         let [made, _] = places(&allocated_at);
         match self

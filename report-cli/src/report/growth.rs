@@ -1,7 +1,7 @@
 //! The timeline, the peaks, the growing sites, and the moments at which memory ran short.
 
-use super::{Amount, Memory, Policy, Suppression, labels};
-use crate::symbolize::{Frame, Stack, Stacks};
+use super::{Amount, Memory, Policy, Suppression};
+use crate::symbolize::{Frame, Stack, Stacks, authorship};
 use leakshim_schema::{self as schema, Dump, HolderIndex, Kind};
 pub use leakshim_schema::{Moment, PressureEvent};
 use std::cmp::Reverse;
@@ -45,10 +45,12 @@ pub struct GrowingSite {
     pub since: Moment,
     pub until: Moment,
     pub steps: u64,
-    /// Cut to `--num-callers`.
+    /// As [`authorship::cut_after_own`] leaves it.
     pub stack: Stack,
     /// For [`Holders::paths`](super::holders::Holders::paths).
     pub held_by: Vec<HolderIndex>,
+    /// The part that no root leads to.
+    pub unheld: Amount,
     pub suppressed: Option<Arc<Suppression>>,
 }
 
@@ -57,7 +59,7 @@ pub struct Pressure {
     pub event: PressureEvent,
     pub memory: Memory,
     pub size: u64,
-    /// Cut to `--num-callers`.
+    /// As [`authorship::cut_after_own`] leaves it.
     pub stack: Stack,
     pub count: u64,
     pub state: State,
@@ -94,7 +96,7 @@ impl State {
 
 impl SiteAmount {
     pub fn allocated_in(&self) -> Option<Frame<'_>> {
-        labels::own_frames(&self.stack).next()
+        authorship::own_frames(&self.stack).next()
     }
 }
 
@@ -119,8 +121,8 @@ impl GrowingSite {
 
     fn absorb(&mut self, other: Self) {
         self.live += other.live;
-        self.gained.bytes = self.gained.bytes.saturating_add(other.gained.bytes);
-        self.gained.blocks = self.gained.blocks.saturating_add(other.gained.blocks);
+        self.gained = self.gained.plus(other.gained);
+        self.unheld = self.unheld.plus(other.unheld);
         self.steps = self.steps.saturating_add(other.steps);
         self.since = std::cmp::min_by_key(self.since, other.since, |moment| moment.allocs);
         self.until = std::cmp::max_by_key(self.until, other.until, |moment| moment.allocs);
@@ -147,18 +149,18 @@ impl Growth {
 
 /// Merges and suppresses as for still reachable records.
 fn growing(growth: &schema::Growth, stacks: &Stacks, policy: &Policy) -> Vec<GrowingSite> {
-    let compared = policy.compared_frames(policy.leak_resolution);
+    let compared = policy.leak_resolution.frames();
     let mut matcher = policy.suppressions.matcher(policy.num_callers);
     let (mut sites, mut places) = (Vec::<GrowingSite>::new(), HashMap::new());
     for part in &growth.growing {
         let whole = stacks.get(part.site.stack);
-        let stack = whole.cut(policy.num_callers.into());
+        let stack = authorship::cut_after_own(whole, policy.num_callers);
         let suppressed = matcher
             .anywhere(whole)
-            .or_else(|| matcher.leak(Kind::Reachable, &stack));
+            .or_else(|| matcher.leak(Kind::Reachable, &whole.cut(policy.num_callers.into())));
         let key = (
             part.site.space,
-            whole.cut(compared).key(),
+            stack.cut(compared).key(),
             suppressed.is_some(),
         );
         let site = GrowingSite {
@@ -170,6 +172,7 @@ fn growing(growth: &schema::Growth, stacks: &Stacks, policy: &Policy) -> Vec<Gro
             steps: part.steps,
             stack,
             held_by: part.held_by.clone(),
+            unheld: part.unheld,
             suppressed,
         };
         let place = *places.entry(key).or_insert(sites.len());
@@ -187,7 +190,7 @@ pub(super) fn pressure(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Vec<Pre
         event: pressure.event,
         memory: pressure.space,
         size: pressure.size,
-        stack: stacks.get(pressure.stack).cut(policy.num_callers.into()),
+        stack: authorship::cut_after_own(stacks.get(pressure.stack), policy.num_callers),
         count: pressure.count,
         state: State::new(&pressure.state, stacks),
     });

@@ -1,7 +1,7 @@
 //! The paths by which blocks are held, named only when they are asked for.
 
 use super::{Amount, LossRecord, Memory, Policy, labels};
-use crate::symbolize::{Frame, Object, Stack, Stacks, Storage};
+use crate::symbolize::{Frame, Object, Stack, Stacks, Storage, authorship};
 use leakshim_schema::{Dump, HeldFrom, Holder, HolderIndex, Kind, ThreadName};
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -51,7 +51,7 @@ pub struct Step {
 
 impl Step {
     pub fn allocated_in(&self) -> Option<Frame<'_>> {
-        labels::own_frames(&self.stack).next()
+        authorship::own_frames(&self.stack).next()
     }
 
     /// The size of each block, as far as their sum can tell.
@@ -144,6 +144,14 @@ impl Holders {
         while let HeldFrom::Blocks(parent) = node.holder.from {
             node = &self.nodes[parent as usize];
             let mut outer = step(node, &steps);
+            // A hash table leads to its nodes both directly and through its buckets.
+            let is_node = |inner: &&mut Step| inner.label == labels::HASH_NODE;
+            if let Some(inner) = steps.last_mut().filter(is_node)
+                && outer.label == labels::HASH_BUCKETS
+            {
+                inner.skips |= outer.skips;
+                continue;
+            }
             // The nodes of one container may come from many stacks.
             if let Some(inner) = steps.pop_if(|inner| inner.key() == outer.key()) {
                 outer = Step {

@@ -1,6 +1,9 @@
 //! Short names for blocks, worked out from the stacks that allocated them: a heap has no types.
 
-use crate::symbolize::{Frame, Stack};
+use crate::symbolize::{Frame, Stack, authorship, names};
+
+pub const HASH_BUCKETS: &str = "hash buckets";
+pub const HASH_NODE: &str = "hash node";
 
 /// A function's name with its scope, which an inlined one shows only in its mangled form.
 fn full_name(frame: &Frame<'_>) -> String {
@@ -13,49 +16,6 @@ fn full_name(frame: &Frame<'_>) -> String {
             .to_owned()
     };
     frame.symbol.qualified_name().unwrap_or_else(shown)
-}
-
-/// The frames of the standard libraries and their allocators.
-fn is_library(frame: &Frame<'_>) -> bool {
-    const SCOPES: [&str; 3] = ["std::", "__gnu_cxx::", "alloc::"];
-    const OBJECTS: [&str; 5] = [
-        "ld-linux",
-        "libc.so",
-        "libstdc++.so",
-        "libc++.so",
-        "libleakshim",
-    ];
-    let name = without(&full_name(frame), '<', '>');
-    let name = name
-        .split('(')
-        .next()
-        .and_then(|name| name.split("operator ").next());
-    // A function template's name comes after its result's type.
-    let name = name
-        .unwrap_or_default()
-        .rsplit(' ')
-        .next()
-        .unwrap_or_default();
-    let is_in_scope = |scope| name.starts_with(scope);
-    let is_in_header = frame
-        .symbol
-        .path
-        .as_deref()
-        .is_some_and(|path| path.contains("/include/c++/"));
-    let object = frame
-        .site
-        .object
-        .as_ref()
-        .map_or("", |object| object.file_name());
-    is_in_header
-        || SCOPES.into_iter().any(is_in_scope)
-        || OBJECTS.iter().any(|known| object.starts_with(known))
-}
-
-/// The frames from the first that the program's authors wrote, or all the callers if there is none.
-pub fn own_frames(stack: &Stack) -> impl Iterator<Item = Frame<'_>> {
-    let callers = || stack.frames_to_main().skip(1);
-    callers().skip(callers().position(|frame| !is_library(&frame)).unwrap_or(0))
 }
 
 /// `text` with nothing left between each outermost `open` and its `close`.
@@ -112,10 +72,8 @@ fn allocated_by(function: &str) -> Option<String> {
     let fixed = match () {
         () if scope.contains("_Rb_tree<") && is_map || scope.contains("std::map<") => "map node",
         () if scope.contains("_Rb_tree<") => "set node",
-        () if scope.contains("_M_allocate_buckets") || scope.contains("_M_rehash") => {
-            "hash buckets"
-        }
-        () if scope.contains("_Hashtable") || scope.contains("_Map_base<") => "hash node",
+        () if scope.contains("_M_allocate_buckets") || scope.contains("_M_rehash") => HASH_BUCKETS,
+        () if scope.contains("_Hashtable") || scope.contains("_Map_base<") => HASH_NODE,
         () if scope.contains("_List_base<") || scope.contains("_Fwd_list_base<") => "list node",
         () if scope.contains("basic_string<") => "string",
         () if scope.contains("_Function_base") => "function object",
@@ -138,12 +96,36 @@ fn constructed(function: &str) -> Option<String> {
     (class.rsplit("::").next() == Some(method)).then(|| class.to_owned())
 }
 
+/// The names of the functions between the allocator and the user's own frame, innermost first.
+fn library_calls(stack: &Stack) -> impl Iterator<Item = String> {
+    let callers = authorship::frames(stack).into_iter().skip(1);
+    callers.map_while(|(frame, is_own)| (!is_own).then(|| full_name(&frame)))
+}
+
+/// Whether this is a container's release of storage whose content it has moved to a larger one.
+pub fn is_enlargement(freed_at: &Stack) -> bool {
+    const METHODS: [&str; 8] = [
+        "_M_realloc_insert",
+        "_M_realloc_append",
+        "_M_default_append",
+        "_M_fill_insert",
+        "_M_range_insert",
+        "_M_reallocate_map",
+        "_M_rehash",
+        "reserve",
+    ];
+    library_calls(freed_at).any(|function| {
+        let name = short_type(&function);
+        let name = name.split('(').next().unwrap_or_default();
+        METHODS.contains(&names::unscoped(name))
+    })
+}
+
 /// The name of the blocks that `stack` allocates, if one can be told. A plain `new` leaves its type
 /// only in the stack of something that the constructor allocated, which is among `held`.
 pub fn of<'a>(stack: &Stack, mut held: impl Iterator<Item = &'a Stack>) -> Option<String> {
-    let mut library = stack.frames_to_main().skip(1).take_while(is_library);
-    library
-        .find_map(|frame| allocated_by(&full_name(&frame)))
+    library_calls(stack)
+        .find_map(|function| allocated_by(&function))
         .or_else(|| {
             let maker = stack
                 .frames()

@@ -72,6 +72,16 @@ pub enum Resolution {
     High,
 }
 
+impl Resolution {
+    pub fn frames(self) -> usize {
+        match self {
+            Self::Low => 2,
+            Self::Med => 4,
+            Self::High => usize::MAX,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
 pub enum LeakCheck {
     No,
@@ -85,6 +95,8 @@ pub enum LeakCheck {
 pub struct Policy {
     /// Frames shown and compared in each stack, not counting inlined ones
     #[arg(long, value_name = "N", default_value_t = 12, value_parser = clap::value_parser!(u16).range(1..=500))]
+    // These lead with the user's own frame, and the standard library's alone can fill twelve.
+    #[arg(default_value_ifs = ["html", "sarif", "junit"].map(|name| ("format", name, "50")))]
     pub num_callers: u16,
     /// Kinds whose records are shown [default: definite,possible, and all for CUDA's memory]
     #[arg(long, value_name = "KINDS")]
@@ -125,11 +137,6 @@ impl Policy {
 
     /// How many frames must agree for two stacks to be the same.
     pub fn compared_frames(&self, resolution: Resolution) -> usize {
-        let most = match resolution {
-            Resolution::Low => 2,
-            Resolution::Med => 4,
-            Resolution::High => usize::MAX,
-        };
-        most.min(self.num_callers.into())
+        resolution.frames().min(self.num_callers.into())
     }
 }

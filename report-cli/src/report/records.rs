@@ -3,7 +3,7 @@
 use super::Policy;
 use super::cuda::{self, Cuda};
 use super::suppress::{Suppression, hide_held};
-use crate::symbolize::{Frame, Stack, Stacks};
+use crate::symbolize::{Frame, Stack, Stacks, authorship};
 pub use leakshim_schema::{Amount, Space as Memory};
 use leakshim_schema::{Dump, Heap, Heuristic, Kind};
 use std::collections::{BTreeMap, HashMap};
@@ -30,7 +30,8 @@ pub struct LossRecord {
 
 impl LossRecord {
     pub fn allocated_in(&self) -> Option<Frame<'_>> {
-        super::labels::own_frames(&self.stack).next()
+        let whole = self.parts.first().map_or(&self.stack, |(stack, _)| stack);
+        authorship::own_frames(whole).next()
     }
 
     pub fn total_bytes(&self) -> u64 {

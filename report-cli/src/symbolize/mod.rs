@@ -1,11 +1,13 @@
 //! Names addresses. Nothing is opened or looked up until a frame is asked for, and what was
 //! looked up for one dump serves all the others.
 
+pub mod authorship;
 mod binary;
 mod calls;
 mod demangle;
 mod dwarf;
 mod elf;
+pub mod names;
 mod object;
 mod search;
 mod stack;

@@ -63,6 +63,9 @@ pub struct GrowingSite {
     pub steps: u64,
     /// What held its blocks in [`Growth::last`], largest first. Lost blocks have no holder.
     pub held_by: Vec<HolderIndex>,
+    /// The part of it that had no holder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unheld: Amount,
 }
 
 /// The heap passed its limit, or a request failed.

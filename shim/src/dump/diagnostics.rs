@@ -85,10 +85,9 @@ impl Writer<'_, '_> {
 
     fn surveyed_state(&mut self, at: Moment, survey: &Survey) -> State {
         let totals = Space::ALL.into_iter().zip(survey.totals);
-        let largest = survey
-            .largest
-            .into_iter()
-            .filter(|live| live.amount.blocks > 0);
+        let mut largest = survey.largest;
+        largest.sort_by_key(|live| Reverse(weight(live.amount)));
+        let largest = largest.into_iter().filter(|live| live.amount.blocks > 0);
         State {
             at,
             totals: totals.filter(|(_, total)| total.blocks > 0).collect(),
@@ -122,14 +121,19 @@ impl Writer<'_, '_> {
                     .insert(space, self.whole_state(estimate(&moments, allocs), sites));
             }
         }
+        let mut held: FxHashMap<_, Amount> = FxHashMap::default();
+        for step in &holders.steps {
+            *held.entry(step.site.stack).or_default() += step.site.amount;
+        }
+        let less = |one: Amount, other: Amount| Amount {
+            bytes: one.bytes.saturating_sub(other.bytes),
+            blocks: one.blocks.saturating_sub(other.blocks),
+        };
         for (live, past) in &judgement.growing {
             let [_, (last_rise, _)] = past.last_rises;
             growth.growing.push(GrowingSite {
                 site: self.site(*live),
-                gained: Amount {
-                    bytes: live.amount.bytes.saturating_sub(past.start_amount.bytes),
-                    blocks: live.amount.blocks.saturating_sub(past.start_amount.blocks),
-                },
+                gained: less(live.amount, past.start_amount),
                 since: Moment {
                     allocs: past.start,
                     micros: past.start_stamp.elapsed,
@@ -140,6 +144,7 @@ impl Writer<'_, '_> {
                 },
                 steps: past.rises,
                 held_by: self.holders(holders, holders.of(live.stack)),
+                unheld: less(live.amount, held.remove(&live.stack).unwrap_or_default()),
             });
         }
         growth

@@ -4,6 +4,7 @@
 
 use super::device::Makers;
 use super::holders::Holders;
+use super::runtime;
 use super::sites::{Maker, Sites};
 use super::stop::World;
 use super::trend::{self, Present};
@@ -11,9 +12,11 @@ use crate::track::device::ledger;
 use crate::track::growth::history::{self, Past};
 use crate::track::growth::sites::{self, Live, Site, weight};
 use crate::track::growth::stamp::Stamp;
-use crate::track::growth::timeline;
+use crate::track::growth::{releases, timeline};
 use leakshim_schema::{Amount, Moment, Space};
 use once_cell::race::OnceBox;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -76,31 +79,54 @@ impl Judgement {
                 && nvidias
                     .as_ref()
                     .is_some_and(|nvidias| nvidias.is_drivers_own(stack));
-            makers.maker(stack) != Maker::System && !is_drivers
+            // One call fills libc's tables, with more allocations than a small program ever makes.
+            let is_locales = makers.node(stack).is_some_and(|node| {
+                let mut callers = node.return_addresses().into_iter().skip(1);
+                callers.any(runtime::is_locale_loader)
+            });
+            makers.maker(stack) != Maker::System && !is_drivers && !is_locales
         };
-        let growing = sites::all().filter_map(|(stack, site)| {
-            let (space, amount) = (site.space(), site.now());
-            (amount.blocks > 0).then_some(())?;
-            let past = history::past(site)?;
+        let mut growing = Vec::new();
+        for parts in histories_by_calls(makers).into_values() {
             let now = Present {
-                weight: weight(amount),
+                weight: parts.iter().map(|(live, _)| weight(live.amount)).sum(),
                 allocs: at.allocs,
+                releases: releases(),
                 stamp,
             };
-            let is_growing = trend::is_growing(&past, &now) && is_programs(space, stack);
-            is_growing.then_some((
-                Live {
-                    space,
-                    stack,
-                    amount,
-                },
-                past,
-            ))
-        });
+            let (Live { space, stack, .. }, _) = parts[0];
+            let past = trend::sum(parts.iter().map(|(_, past)| past));
+            if past.is_some_and(|past| trend::is_growing(&past, &now)) && is_programs(space, stack)
+            {
+                growing.extend(parts.into_iter().filter(|(live, _)| live.amount.blocks > 0));
+            }
+        }
+        growing.sort_by_key(|(live, _)| live.stack);
         Self {
             at,
-            growing: growing.collect(),
+            growing,
             sites: live_sites(Site::now),
         }
     }
+}
+
+/// The same calls can have several ids: in threads, and through frames of varying size. They are
+/// one site to the reader, and blocks may pass from one to another, so they are judged as one.
+fn histories_by_calls(makers: &Sites) -> FxHashMap<(Space, u64), Vec<(Live, Past)>> {
+    let mut groups: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    for (stack, site) in sites::all() {
+        if let Some(past) = history::past(site) {
+            let node = makers.node(stack);
+            let calls = node.map(|node| (node.function.0, node.return_addresses()));
+            let (space, amount) = (site.space(), site.now());
+            let live = Live {
+                space,
+                stack,
+                amount,
+            };
+            let group = groups.entry((space, FxBuildHasher.hash_one(calls)));
+            group.or_default().push((live, past));
+        }
+    }
+    groups
 }

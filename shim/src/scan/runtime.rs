@@ -15,6 +15,7 @@ struct Libc {
     locals: (usize, usize),
     control_block_size: usize,
     string_copiers: Vec<Span>,
+    locale_loaders: Vec<Span>,
     abort: Span,
     stream_list: usize,
     standard_streams: Vec<usize>,
@@ -53,13 +54,17 @@ pub fn start() {
         let head = address(variable(c"_rtld_global")?) + user_stacks + 2 * crate::sys::WORD;
         Some((head, field_offset(c"_thread_db_pthread_list")?))
     };
-    let copiers = [c"strdup", c"strndup", c"wcsdup"].map(|name| libc.find(name));
+    let code_of = |names: [_; 3]| {
+        let found = names.into_iter().filter_map(|name| libc.find(name));
+        found.map(|function| function.span()).collect()
+    };
     let streams = [c"_IO_2_1_stdin_", c"_IO_2_1_stdout_", c"_IO_2_1_stderr_"].map(variable);
     let _ = LIBC.set(Box::new(Libc {
         span: modules::note_at(libc.landmark()).map_or(0..0, |module| module.span.clone()),
         locals: locals.unwrap_or_default(),
         control_block_size: variable(c"_thread_db_sizeof_pthread").map_or(2304, read_size),
-        string_copiers: copiers.iter().flatten().map(Definition::span).collect(),
+        string_copiers: code_of([c"strdup", c"strndup", c"wcsdup"]),
+        locale_loaders: code_of([c"setlocale", c"newlocale", c"iconv_open"]),
         abort: libc.find(c"abort").map_or(0..0, |abort| abort.span()),
         stream_list: variable(c"_IO_list_all").map_or(0, address),
         standard_streams: streams.into_iter().flatten().map(address).collect(),
@@ -79,6 +84,14 @@ pub fn libc_span() -> Span {
 pub fn is_string_copier(address: usize) -> bool {
     with(|libc| {
         libc.string_copiers
+            .iter()
+            .any(|code| code.contains(&address))
+    })
+}
+
+pub fn is_locale_loader(address: usize) -> bool {
+    with(|libc| {
+        libc.locale_loaders
             .iter()
             .any(|code| code.contains(&address))
     })

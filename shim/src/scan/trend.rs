@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use crate::track::growth::history::Past;
+use crate::track::growth::sites::weight;
 use crate::track::growth::stamp::Stamp;
 
 const LEAST_RISES: u64 = 4;
@@ -11,7 +12,39 @@ const LEAST_RISES: u64 = 4;
 pub struct Present {
     pub weight: u64,
     pub allocs: u64,
+    pub releases: u32,
     pub stamp: Stamp,
+}
+
+/// The history of several sites taken as one, in the windows of the oldest.
+pub fn sum<'a>(parts: impl Iterator<Item = &'a Past> + Clone) -> Option<Past> {
+    let oldest = parts.clone().min_by_key(|part| part.start)?;
+    let risen = parts.clone().filter(|part| part.rises > 0);
+    let latest = risen.max_by_key(|part| part.last_rises[1].0)?;
+    let floors = (0..oldest.floors.len() as u64).map(|index| {
+        let from = oldest.start + index * oldest.window;
+        let floor = |part| floor_during(part, from, from + oldest.window - 1);
+        parts.clone().map(floor).fold(0, u64::saturating_add)
+    });
+    Some(Past {
+        floors: floors.collect(),
+        rises: parts.clone().map(|part| part.rises).sum(),
+        last_rises: latest.last_rises,
+        last_rise_stamp: latest.last_rise_stamp,
+        last_rise_releases: latest.last_rise_releases,
+        ..*oldest
+    })
+}
+
+fn floor_during(past: &Past, first: u64, last: u64) -> u64 {
+    if last < past.start {
+        return weight(past.start_amount);
+    }
+    let [first, last] = [first, last].map(|time| {
+        let index = time.saturating_sub(past.start) / past.window;
+        (index as usize).min(past.floors.len() - 1)
+    });
+    past.floors[first..=last].iter().copied().min().unwrap_or(0)
 }
 
 pub fn is_growing(past: &Past, now: &Present) -> bool {
@@ -27,8 +60,11 @@ pub fn is_growing(past: &Past, now: &Present) -> bool {
         .map(|(floor, kept)| floor - kept);
     let swing = swing.max().unwrap_or(0);
     let climbs = climbs_throughout(&kept, swing) || climbs_of_late(&kept, swing);
-    let has_shape = climbs && has_risen_lately(past, now, &kept) || multiplies(past, now, swing);
-    has_shape && is_more_than_a_burst(past, now) && !has_settled(past, now)
+    let multiplies = multiplies(past, now, swing);
+    (climbs && has_risen_lately(past, now, &kept) || multiplies)
+        && is_more_than_a_burst(past, now)
+        && !was_filled_before_the_work(past, now, multiplies)
+        && !has_settled(past, now)
 }
 
 /// For each window, the weight that has been live ever since.
@@ -95,21 +131,38 @@ fn multiplies(past: &Past, now: &Present, swing: u64) -> bool {
 fn is_more_than_a_burst(past: &Past, now: &Present) -> bool {
     now.allocs.saturating_sub(past.start) >= now.allocs / 8
         || is_in_work_cycle(past) && past.rises >= 16
+        || releases_in_climb(past) >= past.rises * 2 && past.rises >= 7
+}
+
+fn releases_in_climb(past: &Past) -> u64 {
+    (past.last_rise_releases.wrapping_sub(past.start_releases)).into()
 }
 
 fn is_in_work_cycle(past: &Past) -> bool {
-    past.releases >= past.rises / 2
+    releases_in_climb(past) >= past.rises / 2
+}
+
+/// Filling a pool may dwarf a program's main loop, which is then known by the frees that follow.
+fn was_filled_before_the_work(past: &Past, now: &Present, multiplies: bool) -> bool {
+    const LEAST_CALLS: u32 = 16;
+    let [_, (last_rise, _)] = past.last_rises;
+    // A buffer frees its predecessor at each rise, which is no sign of work.
+    let holds_pool =
+        multiplies && releases_in_climb(past) < last_rise.saturating_sub(past.start) / 4;
+    (holds_pool || !is_in_work_cycle(past))
+        && now.allocs.saturating_sub(last_rise) >= LEAST_CALLS.into()
+        && now.releases.wrapping_sub(past.last_rise_releases) >= LEAST_CALLS
 }
 
 /// A program that fills its pools and then allocates no more has a clock that stops at the top of
-/// the climb, so this alone looks at real time. A server that merely waits has not settled.
+/// the climb, so this alone looks at real time. A server that merely waits has not settled: it is
+/// known by having freed, or waited, during the climb as well.
 fn has_settled(past: &Past, now: &Present) -> bool {
     const LEAST_WORK: u64 = 2_000;
     const LEAST_WAIT: u64 = 100_000;
-    let outlasts = |time: fn(&Stamp) -> u64, least: u64| {
-        let climb = time(&past.last_rise_stamp).saturating_sub(time(&past.start_stamp));
-        time(&now.stamp).saturating_sub(time(&past.last_rise_stamp)) > least + climb * 2
-    };
-    outlasts(|stamp| stamp.worked, LEAST_WORK)
-        || !is_in_work_cycle(past) && outlasts(|stamp| stamp.elapsed, LEAST_WAIT)
+    let climb = past.last_rise_stamp.since(past.start_stamp);
+    let rest = now.stamp.since(past.last_rise_stamp);
+    let is_serving = is_in_work_cycle(past) || climb.elapsed > LEAST_WAIT / 2 + climb.worked * 20;
+    rest.worked > LEAST_WORK + climb.worked * 2
+        || !is_serving && rest.elapsed > LEAST_WAIT + climb.elapsed * 2
 }

@@ -1,6 +1,7 @@
 // Usage: patterns PATTERN ROUNDS SEED. Each round does some passing work, and then one step of the
 // pattern. Static destructors free everything.
-#include <chrono>
+#include <atomic>
+#include <clocale>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
@@ -10,6 +11,7 @@
 #include <random>
 #include <string>
 #include <thread>
+#include <unistd.h>
 #include <vector>
 
 using Block = std::unique_ptr<char[]>;
@@ -85,6 +87,51 @@ int main(int, char **argv) {
         adjust(3000);
         for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 10;)
             queue[dice() % 3000][0]++;
+        return 0;
+    }
+    if (name == "locale")
+        return !setlocale(LC_ALL, "C.UTF-8");
+    if (name == "pool-then-short-loop") {
+        for (int i = 0; i < rounds * 5; i++)
+            slots.emplace_back(new char[100]);
+        for (int i = 0; i < 10; i++)
+            work();
+        return 0;
+    }
+    if (name == "short-loop-after-long-start") {
+        for (int i = 0; i < rounds; i++)
+            work();
+        rounds = 10;
+        name = "steady";
+    }
+    if (name == "waiting-for-requests") {
+        for (int round = 0; round < 20; round++) {
+            adjust(round);
+            usleep(3000);
+        }
+        return usleep(400000);
+    }
+    if (name == "pool-then-waiting") {
+        adjust(20);
+        return usleep(400000);
+    }
+    if (name.find("-by-threads") != name.npos) {
+        // Threads that exist together have different stacks. Each takes its turn once.
+        auto &step = patterns.at(name.substr(0, name.find("-by-threads")));
+        std::vector<std::thread> threads;
+        static std::atomic<int> turn;
+        for (int part = 0; part < 8; part++)
+            threads.emplace_back([&step, part] {
+                while (turn != part)
+                    usleep(100);
+                for (int round = rounds * part / 8; round < rounds * (part + 1) / 8; round++) {
+                    work();
+                    step(round);
+                }
+                turn++;
+            });
+        for (auto &thread : threads)
+            thread.join();
         return 0;
     }
     if (name == "after-long-start") {

@@ -1,9 +1,8 @@
 //! One web page that needs nothing but itself. Its scripts, in `page/`, draw it from embedded JSON.
 
 use super::source::Sources;
-use super::view::{Moment, Point, Share, Viewer, timeline};
+use super::view::{Moment, Share, Viewer, timeline};
 use crate::escape::Escaped;
-use crate::gate::{authorship, plain_name};
 use crate::render::Document;
 use crate::render::text::explained;
 use crate::render::text::growth::{growth_headline, pressure_headline};
@@ -12,7 +11,7 @@ use crate::render::text::section::headline;
 use crate::report::holders::Path;
 use crate::report::{Amount, KINDS, Memory, Policy, Report, kind_name};
 use crate::signal_name;
-use crate::symbolize::{Frame, Stack, Symbol};
+use crate::symbolize::{Frame, Stack, Symbol, authorship, names};
 use leakshim_schema::Ending;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -155,7 +154,7 @@ impl Page {
             return index;
         }
         let name = super::folded::function(frame);
-        let label = plain_name(symbol).filter(|_| !symbol.is_below_main());
+        let label = names::plain(symbol).filter(|_| !symbol.is_below_main());
         let new = PageFrame {
             name: self.text(&name),
             label: self.text(&label.unwrap_or(name)),
@@ -365,7 +364,7 @@ impl Page {
                             self.stack(&holder.allocated_at),
                         ),
                         (
-                            "which were freed at".to_owned(),
+                            format!("{} at", explained::freed(holder)),
                             self.stack(&holder.freed_at),
                         ),
                     ];
@@ -401,14 +400,9 @@ fn timelines(report: &Report, policy: &Policy) -> Vec<Value> {
     let viewer = Viewer::new(report, policy);
     let chart = |memory| {
         let points = timeline(report, memory);
-        // Samples list their largest sites, which may all be of another memory.
-        let lists_sites = |point: &Point<'_>| {
-            point.total == 0 || point.state.sites.iter().any(|site| site.memory == memory)
-        };
-        let is_known = points.iter().all(lists_sites);
         let points = points.iter().map(|point| {
             let shares = viewer.of_state(point.state, memory);
-            let growing = shares.iter().filter(|share| is_known && share.class == "growing");
+            let growing = shares.iter().filter(|share| share.class == "growing");
             let growing = growing.fold(0, |sum: u64, share| sum.saturating_add(share.weight));
             let at = point.state.at;
             json!({"allocs": at.allocs, "micros": at.micros, "live": point.total, "growing": growing.min(point.total)})

@@ -80,6 +80,14 @@ pub fn blocks(holder: &FreedHolder) -> String {
     })
 }
 
+/// What introduces the stack of a holder's release.
+pub fn freed(holder: &FreedHolder) -> &'static str {
+    match holder.was_outgrown() {
+        true => "whose container dropped the pointers some time after it grew",
+        false => "which were freed",
+    }
+}
+
 fn headline(section: &Section, largest: &LossRecord, members: &[&LossRecord]) -> String {
     let mut whole = largest.clone();
     for other in members.iter().skip(1) {
@@ -154,7 +162,7 @@ fn last_holders(
             place(other.allocated_in())
         ))?;
     }
-    log.line(" which were freed")?;
+    log.line(format_args!(" {}", freed(chief)))?;
     log.stack(&chief.freed_at)
 }
 

@@ -36,12 +36,7 @@ pub fn snapshot(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
 }
 
 pub fn sections(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result<()> {
-    if !report.pressure.is_empty() {
-        log.line("HEAP LIMIT SUMMARY:")?;
-    }
-    for event in &report.pressure {
-        pressure(log, event)?;
-    }
+    heap_limit(log, report)?;
     let Some(growth) = &report.growth else {
         return Ok(());
     };
@@ -52,6 +47,14 @@ pub fn sections(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result
         growing(log, report, growth)?;
     }
     Ok(())
+}
+
+pub fn heap_limit(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
+    if !report.pressure.is_empty() {
+        log.line("HEAP LIMIT SUMMARY:")?;
+    }
+    let mut events = report.pressure.iter();
+    events.try_for_each(|event| pressure(log, event))
 }
 
 fn time(moment: Moment) -> String {
@@ -144,6 +147,24 @@ pub fn growth_headline(site: &GrowingSite) -> String {
     )
 }
 
+pub fn stack_and_holders(log: &mut Log<'_>, report: &Report, site: &GrowingSite) -> io::Result<()> {
+    const NOTHING: &str = " held by nothing that the program can reach";
+    log.stack(&site.stack)?;
+    let paths = report.holders.paths(&site.held_by);
+    match paths.is_empty() {
+        _ if !report.is_complete() => {}
+        true => log.line(NOTHING)?,
+        // One block may be in a thread that was stopped half-way through allocating it.
+        false if site.unheld.blocks > 1 => {
+            let unheld = amount(site.memory, site.unheld);
+            log.line(format_args!("{NOTHING}: {unheld}"))?;
+        }
+        false => {}
+    }
+    held_by(log, &paths)?;
+    log.blank()
+}
+
 fn growing(log: &mut Log<'_>, report: &Report, growth: &Growth) -> io::Result<()> {
     log.line("GROWTH SUMMARY:")?;
     let shown = report.growing().count();
@@ -152,13 +173,7 @@ fn growing(log: &mut Log<'_>, report: &Report, growth: &Growth) -> io::Result<()
             "Site {rank} of {shown}: {}",
             growth_headline(site)
         ))?;
-        log.stack(&site.stack)?;
-        let paths = report.holders.paths(&site.held_by);
-        if paths.is_empty() && report.is_complete() {
-            log.line(" held by nothing that the program can reach")?;
-        }
-        held_by(log, &paths)?;
-        log.blank()?;
+        stack_and_holders(log, report, site)?;
     }
     match growth.growing.len() - shown {
         0 if shown > 0 => return Ok(()),

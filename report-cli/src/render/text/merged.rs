@@ -7,6 +7,7 @@ use crate::render::Document;
 use crate::report::{ErrorCount, LeakCheck, Merged, Policy, Report, Share};
 use crate::signal_name;
 use leakshim_schema::Ending;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
@@ -58,12 +59,13 @@ pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
             section::leak_summary(log, total, policy)?;
         }
     }
-    let is_notable =
-        |report: &&&Report| report.growing().next().is_some() || !report.pressure.is_empty();
-    for report in reports.iter().filter(is_notable) {
-        growth::sections(&mut Log::new(out, report.dump.process.pid), report, false)?;
+    for report in reports {
+        growth::heap_limit(&mut Log::new(out, report.dump.process.pid), report)?;
     }
     let log = &mut Log::new(out, pid);
+    if !merged.growing.is_empty() || verbose && reports.iter().all(|it| it.growth.is_some()) {
+        growing(log, &merged)?;
+    }
     if document.options.show_error_list {
         for line in suppressions::listed(reports, policy) {
             log.aside(line)?;
@@ -98,6 +100,24 @@ fn preamble(log: &mut Log<'_>, reports: &[&Report]) -> io::Result<()> {
         log.line(format_args!("Note, on {count} of them: {note}"))?;
     }
     log.blank()
+}
+
+/// Each site has the figures of the first process in which it grew.
+fn growing(log: &mut Log<'_>, merged: &Merged<'_>) -> io::Result<()> {
+    log.line("GROWTH SUMMARY:")?;
+    let mut sites = Vec::from_iter(&merged.growing);
+    sites.sort_by_key(|(site, _)| Reverse((site.gained.bytes, site.gained.blocks)));
+    for ((site, shares), rank) in sites.iter().zip(1..) {
+        log.line(format_args!("Seen {}", spread(merged.reports, shares)))?;
+        let (count, headline) = (sites.len(), growth::growth_headline(site));
+        log.line(format_args!("Site {rank} of {count}: {headline}"))?;
+        growth::stack_and_holders(log, merged.reports[shares[0].process], site)?;
+    }
+    if sites.is_empty() {
+        log.line("   no growth")?;
+        log.blank()?;
+    }
+    Ok(())
 }
 
 /// For example `in 2 of 8 processes: rank 0 (node1), rank 5 (node2)`.

@@ -2,8 +2,8 @@
 
 use super::{Presentation, wording};
 use crate::escape::Escaped;
-use crate::gate::{Finding, Novelty, Outcome, Standing, What, authorship};
-use crate::symbolize::{Frame, Stack};
+use crate::gate::{Finding, Novelty, Outcome, Standing, What};
+use crate::symbolize::{Frame, Stack, authorship};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::io::{self, Write};

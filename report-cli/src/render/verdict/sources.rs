@@ -1,7 +1,6 @@
 //! Turns the paths in debug information into paths within the user's repository.
 
-use crate::gate::authorship;
-use crate::symbolize::{Frame, Stack};
+use crate::symbolize::{Frame, Stack, authorship};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::env;

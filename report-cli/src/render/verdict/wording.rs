@@ -3,11 +3,11 @@
 
 use super::Presentation;
 use crate::escape::Escaped;
-use crate::gate::{self, Budget, Finding, Gap, Novelty, Outcome, Standing, What, authorship};
+use crate::gate::{self, Budget, Finding, Gap, Novelty, Outcome, Standing, What};
 use crate::render::text::log::{CommandLine, Commas};
 use crate::render::text::{explained, growth, merged, section};
 use crate::report::{Memory, kind_name};
-use crate::symbolize::{Frame, Stack};
+use crate::symbolize::{Frame, Stack, authorship, names};
 
 /// Frames shown of one stack, once the library frames have been folded.
 const MAX_FRAMES: usize = 16;
@@ -171,7 +171,7 @@ impl Presentation<'_> {
                 explained::blocks(holder)
             ));
             lines.extend(self.stack(&holder.allocated_at));
-            lines.push("  which were freed".to_owned());
+            lines.push(format!("  {}", explained::freed(holder)));
             lines.extend(self.stack(&holder.freed_at));
         }
         lines
@@ -198,7 +198,7 @@ impl Presentation<'_> {
             lines.push("    and more callers".to_owned());
         }
         let name = |index: usize| {
-            let name = gate::plain_name(frames[index].0.symbol);
+            let name = names::plain(frames[index].0.symbol);
             Escaped(name.as_deref().unwrap_or("a library")).to_string()
         };
         match first {

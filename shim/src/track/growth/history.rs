@@ -6,7 +6,6 @@
 //! Threads update a history without waiting for each other. A lost update leaves one floor a little
 //! high or one rise uncounted, and no verdict rests on a single one.
 
-use super::RELEASES;
 use super::sites::{ARE_PARTIAL, Site, weight};
 use super::stamp::{SharedStamp, Stamp};
 use crate::sys::sparse::{Lazy, Zeroed};
@@ -31,7 +30,8 @@ struct History {
     last_rise_stamp: SharedStamp,
     start_stamp: SharedStamp,
     start_amount: [AtomicU64; 2],
-    start_releases: AtomicU64,
+    start_releases: AtomicU32,
+    last_rise_releases: AtomicU32,
     is_turning: AtomicBool,
     past_windows: AtomicU32,
     past_floors: [AtomicU64; WINDOWS],
@@ -67,11 +67,11 @@ impl HistoryId {
             (&history.high, weight(amount)),
             (&history.start_amount[0], amount.bytes),
             (&history.start_amount[1], amount.blocks),
-            (&history.start_releases, RELEASES.get() as u64),
         ] {
             field.store(value, Relaxed);
         }
         history.start_stamp.set(Stamp::recent());
+        history.start_releases.store(super::releases(), Relaxed);
         self.0.store(index as u32 + 1, Release);
         Some(history)
     }
@@ -172,6 +172,7 @@ impl History {
         // A site that has risen very often is placed well enough by every sixteenth time.
         if rises < 1 << 10 || rises.is_multiple_of(16) {
             self.last_rise_stamp.set(Stamp::recent());
+            self.last_rise_releases.store(super::releases(), Relaxed);
         }
     }
 }
@@ -180,16 +181,19 @@ impl History {
 pub struct Past {
     /// From `start` on, the present window's last.
     pub floors: Vec<u64>,
+    /// The length of each floor's window.
+    pub window: u64,
     pub start: u64,
     pub start_stamp: Stamp,
     pub start_amount: Amount,
-    /// Of any site, since `start`.
-    pub releases: u64,
+    /// What [`releases`](super::releases) gave at `start`.
+    pub start_releases: u32,
     /// How often the site has reached a new high.
     pub rises: u64,
     /// The time and the height of the last rise but one, and of the last.
     pub last_rises: [(u64, u64); 2],
     pub last_rise_stamp: Stamp,
+    pub last_rise_releases: u32,
 }
 
 /// Uses the private heap.
@@ -203,15 +207,17 @@ pub fn past(site: &Site) -> Option<Past> {
     let [bytes, blocks] = history.start_amount.each_ref().map(read);
     Some(Past {
         floors: [&windows.floors[..windows.count], &[windows.floor]].concat(),
+        window: windows.length,
         start,
         start_stamp: history.start_stamp.get(),
         start_amount: Amount { bytes, blocks },
-        releases: (RELEASES.get() as u64).saturating_sub(read(&history.start_releases)),
+        start_releases: history.start_releases.load(Relaxed),
         rises: read(&history.rises),
         last_rises: [
             (read(&history.previous_rise), read(&history.previous_high)),
             (read(&history.last_rise), read(&history.high)),
         ],
         last_rise_stamp: history.last_rise_stamp.get(),
+        last_rise_releases: history.last_rise_releases.load(Relaxed),
     })
 }

@@ -92,6 +92,12 @@ pub fn allocs() -> u64 {
     ALLOCS.get() as u64
 }
 
+/// Of all sites. The count wraps around.
+#[inline]
+pub fn releases() -> u32 {
+    RELEASES.get() as u32
+}
+
 /// How many allocations there had been at the peak, if the space has been used.
 pub fn peak_allocs(space: Space) -> Option<u64> {
     let level = &LEVELS[space as usize];

@@ -132,18 +132,22 @@ pub fn all() -> impl Iterator<Item = (StackId, &'static Site)> {
     })
 }
 
+/// Where each space's sites begin in a survey, and where the last end. With one list for all,
+/// large blocks would crowd out every handle.
+const PLACES: [usize; Space::ALL.len() + 1] = [0, 16, 24, 28, 32];
+
 /// The totals of the spaces, and their largest sites. It needs no heap.
 #[derive(Clone, Copy)]
 pub struct Survey {
     pub totals: [Amount; Space::ALL.len()],
-    /// Largest first, and filled up with [`Live::NONE`].
-    pub largest: [Live; 16],
+    /// By space, each largest first and filled up with [`Live::NONE`].
+    pub largest: [Live; PLACES[Space::ALL.len()]],
 }
 
 impl Survey {
     pub const EMPTY: Self = Self {
         totals: [Live::NONE.amount; Space::ALL.len()],
-        largest: [Live::NONE; 16],
+        largest: [Live::NONE; _],
     };
 
     /// Fills in an empty survey, of one space or of all.
@@ -155,10 +159,11 @@ impl Survey {
             }
             self.totals[space as usize] += amount;
             let is_smaller = |other: &Live| weight(other.amount) < weight(amount);
-            if self.largest.last().is_some_and(is_smaller) {
-                let place = self.largest.partition_point(|other| !is_smaller(other));
-                self.largest[place..].rotate_right(1);
-                self.largest[place] = Live {
+            let largest = &mut self.largest[PLACES[space as usize]..PLACES[space as usize + 1]];
+            if largest.last().is_some_and(is_smaller) {
+                let place = largest.partition_point(|other| !is_smaller(other));
+                largest[place..].rotate_right(1);
+                largest[place] = Live {
                     space,
                     stack,
                     amount,

@@ -55,6 +55,13 @@ impl Stamp {
         }
     }
 
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            elapsed: self.elapsed.saturating_sub(earlier.elapsed),
+            worked: self.worked.saturating_sub(earlier.worked),
+        }
+    }
+
     #[inline]
     pub(super) fn recent() -> Self {
         const STALE_AFTER: u64 = 1 << 18;

@@ -1,6 +1,6 @@
 //! Function names without what a rebuild, a new parameter or another compiler would change.
 
-use crate::symbolize::Symbol;
+use super::Symbol;
 
 /// The scoped name alone: `ns::Pool::take` for `T* ns::Pool<T>::take(int) const [clone .cold]`.
 pub fn plain(symbol: &Symbol) -> Option<String> {

@@ -3,7 +3,7 @@
 //! The answer must not depend on where the checkout is or on which debug packages are installed,
 //! since baselines rest on it.
 
-use crate::symbolize::{Frame, Object, Stack};
+use super::{Frame, Object, Stack, names};
 use leakshim_schema::Nvidia;
 
 /// Libraries that every program of its language uses, wherever they are installed.
@@ -109,7 +109,7 @@ fn author(frame: Frame<'_>) -> Author {
     let Some(object) = &frame.site.object else {
         return Author::Runtime;
     };
-    let name = super::names::plain(frame.symbol);
+    let name = names::plain(frame.symbol);
     let (name, source) = (name.as_deref(), frame.symbol.path.as_deref());
     let starts = |text: Option<&str>, prefixes: &[&str]| {
         text.is_some_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
@@ -147,6 +147,16 @@ pub fn frames(stack: &Stack) -> Vec<(Frame<'_>, bool)> {
 pub fn own_frames(stack: &Stack) -> impl Iterator<Item = Frame<'_>> {
     let frames = frames(stack).into_iter();
     frames.filter_map(|(frame, is_own)| is_own.then_some(frame))
+}
+
+/// Cut to `--num-callers`, or further out if libraries' frames would fill that many.
+pub fn cut_after_own(stack: &Stack, num_callers: u16) -> Stack {
+    let is_at = |frame: Frame<'_>| {
+        let mut sites = stack.sites().iter();
+        sites.position(|site| std::ptr::eq(&**site, frame.site))
+    };
+    let needed = own_frames(stack).next().and_then(is_at);
+    stack.cut(needed.map_or(0, |place| place + 1).max(num_callers.into()))
 }
 
 /// The installed library, other than a runtime, that the user's innermost frame called.
