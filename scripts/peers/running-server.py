@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Checks a server on loopback twice by signal while it is under load. It must keep answering."""
+"""Checks a server on loopback twice by signal while it is under load. It must keep answering,
+and `diff` must name its leak."""
 
 import json
 import os
@@ -68,6 +69,10 @@ def check_findings(first: Path, second: Path) -> None:
     growing = json.dumps(later["growth"]["growing"])
     assert "remember_session" in growing and "static sessions -> map node" in growing
     assert "log_request" not in growing
+    changes = json.loads(subprocess.check_output([CLI, "diff", "--format=json", first, second]))
+    leaks = [site for site in changes["sites"] if "definite" in site["new"]["kinds"]]
+    assert len(leaks) == 1 and "reply" in json.dumps(leaks[0]["stack"]), leaks
+    assert leaks[0]["new"]["blocks"] > leaks[0]["old"]["blocks"]
     print(f"lost blocks at the two checks: {lost}")
 
 
