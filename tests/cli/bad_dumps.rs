@@ -1,6 +1,6 @@
 //! Files that are not sound dumps, and sound dumps that an editor has touched.
 
-use super::{assert_has, assert_lacks, sample, sample_text, summarize};
+use super::{assert_has, assert_lacks, diagnostics_sample, sample, sample_text, summarize};
 use crate::support::{Finish, Outcome, Scratch};
 use serde_json::{Value, json};
 use std::fs::{self, File};
@@ -132,6 +132,15 @@ fn no_single_changed_value_makes_it_panic() {
         for (j, value) in values.iter().enumerate() {
             scratch.write(format!("dump.{i}.{j}.json"), edited(pointer, value.clone()));
         }
+    }
+    let (whole, mut pointers) = (diagnostics_sample(), Vec::new());
+    leaves(&whole, String::new(), &mut pointers);
+    for (i, pointer) in pointers.iter().enumerate() {
+        let mut dump = whole.clone();
+        // Otherwise they would pass for snapshots of one process.
+        dump["process"]["pid"] = i.into();
+        *dump.pointer_mut(pointer).unwrap() = json!(u64::MAX);
+        scratch.write(format!("dump.{i}.json"), dump.to_string());
     }
     for format in ["--format=text", "--format=json"] {
         let outcome = scratch

@@ -4,6 +4,7 @@ mod bad_dumps;
 mod mismatches;
 mod records;
 mod run;
+mod samples;
 mod symbols;
 
 use crate::support::{Finish, Outcome, Scratch, repository};
@@ -16,6 +17,12 @@ fn sample_text() -> String {
 
 fn sample() -> Value {
     serde_json::from_str(&sample_text()).unwrap()
+}
+
+/// A snapshot in the same version, with the optional parts that [`sample`] lacks.
+fn diagnostics_sample() -> Value {
+    let path = repository().join("tests/samples/dump-v1-diagnostics.json");
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
 /// `report-cli summarize OPTIONS dump.json` on a file with these contents.

@@ -1,0 +1,46 @@
+//! Dumps of every format version stay readable, in all their optional parts.
+
+use super::{assert_has, diagnostics_sample, sample, summarize};
+use leakshim_schema::Dump;
+
+#[test]
+fn no_field_of_version_1_is_passed_over() {
+    for sample in [sample(), diagnostics_sample()] {
+        let dump: Dump = serde_json::from_value(sample.clone()).unwrap();
+        assert_eq!(serde_json::to_value(dump).unwrap(), sample);
+    }
+}
+
+#[test]
+fn the_optional_parts_of_version_1_are_reported() {
+    let dump = diagnostics_sample().to_string();
+    let report = |format: &str| {
+        let options = ["--show-leak-kinds=all", "--format", format];
+        summarize(&dump, &options).assert_success().stdout
+    };
+    let text = report("text") + &report("json");
+    for part in [
+        "Snapshot 2 of a running process, taken when device usage passed 65,536 bytes",
+        "Invalid device free",
+        "Device buffer overrun",
+        "Device buffer underrun",
+        "a sample of a reason",
+        "The last known pointers were in 56-byte blocks",
+        "held by thread-local data at server+0x8 of the main thread -> 48 bytes, 4 times",
+        "held by thread-local data of a thread",
+        "the stack of thread 5152 (worker)",
+        "the mapping of /dev/shm/pool",
+        "past the soft maximum of 65,536, which rose to 91,750",
+        "1,125,899,906,842,624 bytes failed (the first of 3 failures here)",
+        "of -5 bytes failed",
+        "heap at its peak, after 1.900 s and 900 allocations: 7,000 bytes in 70 blocks",
+        "growing by 4,096 bytes a step over 31 steps, 126,976 a second",
+        "held by static data at server+0x4040 -> 48-byte block -> ... -> 4,096 device bytes, 30 times",
+        "held by nothing that the program can reach: 8,192 bytes in 2 blocks",
+    ] {
+        assert_has(&text, part);
+    }
+    for format in ["xml", "sarif", "junit", "massif", "folded", "html"] {
+        assert_has(&report(format), "server");
+    }
+}
