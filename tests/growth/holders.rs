@@ -57,6 +57,28 @@ fn every_kind_of_root_is_named_with_and_without_optimisation() {
 }
 
 #[test]
+fn a_plugins_thread_local_is_not_put_down_to_libcs_list_of_destructors() {
+    const PLUGIN: &str = "growth/plugin.cpp";
+    let scratch = Scratch::new();
+    scratch.compile_library(PLUGIN, "libplugin.so", &["-DPLUGIN"]);
+    let mut command = scratch.preloaded(scratch.compile(PLUGIN, &[]));
+    command
+        .env("LEAKSHIM_GROWTH", "1")
+        .finish()
+        .assert_success();
+    let report = json(&scratch, &[]);
+    let site = find(
+        &report["growth"]["growing"],
+        "stack",
+        &marked(PLUGIN, "kept"),
+    );
+    assert_eq!(
+        site["held_by"][0]["root"],
+        "thread-local data of the main thread"
+    );
+}
+
+#[test]
 fn growth_is_judged_before_static_destructors_however_the_program_ends() {
     let scratch = Scratch::new();
     scratch.compile(HOLDERS, &[]);

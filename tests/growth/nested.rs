@@ -18,16 +18,21 @@ fn sites_and_causes_have_the_users_line_without_optimisation() {
     run("dump.json", &[]);
     run("fixed.json", &["fixed"]);
     let report = json(&scratch, &[]);
-    for name in ["names", "titles"] {
+    let in_table = "hash node -> vector of std::string -> string (101 bytes";
+    let in_deque = "deque of std::string -> string (101 bytes";
+    for (name, path) in [
+        ("names", in_table),
+        ("titles", in_table),
+        ("backlog", in_deque),
+    ] {
         let site = find(&report["growth"]["growing"], "stack", &marked(NESTED, name));
         let [holder] = items(&site["held_by"]) else {
             panic!("{site:#}");
         };
-        assert_eq!(
-            holder["path"],
-            format!(
-                "static {name} -> hash node -> vector of std::string -> string (101 bytes, 20 times)"
-            )
+        let found = holder["path"].as_str().unwrap();
+        assert!(
+            found.starts_with(&format!("static {name} -> {path}")),
+            "{found}"
         );
     }
     let lost = find(

@@ -119,12 +119,12 @@ impl Holders {
         let mut paths: Vec<Path> = Vec::new();
         for path in indices.iter().map(|&index| self.path(index)) {
             let is_alike = |other: &&mut Path| {
+                let mut pairs = other.steps.iter().zip(&path.steps);
                 other.root == path.root
-                    && other
-                        .steps
-                        .iter()
-                        .map(Step::key)
-                        .eq(path.steps.iter().map(Step::key))
+                    && other.steps.len() == path.steps.len()
+                    && pairs.all(|(one, other)| {
+                        one.is_named() && one.label == other.label || one.key() == other.key()
+                    })
             };
             match paths.iter_mut().find(is_alike) {
                 Some(other) => {
@@ -144,10 +144,9 @@ impl Holders {
         while let HeldFrom::Blocks(parent) = node.holder.from {
             node = &self.nodes[parent as usize];
             let mut outer = step(node, &steps);
-            // A hash table leads to its nodes both directly and through its buckets.
-            let is_node = |inner: &&mut Step| inner.label == labels::HASH_NODE;
-            if let Some(inner) = steps.last_mut().filter(is_node)
-                && outer.label == labels::HASH_BUCKETS
+            // Such a container leads to its parts both directly and through its table.
+            if let Some(inner) = steps.last_mut()
+                && labels::is_table_of(&outer.label, &inner.label)
             {
                 inner.skips |= outer.skips;
                 continue;

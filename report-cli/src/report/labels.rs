@@ -2,8 +2,9 @@
 
 use crate::symbolize::{Frame, Stack, authorship, names};
 
-pub const HASH_BUCKETS: &str = "hash buckets";
-pub const HASH_NODE: &str = "hash node";
+const HASH_BUCKETS: &str = "hash buckets";
+const HASH_NODE: &str = "hash node";
+const DEQUE: &str = "deque of ";
 
 /// A function's name with its scope, which an inlined one shows only in its mangled form.
 fn full_name(frame: &Frame<'_>) -> String {
@@ -61,7 +62,7 @@ fn short_type(name: &str) -> String {
 fn allocated_by(function: &str) -> Option<String> {
     const OWNERS: [(&str, &str); 5] = [
         ("_Vector_base<", "vector of "),
-        ("_Deque_base<", "deque of "),
+        ("_Deque_base<", DEQUE),
         ("make_unique<", ""),
         ("make_shared<", "shared "),
         ("_Sp_counted_ptr_inplace<", "shared "),
@@ -87,6 +88,11 @@ fn allocated_by(function: &str) -> Option<String> {
         }
     };
     Some(fixed.to_owned())
+}
+
+/// Whether `outer` labels a container's own table of the blocks that `inner` labels.
+pub fn is_table_of(outer: &str, inner: &str) -> bool {
+    (outer, inner) == (HASH_BUCKETS, HASH_NODE) || outer == inner && outer.starts_with(DEQUE)
 }
 
 /// The class, if this is the name of a constructor.

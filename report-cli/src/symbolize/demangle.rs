@@ -12,8 +12,10 @@ pub fn demangle(symbol: &str) -> String {
 }
 
 fn rust(name: &str) -> Option<String> {
-    // The crate also takes names without the underscore, which C functions may have.
-    let name = name.starts_with('_').then_some(name)?;
+    // The crate also takes names without the underscore, which C functions may have, and
+    // without the hash, which C++ variables have.
+    let is_rusts = name.starts_with("_R") || name.starts_with("_ZN") && name.contains("17h");
+    let name = is_rusts.then_some(name)?;
     let name = rustc_demangle::try_demangle(name).ok()?;
     // The alternate form leaves out the hash.
     Some(format!("{name:#}"))
@@ -38,6 +40,7 @@ mod tests {
             ("_ZN1n1fEv@@V_1", "n::f()@@V_1"),
             ("_ZN4demo4leak17h0123456789abcdefE", "demo::leak"),
             ("_RNvCs1234_4demo4leak", "demo::leak"),
+            ("_ZN12_GLOBAL__N_14seenE", "(anonymous namespace)::seen"),
             ("f", "f"),
             ("_Z", "_Z"),
         ] {

@@ -105,6 +105,14 @@ pub fn control_block(thread: usize) -> Span {
     with(|libc| thread..thread + libc.control_block_size)
 }
 
+/// The thread's table of each module's thread-local block. The main thread's first is no heap block.
+pub fn table_of_locals(memory: &Memory<'_>, thread: usize) -> Option<Span> {
+    const ENTRY: usize = 2 * crate::sys::WORD;
+    let [_, table] = memory.words(thread)?;
+    let [last] = memory.words(table.checked_sub(ENTRY)?)?;
+    (last < 1 << 16).then(|| table..table.saturating_add((last + 1) * ENTRY))
+}
+
 pub fn libc_locals(thread: usize) -> Span {
     with(|libc| {
         let start = thread.wrapping_sub(libc.locals.0);

@@ -162,7 +162,7 @@ fn has_settled(past: &Past, now: &Present) -> bool {
     const LEAST_WAIT: u64 = 100_000;
     let climb = past.last_rise_stamp.since(past.start_stamp);
     let rest = now.stamp.since(past.last_rise_stamp);
-    let is_serving = is_in_work_cycle(past) || climb.elapsed > LEAST_WAIT / 2 + climb.worked * 20;
+    let is_serving = is_in_work_cycle(past) || climb.elapsed > LEAST_WAIT / 5 + climb.worked * 2;
     rest.worked > LEAST_WORK + climb.worked * 2
         || !is_serving && rest.elapsed > LEAST_WAIT + climb.elapsed * 2
 }

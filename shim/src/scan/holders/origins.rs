@@ -174,13 +174,17 @@ pub(super) fn by_rank(
                     Root::ThreadLocal(name.clone(), module, 0),
                     pointer.saturating_sub(distance),
                 );
-                locals.push(all.origin(root, start, start..start + size));
+                // libc lists each thread-local object that has a destructor, but is not its holder.
+                let rank = match module.role {
+                    Role::Program => &mut locals,
+                    _ => &mut runtimes,
+                };
+                rank.push(all.origin(root, start, start..start + size));
             }
-            locals.push(all.origin(
-                Root::ThreadData(name.clone()),
-                0,
-                runtime::control_block(pointer),
-            ));
+            let table = runtime::table_of_locals(memory, pointer);
+            for area in table.into_iter().chain([runtime::control_block(pointer)]) {
+                locals.push(all.origin(Root::ThreadData(name.clone()), 0, area));
+            }
             // The stacks of several threads can lie in one mapping, each below its control block.
             if pointer > thread.stack_live_from {
                 end = end.min(pointer);
