@@ -104,3 +104,21 @@ fn device_memory_has_its_own_limit_failures_and_last_holders() {
         &marked(DEVICE, "free")
     ));
 }
+
+#[test]
+fn what_only_the_last_end_of_a_context_frees_has_grown() {
+    let scratch = Scratch::new();
+    scratch.add_driver();
+    scratch.compile("growth/contexts.c", &["-lcuda"]);
+    let report = diagnose(&scratch, "./contexts");
+    let [site] = items(&report["growth"]["growing"]) else {
+        panic!("{:#}", report["growth"]["growing"]);
+    };
+    assert!(site["blocks"] == 60 && site["unheld"]["blocks"] == 30);
+    assert_eq!(site["held_by"][0]["root"], "global buffers");
+
+    let mut renewing = scratch.preloaded("./contexts");
+    renewing.arg("renew").env("LEAKSHIM_GROWTH", "1");
+    renewing.finish().assert_success();
+    assert_eq!(scratch.dump().growth.unwrap().growing, []);
+}

@@ -13,6 +13,7 @@ use crate::track::growth::history::{self, Past};
 use crate::track::growth::sites::{self, Live, Site, weight};
 use crate::track::growth::stamp::Stamp;
 use crate::track::growth::{releases, timeline};
+use crate::unwind::StackId;
 use leakshim_schema::{Amount, Moment, Space};
 use once_cell::race::OnceBox;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -110,15 +111,34 @@ impl Judgement {
     }
 }
 
+fn reclaimed_by_site() -> FxHashMap<StackId, Amount> {
+    let mut sums: FxHashMap<_, Amount> = FxHashMap::default();
+    let snapshot = ledger::is_in_use().then(ledger::snapshot).flatten();
+    for old in snapshot.iter().flat_map(|snapshot| &snapshot.reclaimed) {
+        let (bytes, blocks) = (old.block.bytes() as u64, 1);
+        *sums.entry(old.block.stack).or_default() += Amount { bytes, blocks };
+    }
+    sums
+}
+
 /// The same calls can have several ids: in threads, and through frames of varying size. They are
 /// one site to the reader, and blocks may pass from one to another, so they are judged as one.
 fn histories_by_calls(makers: &Sites) -> FxHashMap<(Space, u64), Vec<(Live, Past)>> {
     let mut groups: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    let reclaimed = reclaimed_by_site();
     for (stack, site) in sites::all() {
-        if let Some(past) = history::past(site) {
+        let mut amount = site.now();
+        if let Some(mut past) = history::past(site, amount) {
+            // Like a static destructor, a context's end frees what grew. If there is more than was
+            // ever live at once, the program renews its contexts as it goes.
+            let [_, (_, highest)] = past.last_rises;
+            let whole = reclaimed.get(&stack).map(|more| more.plus(amount));
+            if let Some(whole) = whole.filter(|&whole| weight(whole) <= highest) {
+                (amount, past) = (whole, history::past(site, whole).unwrap_or(past));
+            }
             let node = makers.node(stack);
             let calls = node.map(|node| (node.function.0, node.return_addresses()));
-            let (space, amount) = (site.space(), site.now());
+            let space = site.space();
             let live = Live {
                 space,
                 stack,

@@ -14,9 +14,13 @@ pub(super) struct DeviceBlocks {
 impl DeviceBlocks {
     pub fn collect() -> Self {
         let snapshot = ledger::is_in_use().then(ledger::snapshot).flatten();
-        let mut live = snapshot.map(|snapshot| snapshot.live).unwrap_or_default();
-        live.sort_unstable_by_key(|block| block.value);
-        let with_reach = live.into_iter().scan(0, |reach, block| {
+        let mut all = Vec::new();
+        if let Some(snapshot) = snapshot {
+            all = snapshot.live;
+            all.extend(snapshot.reclaimed.iter().map(|old| old.block));
+        }
+        all.sort_unstable_by_key(|block| block.value);
+        let with_reach = all.into_iter().scan(0, |reach, block| {
             *reach = block.span().end.max(*reach);
             Some((block, *reach, Cell::new(false)))
         });

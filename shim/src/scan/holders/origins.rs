@@ -115,7 +115,14 @@ fn is_drivers(module: &Module) -> bool {
 }
 
 /// The data, mappings and stacks in which the driver keeps its own copy of every address.
-fn drivers_memory(registry: &Registry, owners: &[(Span, Owner)]) -> Vec<Span> {
+fn drivers_memory(world: &World, registry: &Registry, owners: &[(Span, Owner)]) -> Vec<Span> {
+    let locals = LAYOUT.get().into_iter().flat_map(|layout| &layout.locals);
+    let locals = locals.filter(|(module, ..)| is_drivers(module));
+    let locals = locals.flat_map(|&(_, distance, size)| {
+        let pointers = world.threads.iter().filter_map(|thread| thread.pointer);
+        let starts = pointers.map(move |pointer| pointer.saturating_sub(distance));
+        starts.map(move |start| start..start + size)
+    });
     let modules = modules::all().filter(|module| module.is_loaded() && is_drivers(module));
     let mappings = owners.iter().filter(|(_, owner)| *owner == Owner::Nvidia);
     let stacks = registry.stacks.values().filter(|stack| stack.is_nvidias);
@@ -125,6 +132,7 @@ fn drivers_memory(registry: &Registry, owners: &[(Span, Owner)]) -> Vec<Span> {
     spans
         .chain(stacks.map(|stack| &stack.span))
         .cloned()
+        .chain(locals)
         .collect()
 }
 
@@ -138,7 +146,7 @@ pub(super) fn by_rank(
 ) -> [Vec<Origin>; 5] {
     let everything = [&roots.spans[..], &roots.libc_data].concat();
     let mut gaps = spans::subtract(std::iter::once(0..usize::MAX).collect(), everything);
-    gaps.extend(drivers_memory(registry, owners));
+    gaps.extend(drivers_memory(world, registry, owners));
     let all = RootMemory(spans::subtract(
         std::iter::once(0..usize::MAX).collect(),
         gaps,

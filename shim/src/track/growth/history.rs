@@ -196,12 +196,12 @@ pub struct Past {
     pub last_rise_releases: u32,
 }
 
-/// Uses the private heap.
-pub fn past(site: &Site) -> Option<Past> {
+/// With `now` for what the site has at present. Uses the private heap.
+pub fn past(site: &Site, now: Amount) -> Option<Past> {
     let history = site.history.get()?;
     let read = |field: &AtomicU64| field.load(Relaxed);
     let (mut windows, start) = (history.windows(), read(&history.start));
-    let level = weight(site.now());
+    let level = weight(now);
     windows.floor = windows.floor.min(level);
     windows.advance(super::allocs().saturating_sub(start), level);
     let [bytes, blocks] = history.start_amount.each_ref().map(read);
