@@ -40,6 +40,7 @@ fn the_optional_parts_of_version_1_are_reported() {
     ] {
         assert_has(&text, part);
     }
+    assert_has(&report("html"), "reclaimed when its context ended");
     for format in ["xml", "sarif", "junit", "massif", "folded", "html"] {
         assert_has(&report(format), "server");
     }

@@ -66,6 +66,7 @@ fn the_cache_is_traced_to_its_static_and_the_lost_vectors_to_one_free() {
         [14]
     );
     text.assert_contains("~Network");
+    text.assert_contains("==  allocated in Kernel::Kernel(");
 
     let fixed = diagnose(&scratch, "./test-gemm-fixed");
     assert!(items(&fixed["growth"]["growing"]).is_empty() && fixed["causes"].is_null());

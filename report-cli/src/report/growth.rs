@@ -101,6 +101,10 @@ impl SiteAmount {
 }
 
 impl GrowingSite {
+    pub fn allocated_in(&self) -> Option<Frame<'_>> {
+        authorship::own_frames(&self.stack).next()
+    }
+
     /// Bytes, or handles where there are no bytes.
     pub fn gain(&self) -> u64 {
         if self.gained.bytes == 0 {

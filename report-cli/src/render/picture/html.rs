@@ -356,9 +356,12 @@ impl Page {
                 let mut record = self.record(kind, amount, &message, &loss.stack);
                 record.memory = Some(section.memory);
                 record.holders = self.holders(&report.holders.of_record(loss));
+                let related = loss.cuda.related();
+                record.related =
+                    Vec::from_iter(related.map(|(caption, stack)| (caption, self.stack(stack))));
                 if let Some(Some(holder)) = last_holders.get(&(section.memory, loss.number)) {
                     let blocks = explained::blocks(holder);
-                    record.related = vec![
+                    record.related.extend([
                         (
                             format!("The last known pointers were in {blocks} allocated at"),
                             self.stack(&holder.allocated_at),
@@ -367,7 +370,7 @@ impl Page {
                             format!("{} at", explained::freed(holder)),
                             self.stack(&holder.freed_at),
                         ),
-                    ];
+                    ]);
                 }
                 records.push(record);
             }

@@ -104,8 +104,15 @@ fn headline(section: &Section, largest: &LossRecord, members: &[&LossRecord]) ->
     }
 }
 
+/// Unlike a stack's line, which is Memcheck's, this gives an inlined function its scope.
 pub fn place(frame: Option<Frame<'_>>) -> String {
-    frame.map_or("???".to_owned(), |frame| Place(frame).to_string())
+    let Some(frame) = frame else {
+        return "???".to_owned();
+    };
+    let mut symbol = frame.symbol.clone();
+    symbol.function = symbol.qualified_name().map(Into::into).or(symbol.function);
+    let (site, symbol) = (frame.site, &symbol);
+    Place(Frame { site, symbol }).to_string()
 }
 
 /// The lines that made a finding's blocks, where there is more than one.

@@ -106,9 +106,13 @@ fn pressure(log: &mut Log<'_>, event: &Pressure) -> io::Result<()> {
 fn peaks(log: &mut Log<'_>, growth: &Growth) -> io::Result<()> {
     log.line("PEAK SUMMARY:")?;
     for (&memory, peak) in &growth.peaks {
-        let (noun, live) = (noun(memory), amount(memory, peak.total(memory)));
+        let live = amount(memory, peak.total(memory));
+        let (noun, its) = match memory {
+            Memory::Handles => ("handles", "their"),
+            _ => (noun(memory), "its"),
+        };
         log.line(format_args!(
-            "   {noun} at its peak, {}: {live}",
+            "   {noun} at {its} peak, {}: {live}",
             time(peak.at)
         ))?;
         largest(log, peak, LARGEST_AT_PEAK)?;
@@ -150,6 +154,7 @@ pub fn growth_headline(site: &GrowingSite) -> String {
 pub fn stack_and_holders(log: &mut Log<'_>, report: &Report, site: &GrowingSite) -> io::Result<()> {
     const NOTHING: &str = " held by nothing that the program can reach";
     log.stack(&site.stack)?;
+    log.line(format_args!(" allocated in {}", place(site.allocated_in())))?;
     let paths = report.holders.paths(&site.held_by);
     match paths.is_empty() {
         _ if !report.is_complete() => {}
