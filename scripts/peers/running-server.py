@@ -55,9 +55,9 @@ def snapshot(server: subprocess.Popen[str], scratch: Path, number: int) -> Path:
     return found[0]
 
 
-def report(dump: Path) -> Any:
+def report(dump: Path) -> dict[str, Any]:
     text = subprocess.check_output([CLI, "summarize", "--format=json", dump])
-    return json.loads(text)["processes"][0]
+    return dict(json.loads(text)["processes"][0])
 
 
 def check_findings(first: Path, second: Path) -> None:
