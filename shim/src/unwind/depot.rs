@@ -19,8 +19,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The bits of the stack pointer that go into a root's key. They tell most stacks of one call
-/// site apart at once, are the same in every thread, and bound the copies that recursion makes.
-const DEPTH_BITS: usize = 0x7ff0;
+/// site apart at once, are the same in threads with stacks of any size, and bound the copies that recursion makes.
+const DEPTH_BITS: usize = 0xff0;
 
 /// Past this, new stacks are walked each time. Frames of varying size could otherwise multiply
 /// the nodes for one stack without limit.
