@@ -22,6 +22,7 @@ static LENDS_FROM_NS: AtomicU64 = AtomicU64::new(0);
 static IS_TORN: AtomicBool = AtomicBool::new(false);
 
 /// False in a signal handler that interrupted the shim while it held a lock.
+#[inline]
 pub fn may_lock() -> bool {
     tls::LOCKS.get() == 0 && !IS_TORN.load(Relaxed)
 }
@@ -60,6 +61,7 @@ pub fn is_torn() -> bool {
 }
 
 /// Whether a hook may take locks and add to the structures behind them.
+#[inline]
 pub fn may_record() -> bool {
     may_lock() && !pages::is_scarce()
 }
@@ -87,6 +89,15 @@ impl RawLock {
         let is_taken =
             try_take() || spins.any(|()| try_take()) || kernel::wait_until(limit, try_take);
         is_taken.then_some(seen)
+    }
+
+    /// Returns what the lock must hold again afterwards.
+    #[cold]
+    fn wait_and_take(&self, me: usize) -> usize {
+        let is_lent =
+            |seen| seen == LENDER.load(Acquire) && now_ns() >= LENDS_FROM_NS.load(Relaxed);
+        let is_free = |seen| seen == 0 || seen == me | FROZEN || is_lent(seen);
+        self.take(me, Duration::MAX, is_free).unwrap_or(0)
     }
 
     /// Keeps other threads out, for a fork or a check, while this one can still come and go.
@@ -129,13 +140,12 @@ impl<T> Lock<T> {
         &self.raw
     }
 
+    #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
         tls::LOCKS.set(tls::LOCKS.get() + 1);
         let me = thread_pointer();
-        let is_lent =
-            |seen| seen == LENDER.load(Acquire) && now_ns() >= LENDS_FROM_NS.load(Relaxed);
-        let is_free = |seen| seen == 0 || seen == me | FROZEN || is_lent(seen);
-        let afterwards = self.raw.take(me, Duration::MAX, is_free).unwrap_or(0);
+        let taken = self.raw.0.compare_exchange(0, me, Acquire, Relaxed);
+        let afterwards = taken.unwrap_or_else(|_| self.raw.wait_and_take(me));
         Guard {
             lock: self,
             afterwards,
@@ -170,6 +180,7 @@ impl<T> DerefMut for Guard<'_, T> {
 }
 
 impl<T> Drop for Guard<'_, T> {
+    #[inline]
     fn drop(&mut self) {
         self.lock.raw.0.store(self.afterwards, Release);
         tls::LOCKS.set(tls::LOCKS.get() - 1);

@@ -1,7 +1,7 @@
 //! The live and peak bytes that the program can ask for. May run anywhere.
 //!
 //! The driver's spaces are always counted. The host's is counted from the first time that it is
-//! asked for, since that takes every thread off the hot path.
+//! asked for, since that takes every thread off the plain hot path.
 
 use super::table::Leaf;
 use super::watch::{self, Allocation, Call, Space, Watcher};

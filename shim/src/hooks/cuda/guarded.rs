@@ -63,7 +63,7 @@ pub fn allocate(
         return unguarded(Obstacle::NoRoom);
     };
     arguments[index] = count;
-    let (stack, status) = (request.stack(), request.obtain(arguments));
+    let (stack, status) = (request.stack(), request.obtain(&arguments));
     let Some(base) = request.result(0, status) else {
         let is_too_large = status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) && padding.bytes() != 0;
         return if is_too_large {
@@ -156,7 +156,7 @@ pub fn ask(request: &Request<'_>, question: Question) -> Status {
         View::Same => return request.forward(),
         View::Nothing => {
             arguments[index] = NOWHERE;
-            return request.forward_with(arguments);
+            return request.forward_with(&arguments);
         }
         View::Padded(block) => block,
     };
@@ -166,7 +166,7 @@ pub fn ask(request: &Request<'_>, question: Question) -> Status {
             arguments[2] = block.padding.allocated;
         }
     }
-    let status = request.forward_with(arguments);
+    let status = request.forward_with(&arguments);
     if status == Status::SUCCESS {
         // SAFETY: the driver has just used the same places and lists.
         unsafe { correct_answers(question, arguments, &block) };

@@ -266,7 +266,7 @@ fn release_guarded(
         }
         None => {}
     }
-    request.forward_with(arguments)
+    request.forward_with(&arguments)
 }
 
 pub fn map(request: &Request<'_>) -> Status {

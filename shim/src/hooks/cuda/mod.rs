@@ -158,19 +158,19 @@ impl Request<'_> {
 
     #[inline]
     fn forward(&self) -> Status {
-        self.forward_with(self.call.arguments)
+        self.forward_with(&self.call.arguments)
     }
 
-    #[inline]
-    fn forward_with(&self, arguments: [usize; 6]) -> Status {
+    #[inline(always)]
+    fn forward_with(&self, arguments: &[usize; 6]) -> Status {
         let words = self.entry.stack_words.into();
         // SAFETY: the program's own call, but for sizes and addresses, which the driver checks.
         driver::inside(|| unsafe { self.call.pass_on(self.real, arguments, words) })
     }
 
     /// Forwards a call that needs memory, and again if the quarantine was in its way.
-    #[inline]
-    fn obtain(&self, arguments: [usize; 6]) -> Status {
+    #[inline(always)]
+    fn obtain(&self, arguments: &[usize; 6]) -> Status {
         let status = self.forward_with(arguments);
         if status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) && guards::is_on() && !any_capture() {
             guards::quarantine::give_way();
@@ -189,7 +189,7 @@ impl Request<'_> {
     #[inline]
     fn acquire(&self, record: impl FnOnce(usize, StackId)) -> Status {
         let stack = self.stack();
-        let status = self.obtain(self.call.arguments);
+        let status = self.obtain(&self.call.arguments);
         if let Some(value) = self.result(0, status) {
             record(value, stack);
         }

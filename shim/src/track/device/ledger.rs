@@ -69,7 +69,7 @@ pub fn lock() -> &'static RawLock {
 }
 
 /// `action` must not call the driver.
-#[inline]
+#[inline(always)]
 pub fn with<T>(action: impl FnOnce(&mut Ledger) -> T) -> T {
     action(LEDGER.lock().get_or_insert_with(Ledger::new))
 }
@@ -78,6 +78,7 @@ impl Ledger {
     #[cold]
     fn new() -> Self {
         IS_IN_USE.store(true, Relaxed);
+        crate::sys::arch::detect_vectors();
         Self {
             live: DashMap::with_hasher_and_shard_amount(FxBuildHasher, SHARDS),
             reclaimed: Vec::new(),
@@ -96,15 +97,27 @@ impl Ledger {
 
     /// Returns the block that had the same value, and so must be gone. `Err` if the block is one
     /// more reference to a known one.
-    fn insert(&mut self, block: Block) -> Result<Option<Block>, ()> {
+    #[inline(always)]
+    fn insert(&mut self, block: &Block) -> Result<Option<Allocation>, ()> {
         let displaced = match self.live.entry(block.key()) {
             Entry::Occupied(mut known) if block.is_counted() && known.get().is_counted() => {
                 known.get_mut().references += 1;
                 return Err(());
             }
-            Entry::Occupied(mut known) => Some(known.insert(block)),
+            Entry::Occupied(mut known) => {
+                let old = known.insert(*block);
+                // A graph's memory keeps its address from one launch to the next.
+                if old.resource != Resource::GraphMemory {
+                    self.reclaimed.push(Reclaimed {
+                        block: old,
+                        at: None,
+                        pointers: Vec::new(),
+                    });
+                }
+                Some(allocation(&old))
+            }
             Entry::Vacant(place) => {
-                place.insert(block);
+                place.insert(*block);
                 None
             }
         };
@@ -114,26 +127,33 @@ impl Ledger {
         Ok(displaced)
     }
 
-    /// Changes a block's counts, and removes it if nothing keeps it then.
-    fn loosen(&mut self, key: Key, at: StackId, change: impl FnOnce(&mut Block)) -> Option<Taken> {
-        let taken = match self.live.entry(key) {
-            Entry::Vacant(_) => return None,
-            Entry::Occupied(mut known) => {
-                let block = *known.get();
-                change(known.get_mut());
-                let is_gone = known.get().references == 0 && known.get().mappings == 0;
-                if is_gone {
-                    known.remove();
-                }
-                Taken { block, is_gone }
-            }
+    /// Changes a block's counts of references and mappings, and removes it if nothing keeps it then.
+    #[inline(always)]
+    fn loosen(
+        &mut self,
+        key: Key,
+        at: StackId,
+        change: impl FnOnce(u32, u32) -> (u32, u32),
+    ) -> Option<Taken> {
+        let Entry::Occupied(mut known) = self.live.entry(key) else {
+            return None;
         };
-        if taken.is_gone && taken.block.space() != Space::Handles {
-            self.remember(&taken.block, at);
+        let block = *known.get();
+        let (references, mappings) = change(block.references, block.mappings);
+        if references != 0 || mappings != 0 {
+            (known.get_mut().references, known.get_mut().mappings) = (references, mappings);
+            let fate = Fate::Kept;
+            return Some(Taken { block, fate });
         }
-        Some(taken)
+        known.remove();
+        if block.space() != Space::Handles {
+            self.remember(&block, at);
+        }
+        let fate = Fate::Gone;
+        Some(Taken { block, fate })
     }
 
+    #[inline(always)]
     pub fn remember(&mut self, block: &Block, freed_at: StackId) {
         if self.freed.len() == HISTORY {
             self.freed.pop_front();
@@ -170,22 +190,10 @@ pub fn ignore(value: usize) -> bool {
     })
 }
 
-#[inline]
+#[inline(always)]
 pub fn add(block: Block) {
-    let outcome = with(|ledger| {
-        let displaced = ledger.insert(block)?;
-        // A graph's memory keeps its address from one launch to the next.
-        if let Some(block) = displaced.filter(|old| old.resource != Resource::GraphMemory) {
-            ledger.reclaimed.push(Reclaimed {
-                block,
-                at: None,
-                pointers: Vec::new(),
-            });
-        }
-        Ok::<_, ()>(displaced)
-    });
-    if let Ok(displaced) = outcome {
-        displaced.iter().for_each(announce_end);
+    if let Ok(displaced) = with(|ledger| ledger.insert(&block)) {
+        displaced.iter().for_each(|old| announce_release(old, None));
         announce_start(&block);
     }
 }
@@ -199,18 +207,20 @@ pub fn allocation(block: &Block) -> Allocation {
     }
 }
 
+#[inline]
 fn announce_start(block: &Block) {
     usage::of(block.space()).add(block.bytes() as isize);
     watch::each(|watcher| watcher.allocated(&allocation(block)));
 }
 
 pub(super) fn announce_end(block: &Block) {
-    announce_release(block, None);
+    announce_release(&allocation(block), None);
 }
 
-fn announce_release(block: &Block, call: Option<Call>) {
-    usage::of(block.space()).add((block.bytes() as isize).wrapping_neg());
-    watch::each(|watcher| watcher.releasing(&allocation(block), call));
+#[inline]
+fn announce_release(old: &Allocation, call: Option<Call>) {
+    usage::of(old.space).add((old.size as isize).wrapping_neg());
+    watch::each(|watcher| watcher.releasing(old, call));
 }
 
 /// A reference that the program is about to give up. It is off the ledger before the driver hears
@@ -218,24 +228,32 @@ fn announce_release(block: &Block, call: Option<Call>) {
 pub struct Taken {
     /// As it was before.
     pub block: Block,
-    is_gone: bool,
+    fate: Fate,
 }
 
-#[inline]
+/// A whole word, so that an `Option` has its tag here, and need not copy the block in pieces.
+#[derive(Clone, Copy, Eq, PartialEq)]
+#[repr(usize)]
+enum Fate {
+    Kept,
+    Gone,
+}
+
+#[inline(always)]
 pub fn take(key: Key, at: StackId, call: Option<Call>) -> Option<Taken> {
-    let release = |block: &mut Block| block.references = block.references.saturating_sub(1);
-    let taken = with(|ledger| ledger.loosen(key, at, release))?;
-    if taken.is_gone {
-        announce_release(&taken.block, call);
+    let release = |references: u32, mappings| (references.saturating_sub(1), mappings);
+    let taken = with(|ledger| ledger.loosen(key, at, release));
+    if let Some(gone) = taken.as_ref().filter(|taken| taken.fate == Fate::Gone) {
+        announce_release(&allocation(&gone.block), call);
     }
-    Some(taken)
+    taken
 }
 
 impl Taken {
     /// The driver has refused.
     pub fn put_back(self) {
         with(|ledger| ledger.live.insert(self.block.key(), self.block));
-        if self.is_gone {
+        if self.fate == Fate::Gone {
             announce_start(&self.block);
         }
     }
@@ -274,9 +292,9 @@ pub fn unmap(mut address: usize, size: usize, at: StackId) {
     {
         address += mapping.block.size.max(1);
         let physical = key(Resource::Physical, mapping.block.backing);
-        let unmap = |block: &mut Block| block.mappings = block.mappings.saturating_sub(1);
+        let unmap = |references, mappings: u32| (references, mappings.saturating_sub(1));
         let physical = with(|ledger| ledger.loosen(physical, at, unmap));
-        if let Some(physical) = physical.filter(|taken| taken.is_gone) {
+        if let Some(physical) = physical.filter(|taken| taken.fate == Fate::Gone) {
             announce_end(&physical.block);
         }
     }

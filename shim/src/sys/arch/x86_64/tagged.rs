@@ -1,6 +1,16 @@
 //! Stubs that share one body, and tell it by a tag which of them was called. May run anywhere.
 
 use super::Call;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub static HAS_AVX: AtomicBool = AtomicBool::new(false);
+
+/// Lets [`answer_tagged_call`] use wider stores. In a virtual machine the question takes some
+/// microseconds, so it is left until there is a use for the answer.
+pub fn detect_vectors() {
+    HAS_AVX.store(std::arch::is_x86_feature_detected!("avx"), Relaxed);
+}
 
 /// The distance from one numbered stub to the next.
 pub const NUMBERED_STUB_SIZE: usize = 16;
@@ -23,14 +33,25 @@ macro_rules! answer_tagged_call {
             "call {body}",
             "xorps xmm0, xmm0",
             "mov rcx, -1536",
+            "cmp byte ptr [rip + {has_avx}], 0",
+            "jne 3f",
             "2: movaps [rsp + rcx], xmm0; movaps [rsp + rcx + 16], xmm0",
             "movaps [rsp + rcx + 32], xmm0; movaps [rsp + rcx + 48], xmm0",
             "add rcx, 64",
             "jle 2b",
-            "add rsp, 72; .cfi_adjust_cfa_offset -72",
+            "jmp 5f",
+            // Stores are the limit, and aligned ones of this width halve their number.
+            "3: vxorps xmm0, xmm0, xmm0",
+            "vmovups [rsp + 32], ymm0",
+            "mov rdx, rsp; and rdx, -32",
+            "4: vmovaps [rdx + rcx], ymm0; vmovaps [rdx + rcx + 32], ymm0",
+            "add rcx, 64",
+            "jle 4b",
+            "5: add rsp, 72; .cfi_adjust_cfa_offset -72",
             "ret",
             ".cfi_endproc",
             body = sym $body,
+            has_avx = sym $crate::sys::arch::HAS_AVX,
         )
     };
 }
@@ -79,17 +100,19 @@ impl Call {
     /// # Safety
     /// The call must have that many, and the arguments must be valid for the function.
     #[inline]
-    pub unsafe fn pass_on(&self, function: usize, registers: [usize; 6], words: usize) -> usize {
+    pub unsafe fn pass_on(&self, function: usize, registers: &[usize; 6], words: usize) -> usize {
         #[repr(C)]
         struct OnStack([usize; STACK_WORDS]);
         type Function =
             unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, OnStack) -> usize;
         let given = (self.caller().base() as *const usize).wrapping_add(super::Caller::SP_SLOT);
-        let [a, b, c, d, e, f] = registers;
+        let [a, b, c, d, e, f] = *registers;
         // SAFETY: the caller's promise; the calling convention ignores surplus arguments.
         unsafe {
-            let word = |index| if index < words { *given.add(index) } else { 0 };
-            let rest = OnStack(std::array::from_fn(word));
+            let mut rest = OnStack([0; STACK_WORDS]);
+            if words != 0 {
+                rest.0[..words].copy_from_slice(std::slice::from_raw_parts(given, words));
+            }
             std::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f, rest)
         }
     }
