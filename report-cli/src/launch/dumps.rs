@@ -149,15 +149,7 @@ fn check_place(path: &Path) -> Result<()> {
 
 /// Descendants, and a process whose name is taken, put their pid before the extension.
 fn with_room_for_pid(mut path: Vec<u8>) -> Vec<u8> {
-    let name = path
-        .iter()
-        .rposition(|&byte| byte == b'/')
-        .map_or(0, |slash| slash + 1);
-    let dot = path
-        .iter()
-        .rposition(|&byte| byte == b'.')
-        .filter(|&dot| dot > name);
-    path.insert(dot.unwrap_or(path.len()), ANY);
+    path.insert(leakshim_schema::settings::label_position(&path), ANY);
     path
 }
 

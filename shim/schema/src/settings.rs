@@ -169,6 +169,13 @@ pub fn parse_path(mut text: &[u8]) -> Result<Vec<PathPiece>, Accepted> {
     Ok(pieces)
 }
 
+/// Where a label such as the pid goes in a dump's path: before the extension, if there is one.
+pub fn label_position(path: &[u8]) -> usize {
+    let last = |wanted| path.iter().rposition(|&byte| byte == wanted);
+    let name = last(b'/').map_or(0, |slash| slash + 1);
+    last(b'.').filter(|&dot| dot > name).unwrap_or(path.len())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

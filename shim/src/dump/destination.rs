@@ -23,15 +23,7 @@ pub struct Destination<'a> {
 
 /// Puts `.label` before the extension.
 fn labelled(path: &[u8], label: &str) -> Vec<u8> {
-    let name = path
-        .iter()
-        .rposition(|&byte| byte == b'/')
-        .map_or(0, |slash| slash + 1);
-    let dot = path
-        .iter()
-        .rposition(|&byte| byte == b'.')
-        .filter(|&dot| dot > name);
-    let (stem, extension) = path.split_at(dot.unwrap_or(path.len()));
+    let (stem, extension) = path.split_at(leakshim_schema::settings::label_position(path));
     [stem, b".", label.as_bytes(), extension].concat()
 }
 
