@@ -50,6 +50,18 @@ fn assert_stack(stage: &Stage, functions: &[&str]) {
 }
 
 #[test]
+fn millions_of_stacks_leave_room_for_a_later_one() {
+    let stage = Stage::new("stacks.cpp");
+    let dump = stage.finds_planted("millions_of_stacks");
+    assert!(
+        dump.notes[0].ends_with("cut to 12 callers"),
+        "{:?}",
+        dump.notes
+    );
+    assert_stack(&stage, &["plant", "millions_of_stacks", "main"]);
+}
+
+#[test]
 fn stacks_pass_through_unusual_frames() {
     let stage = Stage::new("stacks.cpp");
     for (scene, functions) in SCENES {

@@ -69,6 +69,10 @@ pub fn examine(world: &World) -> Findings {
     findings
         .notes
         .extend(crate::track::callbacks::error_handler::note());
+    if let Some((count, callers)) = crate::unwind::depot::cut() {
+        let note = format!("after {count} distinct stacks, new ones were cut to {callers} callers");
+        findings.notes.push(note);
+    }
     world.add_caveats(&mut findings.incomplete, &mut findings.notes);
     if crate::sys::lock::is_torn() {
         let reason = "the process was forked while another thread was changing the shim's records";

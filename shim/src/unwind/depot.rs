@@ -12,9 +12,11 @@ use super::index::{Index, Table};
 use super::node::{Arena, Function, Key, Place, Shape};
 pub use super::node::{Node, all, next_id};
 use super::trace::{Check, Trace};
+use crate::config;
 use crate::sys::Span;
 use crate::sys::arch::{Caller, first_difference, prefetch};
 use crate::sys::lock::{Lock, RawLock};
+use leakshim_schema::settings::Unwinder;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -26,15 +28,39 @@ const DEPTH_BITS: usize = 0xff0;
 /// the nodes for one stack without limit.
 const MEMORY_FOR_CHECKS: usize = 96 << 20;
 
+/// From each of these ids on, new stacks are cut to so many callers. Recursion can make millions of
+/// distinct stacks, which would otherwise leave no id for the rest of the program.
+const CUTS: [(u32, usize); 2] = [(1_000_000, 12), (1_750_000, 4)];
+
 struct Depot {
     arena: Arena,
     index: Index,
+    /// The part of the arena that is from before the last cut.
+    retired_bytes: usize,
 }
 
 static DEPOT: Lock<Depot> = Lock::new(Depot {
     arena: Arena::new(),
     index: Index::new(),
+    retired_bytes: 0,
 });
+
+/// The latest of the [`CUTS`], if it shortens the stacks.
+pub fn cut() -> Option<(u32, usize)> {
+    let config = config::get();
+    let mut applying = CUTS
+        .into_iter()
+        .filter(|&(first, callers)| first <= next_id().0 && callers < config.depth);
+    // The other unwinders are for comparing whole stacks.
+    applying
+        .next_back()
+        .filter(|_| config.unwinder == Unwinder::Fast)
+}
+
+/// How many callers a new stack may have.
+pub fn depth() -> usize {
+    cut().map_or(config::get().depth, |(_, callers)| callers)
+}
 
 pub fn lock() -> &'static RawLock {
     DEPOT.raw()
@@ -139,6 +165,10 @@ impl Depot {
         let table = self.index.reserve()?;
         let node = self.arena.add(place, function, checks)?;
         self.index.insert(table, node);
+        if cut().is_some_and(|(first, _)| first == next_id().0) {
+            self.index.clear();
+            self.retired_bytes = self.arena.bytes;
+        }
         Some(node)
     }
 
@@ -149,7 +179,7 @@ impl Depot {
         key: Key,
         mut checks: &[Check],
     ) -> Option<&'static Node> {
-        (self.arena.bytes < MEMORY_FOR_CHECKS).then_some(())?;
+        (self.arena.bytes - self.retired_bytes < MEMORY_FOR_CHECKS).then_some(())?;
         let mut place = Place {
             key,
             shape: Shape::Root,

@@ -3,11 +3,11 @@
 //! and in a check.
 
 use super::cfi::{Bytes, Entry, Row};
+use super::depot;
 use super::side_stack::SideStack;
 use super::stack_reader::StackReader;
 use super::trace::Trace;
 use super::{jit, modules};
-use crate::config;
 use crate::sys::arch::{Caller, PC, Registers, SP};
 use crate::sys::{Span, WORD, loader};
 use gimli::{
@@ -157,7 +157,7 @@ fn climb(cursor: &mut Cursor, caller: Caller, trace: &mut Trace) {
             return;
         }
     }
-    while trace.frame_count() < config::get().depth
+    while trace.frame_count() < depot::depth()
         && cursor.step().is_some()
         && trace.push_frame(0, cursor.address().wrapping_add(1))
     {

@@ -1,11 +1,11 @@
 //! Walks a stack by cached rules, following only the stack and frame pointers, and lists every
 //! word that the result depends on. May run inside malloc.
 
+use super::depot;
 use super::rules::{self, Base, Rule, SavedFp};
 use super::side_stack::SideStack;
 use super::stack_reader::StackReader;
 use super::trace::Trace;
-use crate::config;
 use crate::sys::arch::Caller;
 use crate::sys::{Span, WORD, loader};
 
@@ -74,7 +74,7 @@ pub fn walk(
         pc: caller.pc(),
         fp_address: caller.base() + Caller::FP_SLOT * WORD,
     };
-    let depth = config::get().depth;
+    let depth = depot::depth();
     // A guess is kept only if it leads back to code that we know.
     let mut trusted_frames = 1;
     loop {

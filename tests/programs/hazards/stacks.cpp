@@ -132,6 +132,21 @@ SCENE(many_similar_stacks) {
     NO_TAIL_CALL();
 }
 
+FRAME void twice(int depth) {
+    if (depth == 0)
+        free(block(24));
+    else
+        twice(depth - 1), twice(depth - 1);
+    NO_TAIL_CALL();
+}
+
+// More stacks than there are ids.
+SCENE(millions_of_stacks) {
+    twice(21);
+    plant();
+    NO_TAIL_CALL();
+}
+
 static void on_tiny_stack() { opaque(malloc(112)); }
 
 // Two kilobytes above a guard page.
