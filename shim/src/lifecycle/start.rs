@@ -1,5 +1,5 @@
 //! Start-up, which happens on the first call to any hook or else in the constructor. Either comes
-//! before a second thread can exist, and may come before libc is initialised.
+//! before a second thread can exist, and may come before libc is initialised. May run inside malloc.
 
 use super::{exit, fatal_signals, fork, operators, process};
 use crate::config;

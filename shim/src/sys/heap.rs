@@ -1,7 +1,8 @@
 //! Rust's allocator inside the shim, which never touches the program's heap.
 //!
-//! It takes a lock, so a hook uses it only after `lock::may_lock`. A check has a second heap to
-//! itself, since the first may have been interrupted or stopped in mid-change.
+//! It takes a lock, so inside malloc or a signal handler it may be used only after
+//! `lock::may_lock`. A check has a second heap to itself, since the first may have been
+//! interrupted or stopped in mid-change.
 
 use super::arch::{PAGE, abandon};
 use super::lock::{Lock, RawLock};

@@ -1,4 +1,5 @@
-//! What `/proc` says about mappings and threads. Uses the private heap and a descriptor.
+//! What `/proc` says about mappings and threads. Uses the private heap and a descriptor, and may
+//! run with threads stopped.
 
 use super::Span;
 use super::file;

@@ -1,4 +1,4 @@
-//! The driver's allocations, in a program that has a GC handler.
+//! The driver's allocations, in a program that has a GC handler. Runs in the driver hooks.
 
 use super::{Action, Request, perform};
 use crate::track::callbacks::collector;

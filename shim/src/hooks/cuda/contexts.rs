@@ -1,4 +1,4 @@
-//! The functions that begin and end contexts.
+//! The functions that begin and end contexts. Runs in the driver hooks.
 
 use super::{Request, memory};
 use crate::track::device::block::{Block, key};

@@ -1,4 +1,4 @@
-//! The functions that build and launch graphs.
+//! The functions that build and launch graphs. Runs in the driver hooks.
 
 use super::Request;
 use super::sizes::{self, field};

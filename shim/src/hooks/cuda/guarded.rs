@@ -1,5 +1,5 @@
 //! What `--guard` and `--poison` change in the program's calls: larger allocations, and answers that
-//! hide the difference.
+//! hide the difference. Runs in the driver hooks.
 
 use super::Request;
 use crate::sys::arch::{Call, answer_call};

@@ -1,4 +1,5 @@
-//! The functions that give out memory and plain handles, and take them back.
+//! The functions that give out memory and plain handles, and take them back. Runs in the driver
+//! hooks.
 
 use super::{Request, guarded, sizes};
 use crate::track::device::block::{Block, Place, key, space_of};

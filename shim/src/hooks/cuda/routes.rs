@@ -1,4 +1,5 @@
-//! The wrapper for each of the driver's addresses. Takes no lock of ours.
+//! The wrapper for each of the driver's addresses. Takes no lock of ours, and may run inside the
+//! loader.
 //!
 //! One name can have several real functions in a process: a lookup need not give what is exported,
 //! and a library may define the name and forward to the driver. The export serves the first

@@ -1,5 +1,5 @@
 //! Finds the driver's functions, and makes the shim's own calls to them. Takes the loader's lock
-//! the first time, so it must not be called with one of ours.
+//! the first time, so it must not be called with one of ours, nor with threads stopped.
 
 use crate::sys::elf::{Definition, Object};
 use crate::sys::{loader, lock, next, tls};

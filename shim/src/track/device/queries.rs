@@ -1,4 +1,4 @@
-//! What the shim asks the driver. Must not be called with one of our locks.
+//! What the shim asks the driver. Runs in the driver hooks, without any of our locks.
 
 use super::driver::{Status, call};
 use crate::sys::Span;
