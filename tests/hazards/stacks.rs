@@ -58,7 +58,7 @@ fn millions_of_stacks_leave_room_for_a_later_one() {
         "{:?}",
         dump.notes
     );
-    assert_stack(&stage, &["plant", "millions_of_stacks", "main"]);
+    assert_stack(&stage, &["plant", "recurse", "millions_of_stacks", "main"]);
 }
 
 #[test]

@@ -69,9 +69,11 @@ pub fn examine(world: &World) -> Findings {
     findings
         .notes
         .extend(crate::track::callbacks::error_handler::note());
-    if let Some((count, callers)) = crate::unwind::depot::cut() {
-        let note = format!("after {count} distinct stacks, new ones were cut to {callers} callers");
-        findings.notes.push(note);
+    if let Some(cut) = crate::unwind::budget::severest_cut() {
+        findings.notes.push(format!(
+            "after {} distinct stacks, new ones from the call sites that had most were cut to {} callers",
+            cut.total, cut.callers
+        ));
     }
     world.add_caveats(&mut findings.incomplete, &mut findings.notes);
     if crate::sys::lock::is_torn() {

@@ -8,15 +8,14 @@
 //! Checks run in the walk's order and stop at the first failure, so they read nothing that a
 //! walk would not. [`recall`] takes no lock and may run anywhere.
 
+use super::budget;
 use super::index::{Index, Table};
 use super::node::{Arena, Function, Key, Place, Shape};
 pub use super::node::{Node, all, next_id};
 use super::trace::{Check, Trace};
-use crate::config;
 use crate::sys::Span;
 use crate::sys::arch::{Caller, first_difference, prefetch};
 use crate::sys::lock::{Lock, RawLock};
-use leakshim_schema::settings::Unwinder;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -24,43 +23,22 @@ use std::sync::atomic::Ordering::Relaxed;
 /// site apart at once, are the same in threads with stacks of any size, and bound the copies that recursion makes.
 const DEPTH_BITS: usize = 0xff0;
 
-/// Past this, new stacks are walked each time. Frames of varying size could otherwise multiply
-/// the nodes for one stack without limit.
+/// Past this, a prolific call site's new stacks are walked each time. Frames of varying size could
+/// otherwise multiply the nodes for one stack without limit. Stacks that are cut have as much again.
 const MEMORY_FOR_CHECKS: usize = 96 << 20;
-
-/// From each of these ids on, new stacks are cut to so many callers. Recursion can make millions of
-/// distinct stacks, which would otherwise leave no id for the rest of the program.
-const CUTS: [(u32, usize); 2] = [(1_000_000, 12), (1_750_000, 4)];
 
 struct Depot {
     arena: Arena,
     index: Index,
-    /// The part of the arena that is from before the last cut.
-    retired_bytes: usize,
+    /// The memory that has gone to the checks of whole stacks, and of those that are cut.
+    spent: [usize; 2],
 }
 
 static DEPOT: Lock<Depot> = Lock::new(Depot {
     arena: Arena::new(),
     index: Index::new(),
-    retired_bytes: 0,
+    spent: [0; 2],
 });
-
-/// The latest of the [`CUTS`], if it shortens the stacks.
-pub fn cut() -> Option<(u32, usize)> {
-    let config = config::get();
-    let mut applying = CUTS
-        .into_iter()
-        .filter(|&(first, callers)| first <= next_id().0 && callers < config.depth);
-    // The other unwinders are for comparing whole stacks.
-    applying
-        .next_back()
-        .filter(|_| config.unwinder == Unwinder::Fast)
-}
-
-/// How many callers a new stack may have.
-pub fn depth() -> usize {
-    cut().map_or(config::get().depth, |(_, callers)| callers)
-}
 
 pub fn lock() -> &'static RawLock {
     DEPOT.raw()
@@ -127,11 +105,17 @@ unsafe fn first_failure(node: &Node, base: usize) -> Option<Key> {
 
 /// Finds or adds a stack that has just been walked. Fails when memory or ids run out.
 pub fn store(function: &'static Function, caller: Caller, trace: &Trace) -> Option<&'static Node> {
+    let site = caller.pc();
     if trace.is_repeatable {
         let root = root_key(function, caller);
-        let grafted = DEPOT.lock().graft(function, root, &trace.checks()[1..]);
-        if grafted.is_some() {
-            return grafted;
+        let mut depot = DEPOT.lock();
+        let account = usize::from(budget::cut_at(site).is_some());
+        let before = depot.arena.bytes;
+        if (depot.spent[account] < MEMORY_FOR_CHECKS || budget::is_modest(site))
+            && let Some(node) = depot.graft(function, root, &trace.checks()[1..])
+        {
+            depot.spent[account] += depot.arena.bytes - before;
+            return Some(node);
         }
     }
     let mix = |hash: usize, address: usize| {
@@ -165,10 +149,7 @@ impl Depot {
         let table = self.index.reserve()?;
         let node = self.arena.add(place, function, checks)?;
         self.index.insert(table, node);
-        if cut().is_some_and(|(first, _)| first == next_id().0) {
-            self.index.clear();
-            self.retired_bytes = self.arena.bytes;
-        }
+        budget::count_stack(node.call_site());
         Some(node)
     }
 
@@ -179,7 +160,6 @@ impl Depot {
         key: Key,
         mut checks: &[Check],
     ) -> Option<&'static Node> {
-        (self.arena.bytes - self.retired_bytes < MEMORY_FOR_CHECKS).then_some(())?;
         let mut place = Place {
             key,
             shape: Shape::Root,
@@ -188,6 +168,11 @@ impl Depot {
         while let Some(node) = Table::current().and_then(|table| table.find(place.key, |_| true)) {
             if node.checks() == checks {
                 return Some(node);
+            }
+            // The site's stacks have been cut, and the longer one makes way.
+            if node.checks().starts_with(checks) {
+                self.index.remove(node);
+                break;
             }
             let mut pairs = node.checks().iter().zip(checks).enumerate();
             let (position, (theirs, ours)) = pairs.find(|(_, (theirs, ours))| theirs != ours)?;

@@ -2,8 +2,8 @@
 //! loader's trampolines and any DWARF expression. Slow, and seldom needed. May run inside malloc
 //! and in a check.
 
+use super::budget;
 use super::cfi::{Bytes, Entry, Row};
-use super::depot;
 use super::side_stack::SideStack;
 use super::stack_reader::StackReader;
 use super::trace::Trace;
@@ -157,7 +157,7 @@ fn climb(cursor: &mut Cursor, caller: Caller, trace: &mut Trace) {
             return;
         }
     }
-    while trace.frame_count() < depot::depth()
+    while trace.frame_count() < budget::depth(caller.pc())
         && cursor.step().is_some()
         && trace.push_frame(0, cursor.address().wrapping_add(1))
     {

@@ -3,6 +3,7 @@
 //! A stack that has been seen before is recognised by [`depot::recall`] without being walked.
 //! A new one is walked by cached rules, or with every register where a frame needs that.
 
+pub mod budget;
 mod cfi;
 pub mod depot;
 pub mod full_walk;

@@ -1,7 +1,7 @@
 //! Walks a stack by cached rules, following only the stack and frame pointers, and lists every
 //! word that the result depends on. May run inside malloc.
 
-use super::depot;
+use super::budget;
 use super::rules::{self, Base, Rule, SavedFp};
 use super::side_stack::SideStack;
 use super::stack_reader::StackReader;
@@ -74,7 +74,7 @@ pub fn walk(
         pc: caller.pc(),
         fp_address: caller.base() + Caller::FP_SLOT * WORD,
     };
-    let depth = depot::depth();
+    let depth = budget::depth(caller.pc());
     // A guess is kept only if it leads back to code that we know.
     let mut trusted_frames = 1;
     loop {

@@ -140,10 +140,10 @@ FRAME void twice(int depth) {
     NO_TAIL_CALL();
 }
 
-// More stacks than there are ids.
+// More stacks than there are ids, and then a deep one.
 SCENE(millions_of_stacks) {
     twice(21);
-    plant();
+    recurse(20);
     NO_TAIL_CALL();
 }
 
