@@ -46,8 +46,10 @@ fn a_c_program_can_load_any_kind_of_cxx_plugin() {
 }
 
 #[test]
-fn malloc_and_free_from_a_librarys_handle_are_tracked() {
-    Stage::new("allocator.c").finds_planted("allocator_by_handle");
+fn malloc_and_free_found_by_handle_or_version_are_tracked() {
+    let stage = Stage::new("allocator.c");
+    stage.finds_planted("allocator_by_handle");
+    stage.finds_planted("allocator_by_version");
 }
 
 #[test]

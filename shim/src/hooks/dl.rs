@@ -1,5 +1,5 @@
-//! Loading libraries and looking symbols up in ways that would bypass the shim. Only `dlsym` may
-//! run inside malloc, since other interposers begin with it.
+//! Loading libraries and looking symbols up in ways that would bypass the shim. Only `dlsym` and
+//! `dlvsym` may run inside malloc, since other interposers begin with them.
 //!
 //! The loader searches by its caller, so these hooks only look and then jump.
 
@@ -18,13 +18,15 @@ use std::sync::atomic::Ordering::Release;
 static DLOPEN: Next = Next::new(c"dlopen");
 static DLMOPEN: Next = Next::new(c"dlmopen");
 static DLSYM: Next = Next::new(c"dlsym");
+static DLVSYM: Next = Next::new(c"dlvsym");
 
 /// `dlopen` is left out: a library that found ours in libc would gain nothing.
-pub static NEXT: &[&Next] = &[&DLMOPEN, &DLSYM];
+pub static NEXT: &[&Next] = &[&DLMOPEN, &DLSYM, &DLVSYM];
 
 export_observed!("dlopen", dlopen);
 export_observed!("dlmopen", dlmopen);
 export_observed!("dlsym", dlsym);
+export_observed!("dlvsym", dlvsym);
 
 unsafe extern "C" fn dlsym(call: &mut Call) -> usize {
     extern "C" fn answer(found: usize) -> usize {
@@ -45,6 +47,20 @@ unsafe extern "C" fn dlsym(call: &mut Call) -> usize {
         }
         None => real,
     }
+}
+
+/// The shim's exports have no versions, so a lookup by version passes them by.
+unsafe extern "C" fn dlvsym(call: &mut Call) -> usize {
+    // SAFETY: the real one is about to read the same name.
+    let name = unsafe { CStr::from_ptr(call.arguments[1] as _) };
+    if super::malloc::NEXT
+        .iter()
+        .any(|function| function.name == name)
+    {
+        lifecycle::start();
+        cover_handles();
+    }
+    DLVSYM.address_without_lock()
 }
 
 extern "C" fn dlopen(call: &mut Call) -> usize {

@@ -58,6 +58,13 @@ SCENE(deep_bound_plugin) { call_plugin("libstandard.so", RTLD_DEEPBIND); }
 SCENE(other_namespace) { CHECK(dlmopen(LM_ID_NEWLM, "libm.so.6", RTLD_NOW) != NULL); }
 
 // As Python's ctypes does it.
+SCENE(allocator_by_version) {
+    void *(*allocate)(size_t) = dlvsym(RTLD_DEFAULT, "malloc", "GLIBC_2.2.5");
+    void (*release)(void *) = dlvsym(RTLD_DEFAULT, "free", "GLIBC_2.2.5");
+    opaque(allocate(112));
+    release(block(1008));
+}
+
 SCENE(allocator_by_handle) {
     void *library = dlopen("libm.so.6", RTLD_NOW);
     void *(*allocate)(size_t) = plugin_symbol(library, "malloc");
