@@ -94,7 +94,7 @@ impl Graph {
         reached
     }
 
-    fn model(&self, addresses: &[u64]) -> Verdicts {
+    fn model(&self) -> Verdicts {
         let mut verdicts = vec![(Kind::Definite, 0); self.blocks.len()];
         for block in self.reached(&self.roots, |_| true) {
             verdicts[block].0 = Kind::Possible;
@@ -102,11 +102,10 @@ impl Graph {
         for block in self.reached(&self.roots, |pointer| pointer.offset == 0) {
             verdicts[block].0 = Kind::Reachable;
         }
-        // By rising address, a lost block takes all that it leads to and nothing has taken yet,
+        // Oldest first, a lost block takes all that it leads to and nothing has taken yet,
         // together with what those had taken themselves.
         let mut order: Vec<usize> = (0..self.blocks.len()).collect();
         order.retain(|&block| !self.blocks[block].freed);
-        order.sort_by_key(|&block| addresses[block]);
         for &leader in &order {
             if verdicts[leader].0 != Kind::Definite {
                 continue;
@@ -132,14 +131,12 @@ fn verdicts_match_the_model() {
         let mut command = scratch.preloaded(&program);
         command.arg(steps).env("LEAKSHIM_OUT", "%p.json");
         let outcome = command.finish().assert_success();
-        let addresses = outcome.stdout.lines().map(|line| line.parse().unwrap());
         let dump = scratch.dump_named(format!("{}.json", outcome.pid));
         assert!(dump.incomplete.is_empty(), "{:?}", dump.incomplete);
         let records = dump.host.records.iter();
         let found: Verdicts = records
             .map(|record| (record.bytes, (record.kind, record.indirect_bytes)))
             .collect();
-        let expected = graph.model(&addresses.collect::<Vec<_>>());
-        assert_eq!(found, expected, "seed {seed}");
+        assert_eq!(found, graph.model(), "seed {seed}");
     }
 }

@@ -1,6 +1,6 @@
 // Builds the heap that the file named by its argument describes, one step a line:
 //
-//   block SIZE            allocates the next block, and prints its address
+//   block SIZE            allocates the next block
 //   link FROM WORD TO AT  stores the address of byte AT of block TO in a word of block FROM
 //   root PLACE WORD TO AT the same in a static array (0), thread-local one (1) or mapping (2)
 //   free BLOCK
@@ -37,7 +37,7 @@ static void build(void) {
     while (fgets(line, sizeof line, steps)) {
         if (sscanf(line, "block %zu", &at) == 1) {
             blocks[count] = allocate(BLOCKS + count, at);
-            dprintf(1, "%ju\n", (uintmax_t)(uintptr_t)blocks[count++]);
+            count++;
         } else if (sscanf(line, "link %zu %zu %zu %zu", &from, &word, &to, &at) == 4) {
             ((char *volatile *)blocks[from])[word] = blocks[to] + at;
         } else if (sscanf(line, "root %zu %zu %zu %zu", &from, &word, &to, &at) == 4) {

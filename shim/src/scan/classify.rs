@@ -153,45 +153,70 @@ fn mark_possibly_lost(tracer: &mut Tracer<'_>, blocks: &Blocks, doubtful: &[usiz
     }
 }
 
-/// In order of address, each block that is still unreached is definitely lost, and makes every
-/// lost block that it leads to indirectly lost, earlier definite ones included.
+/// How many unreached blocks are put in order at once, which bounds the memory that it takes.
+const ORDERED_AT_ONCE: usize = 1 << 15;
+
+/// The order decides which block of a lost cycle is the definite one. Memcheck goes by address,
+/// which in its heap is by age, so an object is blamed and not the nodes of its `std::map`. Here
+/// addresses are soon reused, but stacks are numbered in time.
 fn mark_lost_and_count(tracer: &mut Tracer<'_>, blocks: &Blocks, sites: &Sites, tally: &mut Tally) {
-    let mut lost_through = FxHashMap::<usize, u64>::default();
-    blocks.for_each(|leader| {
-        let mark = leader.mark();
-        if matches!(mark, Mark::Own | Mark::Indirect)
-            || sites.maker(leader.block.stack) == Maker::System
-        {
-            return;
-        }
-        if mark != Mark::Unreached {
-            return tally.add(&leader.block, mark, 0);
-        }
-        leader.set(Mark::Definite);
-        let mut indirect_bytes = 0;
-        tracer.add_block(&leader.block);
-        tracer.follow(|_, found| {
-            let (block, before) = (&found.block, found.mark());
-            let is_lost = matches!(before, Mark::Unreached | Mark::Definite);
-            if !is_lost
-                || block.address == leader.block.address
-                || sites.maker(block.stack) == Maker::System
-            {
-                return false;
+    let mut lost_through = FxHashMap::default();
+    let mut unreached = Vec::new();
+    let mut settle = |unreached: &mut Vec<(u32, usize)>, tally: &mut Tally| {
+        unreached.sort_unstable();
+        unreached
+            .drain(..)
+            .filter_map(|(_, address)| blocks.find(address))
+            .filter(|found| found.mark() == Mark::Unreached)
+            .for_each(|leader| mark_lost(tracer, sites, &leader, &mut lost_through, tally));
+    };
+    blocks.for_each(|found| match found.mark() {
+        Mark::Own | Mark::Indirect => {}
+        _ if sites.maker(found.block.stack) == Maker::System => {}
+        Mark::Unreached => {
+            unreached.push((found.block.stack.0, found.block.address));
+            if unreached.len() == ORDERED_AT_ONCE {
+                settle(&mut unreached, tally);
             }
-            if before == Mark::Definite {
-                let theirs = lost_through.remove(&block.address).unwrap_or(0);
-                tally.withdraw(block, Mark::Definite, theirs);
-                indirect_bytes += theirs;
-            }
-            found.set(Mark::Indirect);
-            tally.add(block, Mark::Indirect, 0);
-            indirect_bytes += block.size as u64;
-            before == Mark::Unreached
-        });
-        if indirect_bytes > 0 {
-            lost_through.insert(leader.block.address, indirect_bytes);
         }
-        tally.add(&leader.block, Mark::Definite, indirect_bytes);
+        mark => tally.add(&found.block, mark, 0),
     });
+    settle(&mut unreached, tally);
+}
+
+/// `leader` is definitely lost, and makes every lost block that it leads to indirectly lost,
+/// earlier leaders included. `lost_through` has each leader's indirect bytes.
+fn mark_lost(
+    tracer: &mut Tracer<'_>,
+    sites: &Sites,
+    leader: &Marked,
+    lost_through: &mut FxHashMap<usize, u64>,
+    tally: &mut Tally,
+) {
+    leader.set(Mark::Definite);
+    let mut indirect_bytes = 0;
+    tracer.add_block(&leader.block);
+    tracer.follow(|_, found| {
+        let (block, before) = (&found.block, found.mark());
+        let is_lost = matches!(before, Mark::Unreached | Mark::Definite);
+        if !is_lost
+            || block.address == leader.block.address
+            || sites.maker(block.stack) == Maker::System
+        {
+            return false;
+        }
+        if before == Mark::Definite {
+            let theirs = lost_through.remove(&block.address).unwrap_or(0);
+            tally.withdraw(block, Mark::Definite, theirs);
+            indirect_bytes += theirs;
+        }
+        found.set(Mark::Indirect);
+        tally.add(block, Mark::Indirect, 0);
+        indirect_bytes += block.size as u64;
+        before == Mark::Unreached
+    });
+    if indirect_bytes > 0 {
+        lost_through.insert(leader.block.address, indirect_bytes);
+    }
+    tally.add(&leader.block, Mark::Definite, indirect_bytes);
 }
