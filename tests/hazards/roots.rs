@@ -82,13 +82,28 @@ fn leftovers_in_libc_and_in_the_red_zone_hide_nothing() {
         "litter_under_malloc ptrace",
         "litter_under_abort",
         "litter_under_errx",
+        "litter_under_handler",
         "litter_in_red_zone",
+        "litter_under_leaf",
     ] {
         stage.finds_planted(scene);
     }
     let scene = "stale_in_main_arena";
     let dump = stage.compare(scene, &[("LEAKSHIM_QUARANTINE", "0")]);
     assert_loses(&dump, total(20_000, 1), scene);
+}
+
+#[test]
+fn the_oldest_block_of_a_lost_cycle_is_the_definite_one() {
+    let stage = Stage::new("roots.c");
+    for condition in ["", " busy"] {
+        let scene = format!("cycle_in_recycled_memory{condition}");
+        let host = stage.compare(&scene, &[]).host;
+        assert_eq!(
+            (host.total(Kind::Definite), host.total(Kind::Indirect)),
+            (total(112, 1), total(16, 1))
+        );
+    }
 }
 
 #[test]

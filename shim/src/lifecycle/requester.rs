@@ -46,6 +46,7 @@ pub fn live_state(requester: Requester<'_>, registers: Registers) -> ThreadState
         }
         (state, cursor)
     };
+    state.pass_interrupted_frames(cursor.clone(), &own_stack);
     state.find_own_stack(cursor, &own_stack);
     if let Requester::Allocating(block) = requester {
         state.registers.push(block);

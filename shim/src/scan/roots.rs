@@ -74,6 +74,9 @@ pub fn find(
         let start = thread.live_from.max(thread.idle_frames.end);
         roots.libc_data.push(start..thread.allocator_frames_end);
         roots.idle_frames.push(thread.idle_frames.clone());
+        roots
+            .idle_frames
+            .extend_from_slice(&thread.interrupted_frames);
     }
     roots.spans = spans::subtract(all, [&*roots.libc_data, &roots.idle_frames].concat());
     for thread in threads {

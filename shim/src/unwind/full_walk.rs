@@ -8,7 +8,7 @@ use super::side_stack::SideStack;
 use super::stack_reader::StackReader;
 use super::trace::Trace;
 use super::{jit, modules};
-use crate::sys::arch::{Caller, PC, Registers, SP};
+use crate::sys::arch::{Caller, PAGE, PC, Registers, SP, may_reach_below_sp};
 use crate::sys::{Span, WORD, loader};
 use gimli::{
     CfaRule, Evaluation, EvaluationResult, Location, RegisterRule, UnwindExpression, Value,
@@ -43,16 +43,33 @@ impl Cursor {
         self.is_interrupted
     }
 
-    /// Whether the word below the stack pointer is what is left of a call that this function
-    /// made. A function that makes calls keeps nothing in the red zone.
-    pub fn has_made_call(&mut self) -> bool {
+    /// Whether the interrupted function may be keeping something below the stack pointer. For a
+    /// check only.
+    pub fn may_use_red_zone(&mut self) -> bool {
         let address = self.address();
+        let Some(entry) = jit::entry_covering(address, loader::locate(address).as_ref()) else {
+            return true;
+        };
+        let start = entry.description.initial_address() as usize;
+        let function = start..start.saturating_add(entry.description.len() as usize);
+        // A function that makes calls keeps nothing there, and a call leaves its return address.
         let below = self.stack.read(self.registers.sp().wrapping_sub(WORD));
-        let entry = jit::entry_covering(address, loader::locate(address).as_ref());
-        below.zip(entry).is_some_and(|(word, entry)| {
-            word as u64 != entry.description.initial_address()
-                && entry.description.contains(word as u64)
-        })
+        let has_made_call = below.is_some_and(|word| word != start && function.contains(&word));
+        !has_made_call
+            && self
+                .code(function)
+                .is_none_or(|code| may_reach_below_sp(&code))
+    }
+
+    /// The bytes of a function that is short and can be read.
+    fn code(&mut self, function: Span) -> Option<Vec<u8>> {
+        (function.len() <= PAGE).then_some(())?;
+        let skipped = function.start % WORD;
+        let mut bytes = Vec::new();
+        for address in (function.start - skipped..function.end).step_by(WORD) {
+            bytes.extend(self.stack.read(address)?.to_ne_bytes());
+        }
+        Some(bytes[skipped..][..function.len()].to_vec())
     }
 
     /// Moves to the caller's frame, if there is one.

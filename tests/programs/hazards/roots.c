@@ -299,6 +299,25 @@ SCENE(litter_under_sleep) { start_thread_at(litter_and_sleep), await_arrivals(1)
 SCENE(litter_under_abort) { litter_and_clear_registers(), abort(); }
 SCENE(litter_under_errx) { litter_and_clear_registers(), errx(1, "the end"); }
 
+static void exit_0(int number) { (void)number, exit(0); }
+
+// Less than the kernel's frame for a signal, so the handler's own frame lies clear of it.
+FRAME void litter_a_little(void) {
+    void *volatile copies[128];
+    void *lost = block(112);
+    for (int i = 0; i < 128; i++)
+        copies[i] = lost;
+    (void)copies[0];
+}
+
+SCENE(litter_under_handler) {
+    register void *held __asm__("rbx") = block(1008);
+    __asm__ volatile("" : "+r"(held));
+    signal(SIGALRM, exit_0), ualarm(0, 0);
+    litter_a_little(), scrub_registers(), ualarm(50000, 0), sleep(1000);
+    __asm__ volatile("" : : "r"(held));
+}
+
 FRAME void litter_with_insides(void) {
     char *volatile copies[1024];
     char *lost = block(112);
@@ -340,6 +359,15 @@ static void *litter_and_spin(void *unused) {
 
 SCENE(litter_in_red_zone) { start_thread_at(litter_and_spin), await_arrivals(1); }
 
+// As an OpenMP worker waits for more work.
+FRAME void spin_without_frame(void) { __asm__ volatile(ARRIVE_AND_SPIN : "+m"(arrivals)); }
+
+static void *litter_and_call_leaf(void *unused) {
+    return litter_and_clear_registers(), spin_without_frame(), unused;
+}
+
+SCENE(litter_under_leaf) { start_thread_at(litter_and_call_leaf), await_arrivals(1); }
+
 FRAME void spin_in_leaf(void) {
     __asm__ volatile("mov %1, %%rax\n not %%rax\n mov %%rax, -64(%%rsp)\n xor %%eax, %%eax\n"
                      ARRIVE_AND_SPIN
@@ -360,4 +388,11 @@ SCENE(stale_after_shrinking) {
     void **words = block(400000);
     words[40000] = block(112);
     kept[0] = realloc(opaque(realloc(opaque(words), 319000)), 400000);
+}
+
+// A part that points back to its owner, as a node of a `std::list` does, and lies below it.
+SCENE(cycle_in_recycled_memory) {
+    for (int i = 0; i < 8; i++)
+        free(block(16));
+    kept[0] = block(112), *(void **)kept[0] = block_holding(16, kept[0]), kept[0] = NULL;
 }

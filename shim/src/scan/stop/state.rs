@@ -6,6 +6,9 @@ use crate::sys::procfs::Blocked;
 use crate::sys::{Span, loader};
 use crate::unwind::full_walk::Cursor;
 
+/// How many frames are searched for the start of a signal handler.
+const HANDLER_DEPTH: usize = 32;
+
 #[derive(Clone, Default)]
 pub struct ThreadState {
     /// The thread pointer, where it is known.
@@ -18,6 +21,8 @@ pub struct ThreadState {
     pub allocator_frames_end: usize,
     /// Frames of libc's in which the thread is waiting or ending. See [`Self::pass_idle_frames`].
     pub idle_frames: Span,
+    /// The same further up, where a signal handler has interrupted the wait.
+    pub interrupted_frames: Vec<Span>,
     pub registers: Vec<usize>,
     /// Where the kernel has put the vector registers.
     pub saved_vectors: Span,
@@ -42,6 +47,7 @@ impl ThreadState {
             stack_live_from: registers.sp(),
             allocator_frames_end: registers.sp(),
             idle_frames: 0..0,
+            interrupted_frames: Vec::new(),
             registers: registers.0.to_vec(),
             saved_vectors: 0..0,
             hook: None,
@@ -72,7 +78,7 @@ impl ThreadState {
         if in_syscall && runtime::libc_span().contains(&registers.pc()) {
             state.pass_idle_frames(Cursor::new(registers, 0..0));
         } else {
-            if !(loader::locates_without_lock() && Cursor::new(registers, 0..0).has_made_call()) {
+            if !loader::locates_without_lock() || Cursor::new(registers, 0..0).may_use_red_zone() {
                 state.live_from = registers.sp().saturating_sub(RED_ZONE);
                 state.stack_live_from = state.live_from;
             }
@@ -84,18 +90,49 @@ impl ThreadState {
 
     /// The frames of `sleep`, `abort` or `errx` lie over dead ones, whose pointers show through
     /// their gaps. What they keep for the program is the registers that they saved.
-    pub fn pass_idle_frames(&mut self, mut cursor: Cursor) {
+    pub fn pass_idle_frames(&mut self, cursor: Cursor) {
+        self.idle_frames = self.climb_libc(cursor);
+    }
+
+    /// A handler that ends the process most often runs on top of a wait in libc. Those frames have
+    /// gaps too, and so has the one that the kernel made for the signal.
+    pub fn pass_interrupted_frames(&mut self, mut cursor: Cursor, own_stack: &Span) {
+        for _ in 0..HANDLER_DEPTH {
+            let inner = cursor.registers.sp();
+            if !loader::locates_without_lock() || cursor.step().is_none() {
+                return;
+            }
+            let registers = cursor.registers;
+            if cursor.is_interrupted()
+                && registers.in_syscall()
+                && runtime::libc_span().contains(&registers.pc())
+                && own_stack.contains(&registers.sp())
+            {
+                let start = match (own_stack.start..registers.sp()).contains(&inner) {
+                    true => inner,
+                    false => registers.sp() - RED_ZONE,
+                };
+                self.registers.extend(registers.0);
+                let end = self.climb_libc(cursor.clone()).end;
+                self.interrupted_frames.push(start..end);
+            }
+        }
+    }
+
+    /// Takes the registers that libc's frames have saved, from `cursor` up, and gives their span.
+    fn climb_libc(&mut self, mut cursor: Cursor) -> Span {
         let start = cursor.registers.sp();
-        self.idle_frames = start..start;
+        let mut end = start;
         while loader::locates_without_lock()
             && runtime::libc_span().contains(&cursor.address())
             && cursor.step().is_some()
             && !cursor.is_interrupted()
-            && (self.idle_frames.end + 1..start + 16 * PAGE).contains(&cursor.registers.sp())
+            && (end + 1..start + 16 * PAGE).contains(&cursor.registers.sp())
         {
-            self.idle_frames.end = cursor.registers.sp();
+            end = cursor.registers.sp();
             self.registers.extend(cursor.registers.0);
         }
+        start..end
     }
 
     /// A thread that stays in the signal handler which was given `context`.

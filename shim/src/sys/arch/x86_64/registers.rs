@@ -40,6 +40,13 @@ impl Registers {
         }))
     }
 
+    /// Of an interrupted thread: whether it was in, or right after, a system call. `syscall` leaves
+    /// the address of the next instruction in rcx.
+    pub fn in_syscall(&self) -> bool {
+        const RCX: usize = 2;
+        matches!(self.0[RCX].wrapping_sub(self.pc()), 0 | SYSCALL_LENGTH)
+    }
+
     pub fn sp(&self) -> usize {
         self.0[SP]
     }
@@ -49,11 +56,35 @@ impl Registers {
     }
 }
 
+/// Whether `code` may put a pointer below the stack pointer: it has a negative offset from that
+/// register, or takes an address from it. Every byte is tried as an opcode.
+pub fn may_reach_below_sp(code: &[u8]) -> bool {
+    const SP_ALONE: u8 = 0x24;
+    // With an index the operand's bytes look too much like a short jump, so only moves count.
+    let is_from_sp = |opcode: u8, base: u8| {
+        base == SP_ALONE || base & 7 == 4 && matches!(opcode, 0x89 | 0x11 | 0x29 | 0x7f | 0xd6)
+    };
+    (0..code.len()).any(|at| match code[at..] {
+        // `mov r, rsp` in its two encodings, and `lea r, [rsp + ...]`.
+        [0x48 | 0x49, 0x89, 0xe0..=0xe7, ..] => true,
+        [0x48 | 0x4c, 0x8b, operands, ..] if operands & 0xc7 == 0xc4 => true,
+        [0x8d, operands, base, ..] if operands & 7 == 4 && base & 7 == 4 => true,
+        // Offsets of one byte and of four.
+        [opcode, operands, base, 0x80..=0xff, ..] if operands & 0xc7 == 0x44 => {
+            is_from_sp(opcode, base)
+        }
+        [opcode, operands, base, _, 0xff, 0xff, 0xff, ..] if operands & 0xc7 == 0x84 => {
+            is_from_sp(opcode, base)
+        }
+        _ => false,
+    })
+}
+
 /// What the kernel passes to a signal handler.
 #[repr(transparent)]
 pub struct SignalContext(libc::ucontext_t);
 
-const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
+const SYSCALL_LENGTH: usize = 2;
 /// Where the vector registers start in a saved extended state, and where its software bytes are.
 pub const VECTORS_OFFSET: usize = 160;
 const SOFTWARE_BYTES: usize = 464;
@@ -98,11 +129,9 @@ impl SignalContext {
         state + VECTORS_OFFSET..state + size
     }
 
-    /// Whether the signal arrived in, or right after, a system call. `syscall` leaves the
-    /// address of the next instruction in rcx.
+    /// Whether the signal arrived in, or right after, a system call.
     pub fn in_syscall(&self) -> bool {
-        let after = self.get(libc::REG_RCX);
-        after == self.pc() || after == self.pc() + SYSCALL_INSTRUCTION.len()
+        self.registers().in_syscall()
     }
 
     pub fn syscall_was_interrupted(&self) -> bool {
@@ -111,7 +140,7 @@ impl SignalContext {
 
     pub fn restart_syscall(&mut self, number: usize) {
         self.set(libc::REG_RAX, number);
-        self.set_pc(self.pc() - SYSCALL_INSTRUCTION.len());
+        self.set_pc(self.pc() - SYSCALL_LENGTH);
     }
 
     /// The kernel does not tell a handler which call it interrupted, but libc loads the number in
