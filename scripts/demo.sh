@@ -17,4 +17,9 @@ echo '$ LD_PRELOAD=libleakshim.so ./test-gemm'
 LD_PRELOAD=libleakshim.so ./test-gemm
 echo '$ report-cli summarize dump.json' "$@"
 report-cli summarize dump.json "$@"
-echo "The same program without its faults is $demo/test-gemm-fixed." >&2
+cat >&2 <<END
+
+The same program without its faults is $demo/test-gemm-fixed.
+For the cache that grows, and the free that lost the layers, try:
+  LD_LIBRARY_PATH=$demo $cli run --growth --explain -- $demo/test-gemm
+END
