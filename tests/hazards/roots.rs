@@ -119,6 +119,13 @@ fn a_thread_that_cannot_be_stopped_makes_the_check_incomplete() {
 }
 
 #[test]
+fn a_kept_register_holds_a_block_by_its_last_word() {
+    let dump = Stage::new("roots.c").compare("last_word_in_register", &[]);
+    let found = [Kind::Definite, Kind::Possible].map(|kind| dump.host.total(kind));
+    assert_eq!(found, [total(0, 0), total(24, 1)]);
+}
+
+#[test]
 fn a_pointer_to_any_byte_of_a_block_finds_it() {
     let stage = Stage::new("interior.c");
     let bytes = stage.run("", &[]).assert_success().stdout.parse().unwrap();

@@ -120,6 +120,9 @@ fn mark_reachable(tracer: &mut Tracer<'_>, rules: &mut Rules<'_>, roots: &Roots)
             && !is_chunk(word, found)
             && rules.reach(word, found)
     });
+    tracer.follow_once(&roots.programs_words, &[], |word, found| {
+        rules.reach(word, found)
+    });
     tracer.add_spans(&roots.spans);
     tracer.follow(|word, found| rules.reach(word, found));
 }

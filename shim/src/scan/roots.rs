@@ -21,6 +21,8 @@ use std::sync::atomic::Ordering::Relaxed;
 pub struct Roots {
     /// Registers, and other values that are not in the program's memory.
     pub words: Vec<usize>,
+    /// Those of them that cannot be the allocator's.
+    pub programs_words: Vec<usize>,
     pub spans: Vec<Span>,
     /// libc's data and its frames on the stacks, kept apart since the allocator's own pointers are
     /// among them, as they are among the registers.
@@ -108,6 +110,7 @@ pub fn find(
 impl Roots {
     fn add_thread(&mut self, thread: &ThreadState, blocks: &Blocks, registry: &Registry) {
         self.words.extend(&thread.registers);
+        self.programs_words.extend(thread.kept.0);
         self.spans.push(thread.saved_vectors.clone());
         // A stack that is a heap block, or our own signal stack, is live from the stack pointer.
         let in_block = blocks

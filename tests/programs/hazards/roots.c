@@ -347,6 +347,21 @@ SCENE(litter_under_malloc) {
     arrive(), usleep(100000), _exit(0);
 }
 
+FRAME void *last_word_of_new_block(void) { return (char *)block(24) + 16; }
+
+static void *sleep_with_last_word(void *unused) {
+    register void *held __asm__("rbx") = last_word_of_new_block();
+    __asm__ volatile("" : "+r"(held));
+    scrub(4096), scrub_registers(), arrive(), sleep(1000);
+    __asm__ volatile("" : : "r"(held));
+    return unused;
+}
+
+// As a small exception's address does, the pointer looks like one of glibc's to the next chunk.
+SCENE(last_word_in_register) {
+    start_thread_at(sleep_with_last_word), await_arrivals(1), usleep(100000);
+}
+
 #define ARRIVE_AND_SPIN "lock incl %0\n 1: pause\n jmp 1b"
 
 static void *litter_and_spin(void *unused) {

@@ -24,6 +24,8 @@ pub struct ThreadState {
     /// The same further up, where a signal handler has interrupted the wait.
     pub interrupted_frames: Vec<Span>,
     pub registers: Vec<usize>,
+    /// Those that the program's innermost frame keeps across calls, so none is the allocator's.
+    pub kept: Registers,
     /// Where the kernel has put the vector registers.
     pub saved_vectors: Span,
     /// For a thread that was stopped inside a hook, whose other fields then describe the caller.
@@ -49,6 +51,7 @@ impl ThreadState {
             idle_frames: 0..0,
             interrupted_frames: Vec::new(),
             registers: registers.0.to_vec(),
+            kept: Registers::default(),
             saved_vectors: 0..0,
             hook: None,
         }
@@ -62,7 +65,7 @@ impl ThreadState {
         in_syscall: bool,
         add_vectors: impl FnOnce(&mut Self),
     ) -> Self {
-        let (allocator_frames_end, hooks_caller) = leave_libc_and_shim(registers);
+        let (allocator_frames_end, kept, hooks_caller) = leave_libc_and_shim(registers);
         if let Some(caller) = hooks_caller {
             let hook = Some(HookState {
                 frames: registers.sp().saturating_sub(RED_ZONE)..caller.sp(),
@@ -70,6 +73,7 @@ impl ThreadState {
             });
             return Self {
                 allocator_frames_end,
+                kept,
                 hook,
                 ..Self::in_call(pointer, caller.preserved())
             };
@@ -84,7 +88,7 @@ impl ThreadState {
             }
             add_vectors(&mut state);
         }
-        state.allocator_frames_end = allocator_frames_end;
+        (state.allocator_frames_end, state.kept) = (allocator_frames_end, kept);
         state
     }
 
@@ -178,9 +182,9 @@ impl ThreadState {
     }
 }
 
-/// The stack pointer of the innermost frame that is neither libc's nor the shim's, and the registers
-/// of the last frame on the way there that called the shim.
-fn leave_libc_and_shim(registers: Registers) -> (usize, Option<Registers>) {
+/// The stack pointer of the innermost frame that is neither libc's nor the shim's, the registers
+/// that it keeps, and those of the last frame on the way there that called the shim.
+fn leave_libc_and_shim(registers: Registers) -> (usize, Registers, Option<Registers>) {
     let (mut cursor, mut end) = (Cursor::new(registers, 0..0), registers.sp());
     let mut hooks_caller = None;
     while loader::locates_without_lock() {
@@ -198,6 +202,8 @@ fn leave_libc_and_shim(registers: Registers) -> (usize, Option<Registers>) {
         }
     }
     // Below a thread's first frame of ours is the program's own work, if it made a tail call.
-    let has_reached_program = !runtime::libc_span().contains(&cursor.address());
-    (end, hooks_caller.filter(|_| has_reached_program))
+    match runtime::libc_span().contains(&cursor.address()) {
+        true => (end, Registers::default(), None),
+        false => (end, cursor.registers.preserved(), hooks_caller),
+    }
 }
