@@ -46,8 +46,6 @@ impl<'a> Tracer<'a> {
 
     #[inline(always)]
     pub fn add_block(&mut self, block: &Block) {
-        prefetch(block.address);
-        prefetch(block.address + block.size.min(2 * 64).saturating_sub(1));
         let size = if self.includes_slack {
             self.usable_size(block)
         } else {
@@ -117,6 +115,11 @@ impl<'a> Tracer<'a> {
     /// Reads some pending memory, and leaves those words that may be pointers at the front of
     /// `words`. Returns how many.
     fn read_batch(&mut self) -> usize {
+        // Only in so short a loop do the misses of the TLB overlap.
+        for span in self.pending.iter().rev().take(BATCH_SPANS) {
+            prefetch(span.start);
+            prefetch(span.end.min(span.start + 2 * 64).wrapping_sub(1));
+        }
         let mut filled = 0;
         for _ in 0..BATCH_SPANS {
             let Some(span) = self.pending.pop_if(|_| filled < BATCH_WORDS) else {
