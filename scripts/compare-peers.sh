@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: compare-peers.sh [CHECK...]
+# Usage: compare-peers.sh [--without CHECK]... [CHECK...]
 #
 # Runs the checks that need more than Rust and g++, after installing what they declare (see
 # install-packages) and building the release. A check is an executable in scripts/peers/, or one
@@ -14,6 +14,13 @@ for path in scripts/peers/* scripts/peers/*/check scripts/peers/*/check.py; do
         name=${path#scripts/peers/}
         checks[${name%%[/.]*}]=$path
     fi
+done
+
+while [[ ${1-} == --without ]]; do
+    [[ -v checks[${2:?name the check to leave out}] ]] || fail "no such check; there are: ${!checks[*]}"
+    echo "leaving out $2"
+    unset "checks[$2]"
+    shift 2
 done
 
 names=("$@")
