@@ -1,5 +1,5 @@
 use super::{PLANTED, Stage, assert_loses};
-use crate::support::Scratch;
+use crate::support::{LIBRARY, Scratch};
 
 #[test]
 fn the_edges_behave_as_glibcs() {
@@ -50,6 +50,27 @@ fn malloc_and_free_found_by_handle_or_version_are_tracked() {
     let stage = Stage::new("allocator.c");
     stage.finds_planted("allocator_by_handle");
     stage.finds_planted("allocator_by_version");
+}
+
+#[test]
+fn another_allocators_own_pointers_hold_nothing() {
+    let stage = Stage::new("allocator.c");
+    let source = "hazards/other_allocator.c";
+    let flags = ["-fno-builtin", "-Wl,-Bsymbolic"];
+    let other = stage
+        .scratch
+        .compile_library(source, "libmalloc.so", &flags);
+    let preload = format!("{LIBRARY} {}", other.display());
+    for scene in [
+        "newest_of_main_thread",
+        "newest_of_live_thread",
+        "newest_of_finished_main_thread",
+    ] {
+        let run = stage.run(scene, &[("LD_PRELOAD", &preload)]);
+        let dump = stage.scratch.dump();
+        assert_eq!(dump.process.pid, run.assert_success().pid, "{scene}");
+        assert_loses(&dump, PLANTED, scene);
+    }
 }
 
 #[test]

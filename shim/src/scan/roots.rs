@@ -48,6 +48,7 @@ pub fn find(
     let mut holes: Vec<Span> = pages::own_mappings().collect();
     holes.extend(modules_with(&[Role::Shim, Role::Allocator]));
     holes.extend(allocator_memory(memory, owners));
+    holes.extend(allocator_locals(memory, threads, registry));
     holes.extend(main_arena_pointers(memory));
     holes.extend(dead_stack_parts(memory, threads, registry));
     let candidates = spans::subtract(candidates, holes);
@@ -185,6 +186,30 @@ fn allocator_memory(memory: &Memory<'_>, owners: &[(Span, Owner)]) -> Vec<Span> 
     found
 }
 
+/// jemalloc caches addresses here that it has rounded down to a gibibyte, where a block may start.
+fn allocator_locals(
+    memory: &Memory<'_>,
+    threads: &[ThreadState],
+    registry: &Registry,
+) -> Vec<Span> {
+    let Some(locals) = allocator::locals() else {
+        return Vec::new();
+    };
+    let stopped = threads.iter().filter_map(|thread| thread.pointer);
+    let pointers = stopped.chain(registry.stacks.keys().copied());
+    pointers
+        .filter(|&pointer| is_control_block(memory, pointer))
+        .map(|pointer| locals.in_thread(pointer))
+        .collect()
+}
+
+/// A finished thread's stack may have been unmapped, and its place given to something else.
+fn is_control_block(memory: &Memory<'_>, pointer: usize) -> bool {
+    SELF_POINTER_OFFSETS
+        .iter()
+        .all(|offset| memory.words(pointer + offset) == Some([pointer]))
+}
+
 /// The main arena's `last_remainder` outlives its chunk, and may point anywhere inside a block.
 /// The arena has no symbol, but its last bin is never used, and an empty bin points to itself.
 fn main_arena_pointers(memory: &Memory<'_>) -> Option<Span> {
@@ -236,9 +261,7 @@ fn dead_stack_parts(
         .iter()
         .map(|(&pointer, stack)| (pointer, stack.clone()));
     let dead_part = |(pointer, stack): (usize, Stack)| {
-        let is_intact = SELF_POINTER_OFFSETS
-            .iter()
-            .all(|offset| memory.words(pointer + offset) == Some([pointer]));
+        let is_intact = is_control_block(memory, pointer);
         let whole = stack_start(memory, &stack).filter(|_| is_intact)?..stack.span.end;
         let is_user = |thread: &&ThreadState| {
             thread.pointer == Some(pointer) || whole.contains(&thread.stack_live_from)

@@ -2,8 +2,8 @@
 //! Reading it may run anywhere.
 
 use super::memory::Memory;
-use crate::sys::arch::thread_pointer;
 use crate::sys::elf::Definition;
+use crate::sys::locals::Locals;
 use crate::sys::{Span, kernel, loader};
 use crate::unwind::modules;
 use once_cell::race::OnceBox;
@@ -11,8 +11,7 @@ use once_cell::race::OnceBox;
 #[derive(Default)]
 struct Libc {
     span: Span,
-    /// Where its thread-local variables lie below a thread pointer, and their size.
-    locals: (usize, usize),
+    locals: Locals,
     control_block_size: usize,
     string_copiers: Vec<Span>,
     locale_loaders: Vec<Span>,
@@ -35,13 +34,6 @@ pub fn start() {
     // The executable may have its own copy of a variable, which libc then uses.
     let variable = |name| loader::objects().find_map(|object| object.find(name));
     let address = |found: Definition| found.span().start;
-    let locals = loader::find_header(|info| {
-        let locals = loader::headers_of(info)
-            .iter()
-            .find(|header| header.p_type == libc::PT_TLS)?;
-        let distance = thread_pointer().wrapping_sub(info.dlpi_tls_data as usize);
-        (info.dlpi_addr as usize == libc.bias).then_some((distance, locals.p_memsz as usize))
-    });
     // SAFETY: glibc exports this 32-bit constant for debuggers.
     let read_size = |found| unsafe { *(address(found) as *const u32) } as usize;
     let field_offset = |name| {
@@ -61,7 +53,7 @@ pub fn start() {
     let streams = [c"_IO_2_1_stdin_", c"_IO_2_1_stdout_", c"_IO_2_1_stderr_"].map(variable);
     let _ = LIBC.set(Box::new(Libc {
         span: modules::note_at(libc.landmark()).map_or(0..0, |module| module.span.clone()),
-        locals: locals.unwrap_or_default(),
+        locals: Locals::of(libc).unwrap_or_default(),
         control_block_size: variable(c"_thread_db_sizeof_pthread").map_or(2304, read_size),
         string_copiers: code_of([c"strdup", c"strndup", c"wcsdup"]),
         locale_loaders: code_of([c"setlocale", c"newlocale", c"iconv_open"]),
@@ -114,10 +106,7 @@ pub fn table_of_locals(memory: &Memory<'_>, thread: usize) -> Option<Span> {
 }
 
 pub fn libc_locals(thread: usize) -> Span {
-    with(|libc| {
-        let start = thread.wrapping_sub(libc.locals.0);
-        start..start.saturating_add(libc.locals.1)
-    })
+    with(|libc| libc.locals.in_thread(thread))
 }
 
 /// The part of the break segment that has been added since start-up.

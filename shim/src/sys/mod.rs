@@ -7,6 +7,7 @@ pub mod file;
 pub mod heap;
 pub mod kernel;
 pub mod loader;
+pub mod locals;
 pub mod lock;
 pub mod next;
 pub mod pages;

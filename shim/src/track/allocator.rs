@@ -2,6 +2,7 @@
 //! once started.
 
 use super::table::Block;
+use crate::sys::locals::Locals;
 use crate::sys::next::{self, Next};
 use crate::sys::{Span, WORD, loader};
 use crate::unwind::modules::{self, Role};
@@ -17,8 +18,13 @@ pub static USABLE_SIZE: Next = Next::new(c"malloc_usable_size");
 
 static IS_GLIBC: AtomicBool = AtomicBool::new(false);
 static SLACK_IS_USED: AtomicBool = AtomicBool::new(false);
-/// Where a replacement allocator's library lies.
-static LIBRARY: OnceBox<Span> = OnceBox::new();
+static LIBRARY: OnceBox<Library> = OnceBox::new();
+
+/// A replacement allocator's library.
+struct Library {
+    span: Span,
+    locals: Option<Locals>,
+}
 
 pub fn start() {
     let Some((owner, malloc)) = next::after_shim(MALLOC.name) else {
@@ -28,7 +34,10 @@ pub fn start() {
     if Role::of(owner) == Role::Allocator
         && let Some(module) = modules::note_at(malloc.address())
     {
-        let _ = LIBRARY.set(Box::new(module.span.clone()));
+        let _ = LIBRARY.set(Box::new(Library {
+            span: module.span.clone(),
+            locals: Locals::of(owner),
+        }));
     }
     for function in [&MALLOC, &CALLOC, &REALLOC, &FREE, &USABLE_SIZE] {
         function.find();
@@ -42,7 +51,14 @@ pub fn is_glibc() -> bool {
 
 /// Whether `address` lies in a replacement allocator's library.
 pub fn contains(address: usize) -> bool {
-    LIBRARY.get().is_some_and(|span| span.contains(&address))
+    LIBRARY
+        .get()
+        .is_some_and(|library| library.span.contains(&address))
+}
+
+/// A replacement allocator's thread-local variables.
+pub fn locals() -> Option<Locals> {
+    LIBRARY.get()?.locals
 }
 
 /// The program has asked for a block's usable size, so it may keep pointers past what it requested.

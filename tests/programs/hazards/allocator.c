@@ -47,6 +47,25 @@ SCENE(perturbed) {
     free(bytes), plant();
 }
 
+static __thread void *volatile local;
+
+FRAME void hold_and_plant(void) { local = block(1008), plant(); }
+
+static void *plant_and_park(void *unused) { (void)unused, run(hold_and_plant), arrive(), park(); }
+
+static void *outlive(void *thread) { pthread_join((pthread_t)thread, NULL), exit(0); }
+
+// In each of these the lost block is the last that its thread allocates.
+SCENE(newest_of_main_thread) { hold_and_plant(); }
+SCENE(newest_of_live_thread) { start_thread_at(plant_and_park), await_arrivals(1); }
+
+SCENE(newest_of_finished_main_thread) {
+    pthread_t other;
+    CHECK(pthread_create(&other, NULL, outlive, (void *)pthread_self()) == 0);
+    run(plant);
+    syscall(SYS_exit, 0);
+}
+
 static void call_plugin(const char *name, int flags) {
     ((void (*)(void))plugin_symbol(open_plugin(name, flags), "work"))();
 }
