@@ -94,6 +94,11 @@ fn leftovers_in_libc_and_in_the_red_zone_hide_nothing() {
 }
 
 #[test]
+fn constants_that_share_a_page_with_data_hold_nothing() {
+    Stage::new("roots.c").finds_planted("constant_before_data");
+}
+
+#[test]
 fn the_oldest_block_of_a_lost_cycle_is_the_definite_one() {
     let stage = Stage::new("roots.c");
     for condition in ["", " busy"] {

@@ -7,8 +7,9 @@ use super::sites::FIRST_OWN_STACK;
 use super::stop::ThreadState;
 use super::{runtime, spans};
 use crate::sys::arch::{PAGE, SELF_POINTER_OFFSETS};
+use crate::sys::loader::{self, Placement};
 use crate::sys::procfs::Mapping;
-use crate::sys::{Span, WORD, pages};
+use crate::sys::{Span, WORD, elf, pages};
 use crate::track::allocator::{self, glibc};
 use crate::track::mappings::Owner;
 use crate::track::thread;
@@ -47,6 +48,7 @@ pub fn find(
     let candidates = candidates.map(|mapping| mapping.span.clone()).collect();
     let mut holes: Vec<Span> = pages::own_mappings().collect();
     holes.extend(modules_with(&[Role::Shim, Role::Allocator]));
+    holes.extend(loader::placements().flat_map(|module| bytes_before_segments(&module)));
     holes.extend(allocator_memory(memory, owners));
     holes.extend(allocator_locals(memory, threads, registry));
     holes.extend(main_arena_pointers(memory));
@@ -154,6 +156,14 @@ fn modules_with(roles: &[Role]) -> impl Iterator<Item = Span> {
     let modules =
         modules::all().filter(|module| module.is_loaded() && roles.contains(&module.role));
     modules.map(|module| module.span.clone())
+}
+
+/// A segment's first page begins with whatever precedes it in the file. Before a module's data that
+/// is its unwind tables, where a length and an offset side by side often look like an address.
+fn bytes_before_segments(module: &Placement) -> Vec<Span> {
+    let segments: Vec<Span> = elf::segments(module.headers(), module.object().bias).collect();
+    let from_page_start = |segment: &Span| pages::around(segment.clone()).start..segment.start;
+    spans::subtract(segments.iter().map(from_page_start).collect(), segments)
 }
 
 /// Freed blocks lie here with their old content.

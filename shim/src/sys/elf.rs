@@ -210,6 +210,12 @@ pub fn segment(header: &Elf64_Phdr, bias: usize) -> Span {
     start..start + header.p_memsz as usize
 }
 
+/// The segments that are loaded, in order.
+pub fn segments(headers: &[Elf64_Phdr], bias: usize) -> impl Iterator<Item = Span> {
+    let loads = headers.iter().filter(|load| load.p_type == libc::PT_LOAD);
+    loads.map(move |load| segment(load, bias))
+}
+
 /// Empty if the first page does not hold them.
 ///
 /// # Safety
@@ -234,10 +240,7 @@ pub unsafe fn program_headers<'a>(start: usize) -> &'a [Elf64_Phdr] {
 /// The headers and the bias must be those of an object that stays loaded.
 pub unsafe fn build_id(headers: &[Elf64_Phdr], bias: usize) -> Option<&[u8]> {
     let is_loaded = |notes: &Span| {
-        let mut loads = headers.iter().filter(|load| load.p_type == libc::PT_LOAD);
-        loads.any(|load| {
-            segment(load, bias).start <= notes.start && notes.end <= segment(load, bias).end
-        })
+        segments(headers, bias).any(|load| load.start <= notes.start && notes.end <= load.end)
     };
     let notes = headers.iter().filter(|note| note.p_type == libc::PT_NOTE);
     let mut notes = notes.filter(|note| is_loaded(&segment(note, bias)));

@@ -2,6 +2,7 @@
 //! May run inside malloc and before libc is initialised, except where a function says otherwise.
 
 use super::Span;
+use super::arch::PAGE;
 use super::elf::{self, Object};
 use libc::dl_phdr_info;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -96,6 +97,16 @@ impl Placement {
         // SAFETY: the loader named it, and callers ask only about code that is in use.
         unsafe { &*self.object }
     }
+
+    pub fn headers(&self) -> &'static [libc::Elf64_Phdr] {
+        let start = match self.object().path() {
+            // Where the executable's segments have gaps, the placement is that of one alone.
+            b"" => executable_headers() & !(PAGE - 1),
+            _ => self.start,
+        };
+        // SAFETY: the object is in use, and `start` is where it is mapped.
+        unsafe { elf::program_headers(start) }
+    }
 }
 
 /// `_dl_find_object`, which takes no lock. glibc has had it since 2.35.
@@ -121,6 +132,12 @@ pub fn locate(address: usize) -> Option<Placement> {
             None => find_header(|info| place(info, address)),
         }
     }
+}
+
+/// For a check: every object that is loaded, or none where asking would take the loader's lock.
+pub fn placements() -> impl Iterator<Item = Placement> {
+    let objects = objects().filter(|_| locates_without_lock());
+    objects.filter_map(|object| locate(object.landmark()))
 }
 
 fn place(info: &dl_phdr_info, address: usize) -> Option<Placement> {
@@ -175,7 +192,7 @@ pub fn variable(name: &[u8]) -> Option<&'static [u8]> {
 }
 
 /// The address of the executable's program headers.
-pub fn executable_headers() -> usize {
+fn executable_headers() -> usize {
     // SAFETY: takes a number.
     unsafe { libc::getauxval(libc::AT_PHDR) as usize }
 }

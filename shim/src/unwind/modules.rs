@@ -2,7 +2,6 @@
 //! Adding one may run inside malloc. The list may be read anywhere.
 
 use super::node::{StackId, next_id};
-use crate::sys::arch::PAGE;
 use crate::sys::chain::{Chain, Link};
 use crate::sys::file::{self, Status};
 use crate::sys::loader::{self, Placement};
@@ -77,26 +76,16 @@ pub struct Module {
 impl Module {
     fn describe(placement: &Placement) -> Self {
         let object = placement.object();
-        let (path, start) = match object.path() {
-            // Where the executable's segments have gaps, the placement is that of one alone.
-            b"" => (
-                file::read_link(b"/proc/thread-self/exe").unwrap_or_default(),
-                loader::executable_headers() & !(PAGE - 1),
-            ),
-            path if path.contains(&b'/') => (file::absolute(path), placement.span().start),
-            name => (name.to_vec(), placement.span().start),
+        let path = match object.path() {
+            b"" => file::read_link(b"/proc/thread-self/exe").unwrap_or_default(),
+            path if path.contains(&b'/') => file::absolute(path),
+            name => name.to_vec(),
         };
-        // SAFETY: the object is in use, and `start` is where it is mapped.
-        let (headers, build_id) = unsafe {
-            let headers = elf::program_headers(start);
-            (headers, elf::build_id(headers, object.bias))
-        };
-        let loads = headers
-            .iter()
-            .filter(|header| header.p_type == libc::PT_LOAD);
-        let loads = loads.map(|header| elf::segment(header, object.bias));
+        let headers = placement.headers();
+        // SAFETY: these are the headers of the object, which is in use.
+        let build_id = unsafe { elf::build_id(headers, object.bias) };
         Self {
-            span: loads.fold(placement.span(), |a, b| {
+            span: elf::segments(headers, object.bias).fold(placement.span(), |a, b| {
                 a.start.min(b.start)..a.end.max(b.end)
             }),
             bias: object.bias,
@@ -150,7 +139,5 @@ pub fn unload(link_map: usize) -> Option<Span> {
 
 /// For a check: every object that is loaded, whether or not a stack has passed through it.
 pub fn describe_all_loaded() -> impl Iterator<Item = Module> {
-    let objects = loader::objects().filter(|_| loader::locates_without_lock());
-    let places = objects.filter_map(|object| loader::locate(object.landmark()));
-    places.map(|place| Module::describe(&place))
+    loader::placements().map(|place| Module::describe(&place))
 }

@@ -2,6 +2,7 @@
 #include "scene.h"
 
 #include <err.h>
+#include <link.h>
 #include <sys/epoll.h>
 #include <threads.h>
 #include <ucontext.h>
@@ -259,13 +260,30 @@ SCENE(stale_in_main_arena) {
     lose(20000);
 }
 
-FRAME void litter(void) {
-    void *volatile copies[1024];
-    void *lost = block(112);
-    for (int i = 0; i < 1024; i++)
-        copies[i] = lost;
+static int plant_before_data(struct dl_phdr_info *module, size_t size, void *unused) {
+    const ElfW(Phdr) *data = module->dlpi_phdr;
+    while (data->p_type != PT_LOAD || !(data->p_flags & PF_W))
+        data++;
+    uintptr_t start = (module->dlpi_addr + data->p_vaddr) & -sizeof(void *);
+    CHECK(start % PAGE != 0 && mprotect((void *)(start & -PAGE), PAGE, PROT_READ | PROT_WRITE) == 0);
+    ((void **)start)[-1] = block(112);
+    return (void)size, (void)unused, 1;
+}
+
+// The page in which a module's data starts also has the end of its unwind tables. This stands for
+// two of their ints that together equal an address.
+SCENE(constant_before_data) { dl_iterate_phdr(plant_before_data, NULL); }
+
+// Leaves `count` pointers to byte `offset` of a lost block in the dead stack.
+FRAME void litter_with(size_t count, size_t offset) {
+    char *volatile copies[count];
+    char *lost = block(112);
+    for (size_t i = 0; i < count; i++)
+        copies[i] = lost + offset;
     (void)copies[0];
 }
+
+INLINE void litter(void) { litter_with(1024, 0); }
 
 static int litter_c11(void *unused) { return litter(), unused != NULL; }
 static void litter_for_timer(union sigval unused) { (void)unused, litter(), arrive(); }
@@ -301,29 +319,13 @@ SCENE(litter_under_errx) { litter_and_clear_registers(), errx(1, "the end"); }
 
 static void exit_0(int number) { (void)number, exit(0); }
 
-// Less than the kernel's frame for a signal, so the handler's own frame lies clear of it.
-FRAME void litter_a_little(void) {
-    void *volatile copies[128];
-    void *lost = block(112);
-    for (int i = 0; i < 128; i++)
-        copies[i] = lost;
-    (void)copies[0];
-}
-
+// The litter is less than the kernel's frame for a signal, so the handler's own lies clear of it.
 SCENE(litter_under_handler) {
     register void *held __asm__("rbx") = block(1008);
     __asm__ volatile("" : "+r"(held));
     signal(SIGALRM, exit_0), ualarm(0, 0);
-    litter_a_little(), scrub_registers(), ualarm(50000, 0), sleep(1000);
+    litter_with(128, 0), scrub_registers(), ualarm(50000, 0), sleep(1000);
     __asm__ volatile("" : : "r"(held));
-}
-
-FRAME void litter_with_insides(void) {
-    char *volatile copies[1024];
-    char *lost = block(112);
-    for (int i = 0; i < 1024; i++)
-        copies[i] = lost + 33;
-    (void)copies[0];
 }
 
 // Takes the arena's lock, and then waits for that of stderr.
@@ -332,7 +334,7 @@ static void *hold_arena(void *unused) { return arrive(), malloc_stats(), unused;
 static void *litter_and_wait_in_malloc(void *unused) {
     register void *held __asm__("rbx") = block(1008);
     __asm__ volatile("" : "+r"(held));
-    litter_with_insides(), scrub_registers(), arrive();
+    litter_with(1024, 33), scrub_registers(), arrive();
     while (arrivals < 3)
         __asm__ volatile("pause" ::: "memory");
     void *never = malloc(100000);
