@@ -1,4 +1,4 @@
-use super::Stage;
+use super::{PLANTED, Stage, assert_loses};
 use leakshim_schema::Ending::{Exit, Signal};
 
 #[test]
@@ -37,6 +37,18 @@ fn a_fatal_signal_may_land_anywhere_in_the_allocator() {
     for _ in 0..15 {
         stage.finds_planted("timer_while_allocating");
     }
+}
+
+#[test]
+fn a_check_is_complete_although_its_thread_holds_up_a_fork() {
+    let stage = Stage::new("endings.c");
+    stage.finds_planted("killed_during_fork");
+    stage.finds_planted("exit_from_handler_during_fork");
+    let scene = "snapshot_during_fork";
+    let last = stage.compare(scene, &[("LEAKSHIM_SIGNAL", "USR2")]);
+    let snapshot = format!("dump.{}.snapshot-001.json", last.process.pid);
+    assert_loses(&stage.scratch.dump_named(snapshot), PLANTED, scene);
+    assert_loses(&last, PLANTED, scene);
 }
 
 #[test]

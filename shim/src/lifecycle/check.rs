@@ -86,7 +86,7 @@ fn take_turn(gives_up: impl Fn() -> bool) -> bool {
 /// Why no check was made of a program that goes on.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Refusal {
-    /// A signal interrupted this thread inside one of the shim's locks, or during a `fork`. Ask
+    /// A signal interrupted this thread inside one of the shim's locks, or inside `fork`. Ask
     /// again once it has moved on.
     NotNow,
     /// The process is ending, or is a `vfork` child.
@@ -97,10 +97,7 @@ pub enum Refusal {
 
 /// Runs `check` when it is this thread's turn, and leaves no trace in its mask or `errno`.
 #[inline(never)]
-fn while_running(
-    requester: Requester<'_>,
-    check: &dyn Fn(Registers) -> bool,
-) -> Result<(), Refusal> {
+fn while_running(check: &dyn Fn(Registers) -> bool) -> Result<(), Refusal> {
     let registers = Registers::capture();
     if !lock::may_lock() || fork::locks().any(RawLock::is_frozen_by_me) {
         return Err(Refusal::NotNow);
@@ -108,15 +105,7 @@ fn while_running(
     let (mask, errno) = (signal::set_mask(u64::MAX), kernel::errno());
     let mut outcome = Err(Refusal::Never);
     if process::owns_its_memory() && take_turn(|| ENDER.load(Acquire) != 0) {
-        // Another thread's fork holds the shim's locks while it waits for malloc's, which an
-        // interrupted thread may hold. The outermost lock keeps forks out, or shows that one is on.
-        let outermost = fork::locks().next();
-        let gate = outermost.filter(|_| matches!(requester, Requester::Signal(_)));
-        outcome = match gate.is_none_or(|lock| lock.freeze(Duration::from_millis(20))) {
-            true => check(registers).then_some(()).ok_or(Refusal::Failed),
-            false => Err(Refusal::NotNow),
-        };
-        gate.into_iter().for_each(RawLock::thaw);
+        outcome = check(registers).then_some(()).ok_or(Refusal::Failed);
         IS_TAKEN.store(false, Release);
     }
     kernel::set_errno(errno);
@@ -131,7 +120,7 @@ pub fn snapshot(
     requester: Requester<'_>,
     read: &dyn Fn(&Dump),
 ) -> Result<(), Refusal> {
-    while_running(requester, &|registers| {
+    while_running(&|registers| {
         let number = SNAPSHOTS.fetch_add(1, Relaxed) + 1;
         let ending = || {
             let reason = reason.clone();
@@ -144,7 +133,7 @@ pub fn snapshot(
 /// Runs `work` inside a check, writes nothing, and lets the program go on. [`describe`] gives it
 /// the totals.
 pub fn inspect(requester: Requester<'_>, work: &dyn Fn(World)) -> Result<(), Refusal> {
-    while_running(requester, &|registers| {
+    while_running(&|registers| {
         let is_done = Cell::new(false);
         let inspection = Inspection {
             requester,

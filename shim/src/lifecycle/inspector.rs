@@ -9,7 +9,6 @@ use super::requester::{Requester, live_state};
 use crate::scan::memory::FaultHandlers;
 use crate::scan::stop::{Parking, Target, ThreadState, World};
 use crate::sys::arch::{Registers, SignalContext, call_on_stack, clone_task};
-use crate::sys::lock::RawLock;
 use crate::sys::pages::Reserve;
 use crate::sys::signal::Action;
 use crate::sys::{Span, file, kernel, tls};
@@ -37,12 +36,15 @@ pub struct Inspection<'a> {
 
 impl Inspection<'_> {
     pub fn carry_out(&self) {
+        // Out here, so that the locks are given back even if the check is abandoned.
+        let frozen = Cell::new(None);
         guarded(COORDINATOR_STACK.span(), &|| {
             // The frozen locks also keep a fork from copying the check's heap in mid-change.
-            hold_still();
+            frozen.set(Some(hold_still()));
             (self.conclude)(self.coordinate());
         });
-        let_go();
+        drop(frozen);
+        host::RESIZES_HELD.store(false, Relaxed);
     }
 
     fn coordinate(&self) -> bool {
@@ -90,21 +92,14 @@ fn guarded(stack: Span, work: &dyn Fn()) -> bool {
 }
 
 /// Keeps the threads from being stopped half-way through a change to something that a check reads.
-fn hold_still() {
+fn hold_still() -> impl Sized {
     const PATIENCE: Duration = Duration::from_secs(2);
     host::RESIZES_HELD.store(true, SeqCst);
     let is_me = |thread| Thread::current().is_some_and(|me| std::ptr::eq(me, thread));
     kernel::wait_until(PATIENCE, || {
         thread::all().all(|thread| is_me(thread) || thread.resizing[0].get() == 0)
     });
-    for lock in track::locks() {
-        lock.freeze(PATIENCE);
-    }
-}
-
-fn let_go() {
-    track::locks().into_iter().for_each(RawLock::thaw);
-    host::RESIZES_HELD.store(false, Relaxed);
+    track::locks().map(|lock| lock.freeze_for_check(PATIENCE))
 }
 
 struct Job<'a> {

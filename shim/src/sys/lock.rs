@@ -15,6 +15,10 @@ const FROZEN: usize = 1;
 /// How long a fork may keep the other threads waiting before they borrow its locks.
 const FORK_PATIENCE: Duration = Duration::from_millis(100);
 
+/// How much longer a check waits. It keeps what it borrows for so long that the child of a fork
+/// which was merely slow would be torn.
+const CHECKS_EXTRA_PATIENCE: Duration = Duration::from_millis(400);
+
 /// What a lock holds that a fork has frozen and will lend, or zero; and from when it will.
 static LENDER: AtomicUsize = AtomicUsize::new(0);
 static LENDS_FROM_NS: AtomicU64 = AtomicU64::new(0);
@@ -29,6 +33,12 @@ pub fn may_lock() -> bool {
 
 fn now_ns() -> u64 {
     kernel::clock(libc::CLOCK_MONOTONIC).as_nanos() as u64
+}
+
+/// Whether a lock that holds `seen` is a fork's, and has been on offer for `delay`.
+fn is_lent(seen: usize, delay: Duration) -> bool {
+    seen == LENDER.load(Acquire)
+        && now_ns() >= LENDS_FROM_NS.load(Relaxed) + delay.as_nanos() as u64
 }
 
 /// For a thread that has frozen every lock and is about to fork. libc goes on to take locks of
@@ -94,22 +104,35 @@ impl RawLock {
     /// Returns what the lock must hold again afterwards.
     #[cold]
     fn wait_and_take(&self, me: usize) -> usize {
-        let is_lent =
-            |seen| seen == LENDER.load(Acquire) && now_ns() >= LENDS_FROM_NS.load(Relaxed);
-        let is_free = |seen| seen == 0 || seen == me | FROZEN || is_lent(seen);
+        let is_free = |seen| seen == 0 || seen == me | FROZEN || is_lent(seen, Duration::ZERO);
         self.take(me, Duration::MAX, is_free).unwrap_or(0)
     }
 
-    /// Keeps other threads out, for a fork or a check, while this one can still come and go.
-    /// Fails after `limit`, or at once if a signal interrupted this thread inside the lock.
-    pub fn freeze(&self, limit: Duration) -> bool {
+    fn freeze_if(&self, limit: Duration, is_free: impl Fn(usize) -> bool) -> Option<usize> {
         let me = thread_pointer();
-        self.0.load(Relaxed) & !FROZEN != me
-            && self.take(me | FROZEN, limit, |seen| seen == 0).is_some()
+        (self.0.load(Relaxed) & !FROZEN != me).then_some(())?;
+        self.take(me | FROZEN, limit, is_free)
+    }
+
+    /// Keeps other threads out for a fork, while this one can still come and go. Fails after
+    /// `limit`, or at once if a signal interrupted this thread inside the lock.
+    pub fn freeze(&self, limit: Duration) -> bool {
+        self.freeze_if(limit, |seen| seen == 0).is_some()
+    }
+
+    /// The same for a check, which also borrows from a fork that is held up: that may be waiting
+    /// for a lock of malloc's, inside which a signal has interrupted this thread.
+    pub fn freeze_for_check(&'static self, limit: Duration) -> Option<Frozen> {
+        let is_free = |seen| seen == 0 || is_lent(seen, CHECKS_EXTRA_PATIENCE);
+        let afterwards = self.freeze_if(limit, is_free)?;
+        Some(Frozen {
+            lock: self,
+            afterwards,
+        })
     }
 
     /// Undoes a successful [`Self::freeze`], and otherwise does nothing.
-    pub fn thaw(&self) {
+    fn thaw(&self) {
         if self.is_frozen_by_me() {
             self.0.store(0, Release);
         }
@@ -117,6 +140,18 @@ impl RawLock {
 
     pub fn is_frozen_by_me(&self) -> bool {
         self.0.load(Relaxed) == thread_pointer() | FROZEN
+    }
+}
+
+/// A lock that a check has frozen, until this is dropped.
+pub struct Frozen {
+    lock: &'static RawLock,
+    afterwards: usize,
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.lock.0.store(self.afterwards, Release);
     }
 }
 

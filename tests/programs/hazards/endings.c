@@ -119,6 +119,37 @@ ENDING(timer_while_allocating) {
     }
 }
 
+static void *fork_when_told(void *unused) {
+    await_arrivals(1);
+    pid_t child = fork();
+    if (child == 0)
+        syscall(SYS_exit_group, 0);
+    return await_child(child, 0), unused;
+}
+
+static ssize_t raise_once_forking(void *number, const char *bytes, size_t size) {
+    if (!arrivals)
+        arrive(), usleep(50000), raise((intptr_t)number);
+    return (void)bytes, size;
+}
+
+// malloc_stats writes to stderr while it holds the arena's lock, for which the fork then waits.
+static void raise_inside_malloc_during_fork(intptr_t number) {
+    FILE *real = stderr;
+    pthread_t forker = start_thread_at(fork_when_told);
+    stderr = fopencookie((void *)number, "w", (cookie_io_functions_t){.write = raise_once_forking});
+    setbuf(stderr, NULL), malloc_stats();
+    pthread_join(forker, NULL), fclose(stderr), stderr = real;
+}
+
+ENDING(killed_during_fork) { raise_inside_malloc_during_fork(SIGTERM); }
+
+ENDING(exit_from_handler_during_fork) {
+    handle(SIGTERM, exit_9_at_once, 0), raise_inside_malloc_during_fork(SIGTERM);
+}
+
+ENDING(snapshot_during_fork) { signal(SIGUSR2, SIG_IGN), raise_inside_malloc_during_fork(SIGUSR2); }
+
 // Not an ending: the program must see the actions and the stack that it set, and no others.
 SCENE(looks_at_actions) {
     struct sigaction seen;
