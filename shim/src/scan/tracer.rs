@@ -7,6 +7,7 @@
 use super::blocks::{Blocks, Marked};
 use super::memory::Memory;
 use crate::sys::arch::{PAGE, prefetch};
+use crate::sys::mask::Mask;
 use crate::sys::{Span, WORD};
 use crate::track::allocator::{self, glibc};
 use crate::track::table::Block;
@@ -139,17 +140,13 @@ impl<'a> Tracer<'a> {
             }
         }
         let mut kept = 0;
-        // A mask spares each word a branch that is hard to predict, and a store.
-        for first in (0..filled).step_by(64) {
-            let group = self.words[first..filled.min(first + 64)].iter().rev();
-            let passes = |&word: &usize| u64::from(self.blocks.may_hold(word));
-            let mut mask = group.fold(0, |mask, word| mask << 1 | passes(word));
-            while mask != 0 {
-                let word = self.words[first + mask.trailing_zeros() as usize];
+        for first in (0..filled).step_by(Mask::CAPACITY) {
+            let group = &self.words[first..filled.min(first + Mask::CAPACITY)];
+            for offset in Mask::of(group, |&word| self.blocks.may_hold(word)) {
+                let word = self.words[first + offset];
                 self.blocks.prepare(word);
                 self.words[kept] = word;
                 kept += 1;
-                mask &= mask - 1;
             }
         }
         kept

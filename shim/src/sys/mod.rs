@@ -9,6 +9,7 @@ pub mod kernel;
 pub mod loader;
 pub mod locals;
 pub mod lock;
+pub mod mask;
 pub mod next;
 pub mod pages;
 pub mod patch;

@@ -7,6 +7,7 @@
 use super::alias;
 use super::gaps::Gap;
 use crate::sys::arch::{ADDRESS_BITS, PAGE};
+use crate::sys::mask::Mask;
 use crate::sys::{Span, pages};
 use crate::unwind::StackId;
 use std::ops::Range;
@@ -269,8 +270,7 @@ impl Leaf {
         })
     }
 
-    /// The granules in `stretch` whose entries pass `test`. It looks at many at a time, since a
-    /// branch for each entry would be mispredicted at every other block.
+    /// The granules in `stretch` whose entries pass `test`.
     #[inline(always)]
     fn select(
         self,
@@ -278,19 +278,11 @@ impl Leaf {
         test: impl Fn(Entry) -> bool,
     ) -> impl Iterator<Item = usize> {
         let groups = self.cells()[stretch.clone()]
-            .chunks(64)
-            .zip(stretch.step_by(64));
+            .chunks(Mask::CAPACITY)
+            .zip(stretch.step_by(Mask::CAPACITY));
         groups.flat_map(move |(group, first)| {
-            let passes = |cell: &AtomicU32| u64::from(test(Entry(cell.load(Relaxed))));
-            let mut mask = group
-                .iter()
-                .rev()
-                .fold(0, |mask, cell| mask << 1 | passes(cell));
-            std::iter::from_fn(move || {
-                let offset = (mask != 0).then(|| mask.trailing_zeros())?;
-                mask &= mask - 1;
-                Some(first + offset as usize)
-            })
+            let passing = Mask::of(group, |cell| test(Entry(cell.load(Relaxed))));
+            passing.map(move |offset| first + offset)
         })
     }
 

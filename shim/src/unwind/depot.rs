@@ -20,7 +20,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The bits of the stack pointer that go into a root's key. They tell most stacks of one call
-/// site apart at once, are the same in threads with stacks of any size, and bound the copies that recursion makes.
+/// site apart at once, are the same in threads with stacks of any size, and bound the copies that
+/// recursion makes.
 const DEPTH_BITS: usize = 0xff0;
 
 /// Past this, a prolific call site's new stacks are walked each time. Frames of varying size could
@@ -107,12 +108,11 @@ unsafe fn first_failure(node: &Node, base: usize) -> Option<Key> {
 pub fn store(function: &'static Function, caller: Caller, trace: &Trace) -> Option<&'static Node> {
     let site = caller.pc();
     if trace.is_repeatable {
-        let root = root_key(function, caller);
         let mut depot = DEPOT.lock();
         let account = usize::from(budget::cut_at(site).is_some());
         let before = depot.arena.bytes;
         if (depot.spent[account] < MEMORY_FOR_CHECKS || budget::is_modest(site))
-            && let Some(node) = depot.graft(function, root, &trace.checks()[1..])
+            && let Some(node) = depot.graft(function, caller, &trace.checks()[1..])
         {
             depot.spent[account] += depot.arena.bytes - before;
             return Some(node);
@@ -135,7 +135,7 @@ pub fn store(function: &'static Function, caller: Caller, trace: &Trace) -> Opti
             shape: Shape::List,
             position: 0,
         };
-        find().or_else(|| depot.add(place, function, list.clone()))
+        find().or_else(|| depot.add(place, function, site, list.clone()))
     })
 }
 
@@ -144,12 +144,13 @@ impl Depot {
         &mut self,
         place: Place,
         function: &'static Function,
+        site: usize,
         checks: impl Iterator<Item = Check> + Clone,
     ) -> Option<&'static Node> {
         let table = self.index.reserve()?;
         let node = self.arena.add(place, function, checks)?;
         self.index.insert(table, node);
-        budget::count_stack(node.call_site());
+        budget::count_stack(site);
         Some(node)
     }
 
@@ -157,11 +158,11 @@ impl Depot {
     fn graft(
         &mut self,
         function: &'static Function,
-        key: Key,
+        caller: Caller,
         mut checks: &[Check],
     ) -> Option<&'static Node> {
         let mut place = Place {
-            key,
+            key: root_key(function, caller),
             shape: Shape::Root,
             position: 0,
         };
@@ -189,7 +190,7 @@ impl Depot {
             };
             checks = &checks[position + 1..];
         }
-        self.add(place, function, checks.iter().copied())
+        self.add(place, function, caller.pc(), checks.iter().copied())
     }
 }
 
