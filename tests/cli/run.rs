@@ -2,7 +2,7 @@
 
 use super::{assert_has, assert_lacks, sample_text};
 use crate::support::{CLI, Finish, Kind, LIBRARY, Report, Scratch, Totals, marked, total};
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -175,7 +175,7 @@ fn signals_are_passed_on_and_death_by_one_is_repeated() {
         running.finish().assert_code(42);
     }
     let running = start();
-    running.signal(Signal::TERM);
+    running.signal(Signal::SIGTERM);
     let outcome = running.finish().assert_signal(libc::SIGTERM);
     assert_has(
         &outcome.stderr,

@@ -1,6 +1,6 @@
 use super::{PLANTED, Stage, assert_loses};
 use crate::support::{Dump, Finish, Running, total};
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 use std::time::{Duration, Instant};
 
 /// The one dump that is named after its process, which is then removed.
@@ -79,9 +79,9 @@ fn an_earlier_dump_is_replaced_however_the_start_is_held_up() {
         let mut command = stage.scratch.preloaded(&stage.program);
         let running = command.arg("as_child").start();
         std::thread::sleep(Duration::from_micros(delay));
-        running.signal(Signal::STOP);
+        running.signal(Signal::SIGSTOP);
         std::thread::sleep(Duration::from_millis(25));
-        running.signal(Signal::CONT);
+        running.signal(Signal::SIGCONT);
         let pid = running.finish().assert_success().pid;
         assert_eq!(stage.scratch.dump().process.pid, pid, "after {delay} µs");
     }
