@@ -98,6 +98,33 @@ fn a_baseline_survives_moved_lines_another_checkout_and_other_flags() {
 }
 
 #[test]
+fn a_baseline_survives_tail_calls_and_made_up_names() {
+    let scratch = Scratch::new();
+    let builds = [
+        ("plain", &["-O0"][..]),
+        ("optimised", &[]),
+        ("edited", &["-DEDITED"]),
+    ];
+    for (app, flags) in builds {
+        scratch.compile_as("gate/rebuilt.cpp", app, flags);
+        let options = format!("--out={app}.json --write-baseline={app}.txt");
+        gate(&scratch, &format!("{options} -- ./{app}"), 0);
+    }
+    scratch.compile_as("gate/rebuilt.cpp", "other", &["-DEDITED", "-DSIZE=5"]);
+    for (old, _) in builds {
+        for (new, _) in builds {
+            let line = format!("gate --baseline={old}.txt {new}.json");
+            assert_lacks(&cli(&scratch, &line, 0).stdout, "gone");
+        }
+        // Only the same total vouches for sites that were joined, split or renumbered.
+        let text = gate(&scratch, &format!("--baseline={old}.txt -- ./edited more"), 1);
+        assert_has(&text, "in table()");
+    }
+    let text = gate(&scratch, "--baseline=optimised.txt -- ./other", 1);
+    assert_has(&text, "in DOCTEST_ANON_FUNC_6()");
+}
+
+#[test]
 fn a_stripped_program_is_known_by_its_file() {
     let scratch = Scratch::new();
     scratch.compile("gate/leaks.c", &["-s"]);

@@ -5,7 +5,7 @@ use crate::load;
 use crate::os::file::open_regular;
 use crate::report::{Amount, Memory};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
@@ -73,34 +73,6 @@ impl Baseline {
             Ok(())
         };
         write().with_context(|| format!("cannot write {}", path.display()))
-    }
-
-    /// Pairs today's sites with entries, each entry at most once. A site that has no entry of its
-    /// own takes over one that resembles it and would otherwise be gone.
-    pub(super) fn pair<'a>(&'a self, today: &'a Self) -> HashMap<&'a Signature, &'a Signature> {
-        let mut spare: HashMap<_, Vec<_>> = HashMap::new();
-        for entry in self.0.iter().filter(|(old, _)| !today.0.contains_key(old)) {
-            spare.entry(entry.0.family()).or_default().push(entry);
-        }
-        let known = today.0.keys().filter(|site| self.0.contains_key(site));
-        let mut pairs: HashMap<_, _> = known.map(|site| (site, site)).collect();
-        // Equal amounts pair first, and they alone vouch for a function that changed its file.
-        for wants_equal in [true, false] {
-            for (site, amount) in &today.0 {
-                let entries = spare.get_mut(&site.family());
-                let Some(entries) = entries.filter(|_| !pairs.contains_key(site)) else {
-                    continue;
-                };
-                let fits = |&(old, was): &(&Signature, &Amount)| match wants_equal {
-                    true => was == amount && site.resembles(old),
-                    false => site.is_in_file_of(old) && site.resembles(old),
-                };
-                if let Some(index) = entries.iter().position(fits) {
-                    pairs.insert(site, entries.remove(index).0);
-                }
-            }
-        }
-        pairs
     }
 
     fn parse(text: &str) -> Result<Self, (usize, anyhow::Error)> {

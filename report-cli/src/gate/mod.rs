@@ -2,6 +2,7 @@
 
 mod baseline;
 mod fold;
+mod pairing;
 mod rules;
 mod signature;
 
@@ -11,10 +12,11 @@ use crate::report::{Amount, Error, LossRecord, Memory, Merged, Report, Section, 
 use crate::symbolize::Stack;
 pub use baseline::{Baseline, memory_name};
 pub use fold::merged;
+use pairing::Pairing;
 pub use rules::Rules;
 use signature::Class;
 pub use signature::{Signature, Subject, fault_name};
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -172,14 +174,13 @@ impl<'a> Verdict<'a> {
 
     /// Leaves in `holdings` only what exceeds the baseline.
     fn compare(&mut self, baseline: &Baseline, holdings: &mut Holdings) {
-        let pairs = baseline.pair(&self.today);
-        let paired: HashSet<_> = pairs.values().copied().collect();
-        let gone = baseline.0.iter().filter(|(old, _)| !paired.contains(old));
-        self.gone = gone.map(|(old, &was)| (old.clone(), was)).collect();
+        let Pairing { allowed, spare, .. } = Pairing::new(baseline, &self.today, holdings);
+        let gone = spare.into_iter().map(|(old, was)| (old.clone(), was));
+        self.gone = gone.collect();
 
         let mut novelties = HashMap::new();
-        for (site, old) in pairs {
-            let (was, is) = (baseline.0[old], self.today.0[site]);
+        for (site, was) in allowed {
+            let is = self.today.0[site];
             let novelty = match is.most(was) == was {
                 true => Novelty::Known,
                 false => Novelty::Larger { was, is },

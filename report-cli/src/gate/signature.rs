@@ -9,6 +9,8 @@ use std::fmt;
 /// How many of the user's frames are kept. More would make old leaks new whenever a distant
 /// caller changes; fewer would confuse the callers of an allocation wrapper.
 const DEPTH: usize = 4;
+/// How many functions in a row may have left no frame, by jumping on towards the allocator.
+const MAX_TAIL_CALLS: usize = 2;
 const UNKNOWN: &str = "???";
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -83,13 +85,14 @@ impl Caller {
     }
 
     fn bare(&self) -> &str {
-        names::unscoped(&self.function)
+        names::unnumbered(names::unscoped(&self.function))
     }
 
     /// An inlined function with internal linkage has lost its scope.
     fn is_named_like(&self, other: &Self) -> bool {
-        let (a, b) = (&self.function, &other.function);
-        a == b || a == other.bare() || b == self.bare()
+        let [a, b] = [self, other].map(|it| it.function.split("::").map(names::unnumbered));
+        let is_bare = |it: &Self| !it.function.contains("::");
+        self.bare() == other.bare() && (is_bare(self) || is_bare(other) || a.eq(b))
     }
 }
 
@@ -130,26 +133,49 @@ impl Signature {
         format!("{:08x}", crc32fast::hash(text.as_bytes()))
     }
 
-    /// Equal for any two signatures of which one [`Self::resembles`] the other.
-    pub fn family(&self) -> (&Subject, Option<&str>) {
-        (&self.subject, self.callers.first().map(Caller::bare))
+    /// The functions, innermost first, in which a rebuild may make the stack begin.
+    pub fn inner_names(&self) -> impl Iterator<Item = &str> {
+        let callers = self.callers.iter().take(MAX_TAIL_CALLS + 1);
+        callers.map(Caller::bare)
     }
 
-    /// Whether this may be the same site after a change of optimisation or of one outer caller.
+    /// Whether this may be the same site after a change of optimisation or of the outermost caller.
     pub fn resembles(&self, other: &Self) -> bool {
-        let (Some(a), Some(b)) = (self.callers.first(), other.callers.first()) else {
-            return false;
+        self.subject == other.subject && are_alike(&self.callers, &other.callers)
+    }
+
+    /// The same, if one of the two has lost its innermost frames. `return malloc(size)` leaves a
+    /// frame where it is inlined, and none where it is a jump.
+    pub fn resembles_outwards(&self, other: &Self) -> bool {
+        let is_outer_part = |part: &Self, whole: &Self| {
+            let mut rests = (1..=MAX_TAIL_CALLS).filter_map(|lost| whole.callers.get(lost..));
+            rests.any(|rest| are_alike(&part.callers, rest))
         };
-        let (ours, theirs) = (&self.callers[..], &other.callers[..]);
-        let needed = ours.len().min(theirs.len()).min(DEPTH - 1);
-        let common = found_in_order(ours, theirs).max(found_in_order(theirs, ours));
-        self.subject == other.subject && a.is_named_like(b) && common >= needed
+        (&self.subject, &self.entry) == (&other.subject, &other.entry)
+            && (is_outer_part(self, other) || is_outer_part(other, self))
+    }
+
+    /// A test case's number may have moved, or be another test case's.
+    pub fn is_numbered_like(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|it| {
+            let parts = it.callers.iter().flat_map(|it| it.function.split("::"));
+            parts.filter(|&part| names::unnumbered(part) != part)
+        });
+        ours.zip(theirs).all(|(a, b)| a == b)
     }
 
     pub fn is_in_file_of(&self, other: &Self) -> bool {
         let files = [self, other].map(|it| it.callers.first().map(|caller| &caller.file));
         files[0] == files[1]
     }
+}
+
+fn are_alike(ours: &[Caller], theirs: &[Caller]) -> bool {
+    let (Some(a), Some(b)) = (ours.first(), theirs.first()) else {
+        return false;
+    };
+    let needed = ours.len().min(theirs.len()).min(DEPTH - 1);
+    a.is_named_like(b) && found_in_order(ours, theirs).max(found_in_order(theirs, ours)) >= needed
 }
 
 /// How many of `wanted`, from its start, `among` has in the same order. Tail calls leave gaps.

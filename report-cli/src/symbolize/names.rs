@@ -16,6 +16,23 @@ pub fn unscoped(name: &str) -> &str {
     name.rsplit("::").next().unwrap_or(name)
 }
 
+/// One part of a plain name, without what a compiler or a macro made up to keep it unique. That
+/// changes when something is added earlier in the file.
+pub fn unnumbered(part: &str) -> &str {
+    // A file's static constructors are named after the first symbol that it defines.
+    const NAMED: [&str; 2] = ["_GLOBAL__sub_I_", "_GLOBAL__sub_D_"];
+    // The test cases of doctest and Catch2, and Clang's lambdas.
+    const COUNTED: [&str; 4] = ["DOCTEST_ANON_", "C_A_T_C_H_", "CATCH2_INTERNAL_", "$_"];
+    let bare = part.trim_start_matches('_');
+    match NAMED.iter().find(|start| part.starts_with(*start)) {
+        Some(start) => start,
+        None if COUNTED.iter().any(|start| bare.starts_with(start)) => {
+            part.trim_end_matches(|character: char| character.is_ascii_digit())
+        }
+        None => part,
+    }
+}
+
 fn simplify(name: &str) -> String {
     let unversioned = name.split('@').next().unwrap_or(name);
     let outline = outline(&unversioned.replace("(anonymous namespace)::", ""));
