@@ -125,6 +125,20 @@ fn a_baseline_survives_tail_calls_and_made_up_names() {
 }
 
 #[test]
+fn a_known_error_does_not_cover_another_behind_the_same_library_frames() {
+    let scratch = Scratch::new();
+    scratch.compile("gate/shared_arrays.cpp", &["-O0"]);
+    gate(&scratch, "--write-baseline=known -- ./shared_arrays", 0);
+    scratch.write("old.supp", "{\nold\nMemcheck:Free\n...\nfun:*old_mistake*\n}");
+    for option in ["--baseline=known", "--suppressions=old.supp"] {
+        gate(&scratch, &format!("{option} -- ./shared_arrays"), 0);
+        let text = gate(&scratch, &format!("{option} -- ./shared_arrays both"), 1);
+        assert_has(&text, "in new_mistake()");
+        assert_lacks(&text, "old_mistake");
+    }
+}
+
+#[test]
 fn a_stripped_program_is_known_by_its_file() {
     let scratch = Scratch::new();
     scratch.compile("gate/leaks.c", &["-s"]);

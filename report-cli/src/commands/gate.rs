@@ -87,7 +87,10 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn gate(arguments: &Arguments) -> Result<Outcome> {
-    let analysis = &arguments.analysis;
+    let mut analysis = arguments.analysis.clone();
+    // Else an entry for one error, in a baseline or among suppressions, would cover another.
+    analysis.policy.splits_errors_by_own_frames = true;
+    let analysis = &analysis;
     ensure!(
         analysis.policy.leak_check == LeakCheck::Full,
         "the gate needs --leak-check=full; to pass all leaks use --errors-for-leak-kinds=none"

@@ -4,7 +4,7 @@ use super::policy::{Policy, Resolution};
 use super::suppress::Suppression;
 use super::{cuda, mismatch};
 use crate::number::Commas;
-use crate::symbolize::{Stack, Stacks};
+use crate::symbolize::{Stack, Stacks, authorship};
 use leakshim_schema::{BadFree, Damage, Dump, Fault};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -115,7 +115,10 @@ pub(super) fn collect(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Vec<Erro
         if mismatch::is_false_alarm(error, stacks) {
             continue;
         }
-        let place = stacks.get(error.stack).cut(compared).key();
+        let place = match policy.splits_errors_by_own_frames {
+            true => authorship::cut_to_own(&shown(error.stack), compared).key(),
+            false => stacks.get(error.stack).cut(compared).key(),
+        };
         match places.entry((std::mem::discriminant(&error.fault), place)) {
             Entry::Occupied(place) => errors[*place.get()].count += error.count,
             Entry::Vacant(place) => {

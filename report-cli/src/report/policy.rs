@@ -118,6 +118,9 @@ pub struct Policy {
     /// The lines before and after each error, from Valgrind's `--error-markers`. Empty for none.
     #[arg(skip)]
     pub error_markers: [String; 2],
+    /// Errors are told apart by the user's own frames. Memcheck's four may all be a library's.
+    #[arg(skip)]
+    pub splits_errors_by_own_frames: bool,
 }
 
 impl Policy {

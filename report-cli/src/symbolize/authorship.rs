@@ -149,14 +149,21 @@ pub fn own_frames(stack: &Stack) -> impl Iterator<Item = Frame<'_>> {
     frames.filter_map(|(frame, is_own)| is_own.then_some(frame))
 }
 
+/// How many sites it takes to reach the last of the innermost `count` frames that are the user's.
+fn reach(stack: &Stack, count: usize) -> Option<usize> {
+    let frame = own_frames(stack).take(count).last()?;
+    let mut sites = stack.sites().iter();
+    Some(sites.position(|site| std::ptr::eq(&**site, frame.site))? + 1)
+}
+
 /// Cut to `--num-callers`, or further out if libraries' frames would fill that many.
 pub fn cut_after_own(stack: &Stack, num_callers: u16) -> Stack {
-    let is_at = |frame: Frame<'_>| {
-        let mut sites = stack.sites().iter();
-        sites.position(|site| std::ptr::eq(&**site, frame.site))
-    };
-    let needed = own_frames(stack).next().and_then(is_at);
-    stack.cut(needed.map_or(0, |place| place + 1).max(num_callers.into()))
+    stack.cut(reach(stack, 1).unwrap_or(0).max(num_callers.into()))
+}
+
+/// Cut after `count` of the user's frames.
+pub fn cut_to_own(stack: &Stack, count: usize) -> Stack {
+    stack.cut(reach(stack, count).unwrap_or(count))
 }
 
 /// The installed library, other than a runtime, that the user's innermost frame called.
