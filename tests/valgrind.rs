@@ -196,6 +196,23 @@ fn reports_the_processes_that_valgrind_would() {
 }
 
 #[test]
+fn a_traced_child_that_was_not_checked_is_an_error() {
+    let scratch = installed(&["family.c"]);
+    scratch.write("inner", "env -i ./family again; true");
+    scratch.write("outer", "sh inner; true");
+    for (options, is_named) in [
+        ("", false),
+        ("--trace-children=yes", true),
+        ("--trace-children=yes --trace-children-skip=*/family", false),
+        ("--trace-children=yes --trace-children-skip-by-arg=inner", false),
+    ] {
+        let outcome = valgrind(&scratch, &format!("--error-exitcode=9 {options} sh outer"));
+        let log = outcome.assert_code(if is_named { 9 } else { 0 }).stderr;
+        assert_eq!(log.contains("NOT CHECKED: ./family again"), is_named);
+    }
+}
+
+#[test]
 fn writes_to_files_descriptors_and_sockets() {
     let scratch = installed(&["leaks.cpp"]);
     let is_log = |text: &str| Report::parse(text).host.total(Kind::Definite) == total(110, 4);

@@ -45,6 +45,11 @@ pub struct Unchecked {
     pub program: String,
     pub command: Vec<String>,
     pub reason: String,
+    #[serde(skip)]
+    pub ppid: u32,
+    /// It has called no exec since its fork.
+    #[serde(skip)]
+    pub forked: bool,
 }
 
 impl Findings {
@@ -104,6 +109,13 @@ impl Findings {
     pub fn drop_superseded(&mut self) {
         let mut superseded = self.superseded().into_iter();
         self.reports.retain(|_| superseded.next() == Some(false));
+    }
+
+    /// A snapshot does not show how its process ended.
+    pub fn set_snapshots_aside(&mut self) {
+        let is_snapshot = |report: &mut Report| matches!(report.dump.ending, Ending::Running(_));
+        let snapshots = self.reports.extract_if(.., is_snapshot);
+        self.snapshots.extend(snapshots.map(|report| report.path));
     }
 
     pub fn merge_if_many(&mut self) {

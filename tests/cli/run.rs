@@ -286,7 +286,29 @@ fn a_program_that_cannot_be_checked_still_runs_and_never_passes() {
     let escaped = run(&scratch, &["--error-exitcode=9", "env", "-i", "/bin/true"])
         .finish()
         .assert_code(9);
-    assert_has(&escaped.stderr, "It left no dump");
+    assert_has(&escaped.stderr, "lost LD_PRELOAD");
+}
+
+#[test]
+fn a_descendant_that_cannot_be_checked_is_named_and_never_passes() {
+    let scratch = with_program();
+    scratch.compile_as(LEAK, "static", &["-static"]);
+    for (script, shown) in [
+        ("./static leak", "NOT CHECKED: ./static leak"),
+        ("env -i ./leak leak", "NOT CHECKED: ./leak leak"),
+        ("sh -c 'kill -KILL $$'", "killed outright"),
+        ("LEAKSHIM_OUT=other.json ./leak leak", "definitely lost in"),
+        ("rm $LEAKSHIM_MARKS/*", "a descendant may be unchecked"),
+    ] {
+        for (option, code) in [("-q", 0), ("--error-exitcode=9", 9)] {
+            let mut command = run(&scratch, &[option, "sh", "-c", &format!("{script}; true")]);
+            assert_has(&command.finish().assert_code(code).stderr, shown);
+        }
+    }
+    // It ends when `run` has removed its marks.
+    let lasting = "(while [ -d $LEAKSHIM_MARKS ]; do :; done) &";
+    let outcome = run(&scratch, &["sh", "-c", lasting]).finish();
+    assert_has(&outcome.assert_success().stderr, "still running");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! `report-cli run`
 
 use crate::escape::complain;
-use crate::launch::{self, ShimSettings};
+use crate::launch::{self, Descendants, ShimSettings};
 use crate::pipeline::{AnalysisOptions, Findings};
 use crate::render::{self, Format, OutputOptions, Stream};
 use anyhow::Result;
@@ -13,7 +13,7 @@ pub struct Arguments {
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
-    /// Exit with N if there are errors or the command could not be checked; 0 is off
+    /// Exit with N if there are errors or a process could not be checked; 0 is off
     #[arg(long, value_name = "N", default_value_t = 0)]
     error_exitcode: u8,
     #[command(flatten)]
@@ -28,8 +28,14 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let num_callers = arguments.analysis.policy.num_callers;
     let settings = arguments.settings.clone().deep_enough_for(num_callers);
     let settings = settings.keeping_snapshots();
-    let finished = launch::run(&arguments.command[0], &arguments.command[1..], &settings)?;
-    let (status, findings) = (finished.status, finished.findings(&arguments.analysis));
+    let descendants = match arguments.error_exitcode {
+        0 => Descendants::Reported,
+        _ => Descendants::Judged,
+    };
+    let (command, analysis) = (&arguments.command, &arguments.analysis);
+    let (finished, findings) =
+        launch::run_and_read(command, settings, analysis, descendants, |_| false)?;
+    let status = finished.status;
     if !arguments.output.quiet && arguments.output.format == Format::Text {
         for path in &findings.snapshots {
             complain(format_args!("snapshot in {}", path.display()));

@@ -253,6 +253,8 @@ fn incomplete(report: &Report) -> Option<Unchecked> {
         program: process.executable.clone(),
         command: process.command.clone(),
         reason: format!("Its check was incomplete: {}", reasons.join(" ")),
+        ppid: process.ppid,
+        forked: process.forked,
     })
 }
 

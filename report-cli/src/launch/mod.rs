@@ -13,7 +13,6 @@ use crate::signal_name;
 use anyhow::Result;
 use blind_spot::BlindSpot;
 use dumps::Dumps;
-use leakshim_schema::Ending;
 use leakshim_schema::settings::{OUT, QUIET};
 use library::Library;
 pub use settings::ShimSettings;
@@ -24,7 +23,7 @@ use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::{env, fmt, io};
 pub use supervise::end_like;
-pub use watched::Watched;
+pub use watched::{Descendants, Watched, run_and_read};
 
 /// The command could not be started.
 #[derive(Debug)]
@@ -74,7 +73,7 @@ pub struct Finished {
 }
 
 /// Runs `program` to its end with this process's input, output and signals.
-pub fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Result<Finished> {
+fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Result<Finished> {
     settings.check_environment()?;
     let library = Library::extract()?;
     let dumps = Dumps::prepare(settings.value(OUT).as_deref())?;
@@ -132,35 +131,22 @@ fn preload_list(library: &Path) -> OsString {
 }
 
 impl Finished {
-    /// Reads the dumps of this run, the started process's last. If it left none, says why.
-    pub fn findings(&self, options: &AnalysisOptions) -> Findings {
+    /// Reads the dumps of this run. If the started process left none, says why.
+    fn findings(&self, options: &AnalysisOptions) -> Findings {
         let mut findings = Findings::from_dumps(&self.dumps.written(), options);
         findings.started_pid = Some(self.pid);
         let reports = &mut findings.reports;
         reports.retain(|report| self.dumps.may_be_ours(&report.dump.process));
-        // A snapshot does not show how its process ended.
-        for snapshot in reports.extract_if(.., |report| {
-            matches!(report.dump.ending, Ending::Running(_))
-        }) {
-            findings.snapshots.push(snapshot.path);
-        }
-        reports.sort_by_key(|report| {
-            let process = &report.dump.process;
-            (
-                process.pid == self.pid,
-                process.started_unix_ms,
-                process.pid,
-            )
-        });
-        if reports
-            .last()
-            .is_none_or(|report| report.dump.process.pid != self.pid)
-        {
+        findings.set_snapshots_aside();
+        let mut reports = findings.reports.iter();
+        if !reports.any(|report| report.dump.process.pid == self.pid) {
             findings.unchecked.push(Unchecked {
                 pid: self.pid,
                 program: self.command[0].clone(),
                 command: self.command.clone(),
                 reason: self.why_no_dump(),
+                ppid: std::process::id(),
+                forked: false,
             });
         }
         findings

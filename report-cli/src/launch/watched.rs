@@ -5,7 +5,6 @@ use super::{Finished, ShimSettings, blind_spot};
 use crate::pipeline::{AnalysisOptions, Findings, Unchecked};
 use crate::report::Report;
 use anyhow::{Context, Result, ensure};
-use leakshim_schema::Ending;
 use leakshim_schema::marks::{self, Event, Mark, PidSpace};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
@@ -19,6 +18,64 @@ use tempfile::TempDir;
 /// A link whose making shows that marks can be left, and whose loss that some may have been lost.
 const WITNESS: &str = "witness";
 const POLL: Duration = Duration::from_millis(20);
+/// How long descendants that outlive the command are awaited, where the exit status rests on them.
+const WAIT_TO_JUDGE: Duration = Duration::from_secs(5);
+/// The same where it does not: enough for those that are on their way out.
+const WAIT_TO_REPORT: Duration = Duration::from_millis(200);
+
+/// What becomes of the descendants that leave no dump.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Descendants {
+    Unnoticed,
+    Reported,
+    Judged,
+}
+
+/// Runs the command to its end, and reads its dumps in the order of a report: its own last.
+pub fn run_and_read(
+    command: &[OsString],
+    settings: ShimSettings,
+    options: &AnalysisOptions,
+    descendants: Descendants,
+    excused: impl Fn(&Unchecked) -> bool,
+) -> Result<(Finished, Findings)> {
+    let folder = match descendants {
+        Descendants::Unnoticed => None,
+        Descendants::Reported => temporary_marks_folder().ok(),
+        Descendants::Judged => Some(temporary_marks_folder()?),
+    };
+    let (mut findings, finished) = match folder {
+        None => {
+            let finished = super::run(&command[0], &command[1..], &settings)?;
+            (finished.findings(options), finished)
+        }
+        Some(folder) => {
+            let mut run = Watched::run_with(folder, command, settings)?;
+            let limit = match descendants == Descendants::Judged && run.status().code().is_some() {
+                true => WAIT_TO_JUDGE,
+                false => WAIT_TO_REPORT,
+            };
+            let findings = match run.settle(limit, excused) {
+                Ok(()) => run.findings(options),
+                Err(_) => {
+                    let mut findings = run.finished.findings(options);
+                    findings.unreadable.push(format!(
+                        "{} was emptied or cannot be read, so a descendant may be unchecked",
+                        run.folder.path().display()
+                    ));
+                    findings
+                }
+            };
+            (findings, run.finished)
+        }
+    };
+    findings.reports.sort_by_key(|report| {
+        let process = &report.dump.process;
+        let is_started = process.pid == finished.pid;
+        (is_started, process.started_unix_ms, process.pid)
+    });
+    Ok((finished, findings))
+}
 
 pub struct Watched {
     finished: Finished,
@@ -36,8 +93,12 @@ impl Watched {
     ) -> Result<Self> {
         let folder = match marks_in {
             Some(parent) => marks_folder(parent),
-            None => marks_folder(&env::temp_dir()).or_else(|_| marks_folder("/tmp".as_ref())),
+            None => temporary_marks_folder(),
         }?;
+        Self::run_with(folder, command, settings)
+    }
+
+    fn run_with(folder: TempDir, command: &[OsString], settings: ShimSettings) -> Result<Self> {
         let settings = settings.with(marks::VARIABLE, folder.path().into());
         let finished = super::run(&command[0], &command[1..], &settings)?;
         let here = PidSpace {
@@ -127,9 +188,9 @@ impl Watched {
         let mut findings = Findings::from_dumps(&Vec::from_iter(paths), options);
         findings.started_pid = Some(self.finished.pid);
         findings.reports.retain(|report| {
-            matches!(report.dump.ending, Ending::Exit(_) | Ending::Signal(_))
-                && (marked.contains(&report.path) || dumps.may_be_ours(&report.dump.process))
+            marked.contains(&report.path) || dumps.may_be_ours(&report.dump.process)
         });
+        findings.set_snapshots_aside();
 
         let pid_of = |report: &Report| report.dump.process.pid;
         let reports = findings.reports.iter();
@@ -181,7 +242,9 @@ impl Watched {
                 None => format!("It did not start with the shim. {CAUSES}"),
             },
             _ if is_running == Some(true) => {
-                "It was still running when the command had ended and --wait had passed.".to_owned()
+                "It was still running after the command had ended. The gate's --wait sets how long \
+                 such a process is awaited."
+                    .to_owned()
             }
             _ => {
                 let elsewhere = is_running.map_or("is still running, ", |_| "");
@@ -216,7 +279,18 @@ fn named(life: &Life, reason: String) -> Unchecked {
         program,
         command,
         reason,
+        ppid: match life.has_known_pid() {
+            true => life.last.parent,
+            false => life.last.pid,
+        },
+        forked: matches!(life.last.event, Event::WillFork | Event::Forked),
     }
+}
+
+fn temporary_marks_folder() -> Result<TempDir> {
+    marks_folder(&env::temp_dir())
+        .or_else(|_| marks_folder("/tmp".as_ref()))
+        .or_else(|error| marks_folder("/dev/shm".as_ref()).or(Err(error)))
 }
 
 fn marks_folder(parent: &Path) -> Result<TempDir> {

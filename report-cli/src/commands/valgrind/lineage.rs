@@ -1,6 +1,6 @@
 //! Which of a run's processes Valgrind would have reported. The shim checks them all.
 
-use crate::pipeline::Findings;
+use crate::pipeline::{Findings, Unchecked};
 use crate::wildcard::glob;
 use leakshim_schema::Process;
 use std::collections::{HashMap, HashSet};
@@ -34,7 +34,7 @@ impl Tracing {
             line.all(|process| {
                 (process.forked && runs_first_program(process))
                     || (self.follows_exec
-                        && !self.skips(Some(&process.executable), &process.command))
+                        && !self.skips(&process.executable, &process.command))
             })
         };
         let is_silent = |process: &Process| process.forked && self.forks_are_silent;
@@ -42,18 +42,26 @@ impl Tracing {
             .values()
             .filter(|process| is_traced(process) && !is_silent(process));
         let kept: HashSet<u32> = kept.map(|process| process.pid).chain([started]).collect();
+        findings.unchecked.retain(|process| {
+            let is_started = process.ppid == std::process::id();
+            let parent = by_pid.get(&process.ppid);
+            is_started || !self.passes_over(process) && parent.is_none_or(|it| is_traced(it))
+        });
         findings
             .reports
             .retain(|report| kept.contains(&report.dump.process.pid));
-        findings.unchecked.retain(|process| {
-            process.pid == started || (self.follows_exec && !self.skips(None, &process.command))
-        });
     }
 
-    fn skips(&self, executable: Option<&String>, command: &[String]) -> bool {
+    /// Whether the options leave out this descendant, whatever its parents are.
+    pub fn passes_over(&self, process: &Unchecked) -> bool {
+        process.forked && self.forks_are_silent
+            || self.skips(&process.program, &process.command)
+    }
+
+    fn skips(&self, executable: &String, command: &[String]) -> bool {
         let matches =
             |patterns: &[String], word: &String| patterns.iter().any(|pattern| glob(pattern, word));
-        let mut names = command.first().into_iter().chain(executable);
+        let mut names = command.first().into_iter().chain([executable]);
         // A script is the first argument of its interpreter.
         let script = command.get(1).filter(|word| is_script(word));
         names.any(|name| matches(&self.skipped_programs, name))

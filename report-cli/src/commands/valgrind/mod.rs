@@ -6,11 +6,11 @@ mod sink;
 mod words;
 
 use crate::escape::{Escaped, complain};
-use crate::launch::{self, ShimSettings, StartError};
+use crate::launch::{self, Descendants, ShimSettings, StartError};
 use crate::pipeline::Findings;
 use crate::render::colour::Colour;
 use crate::render::{Format, Invocation};
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use leakshim_schema::Fault;
 use options::{Options, Request};
 use std::ffi::{OsStr, OsString};
@@ -83,16 +83,25 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
             return Ok(answer(VERSION));
         }
     }
-    let (program, arguments) = command
-        .split_first()
-        .context("no program specified; use --help for more information")?;
+    ensure!(
+        !command.is_empty(),
+        "no program specified; use --help for more information"
+    );
     // With XML the log stays empty, but a driver may be waiting for it to be opened.
     let log = options.log.open()?;
     let xml = options.xml.as_ref().map(sink::Place::open).transpose()?;
 
     let settings = ShimSettings::default().deep_enough_for(options.analysis.policy.num_callers);
     let start = Instant::now();
-    let finished = launch::run(program, arguments, &settings)?;
+    let descendants = match (options.tracing.follows_exec, options.error_exitcode) {
+        (false, _) => Descendants::Unnoticed,
+        (true, 0) => Descendants::Reported,
+        (true, _) => Descendants::Judged,
+    };
+    let (finished, mut findings) =
+        launch::run_and_read(command, settings, &options.analysis, descendants, |it| {
+            options.tracing.passes_over(it)
+        })?;
     let mut output = options.output.clone();
     output.color = Colour::Never;
     output.format = if xml.is_some() {
@@ -107,7 +116,7 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
         elapsed: start.elapsed(),
     });
 
-    let (status, mut findings) = (finished.status, finished.findings(&options.analysis));
+    let status = finished.status;
     let command: Vec<_> = command.iter().map(lossy).collect();
     options
         .tracing
