@@ -180,6 +180,16 @@ fn a_descendant_that_outlives_the_command_is_awaited_and_then_named() {
 }
 
 #[test]
+fn a_dump_that_a_later_holder_of_the_pid_replaced_is_missed() {
+    let scratch = with_leaks();
+    // A mark's name has its time third. This copy is of an earlier process with the same pid.
+    let line = r#"./leaks; cd "$LEAKSHIM_MARKS"; for mark in *.dumped; do
+        cp -P $mark $(echo $mark | sed 's/[0-9][0-9]*/1/3'); done"#;
+    let text = shell(&scratch, "--out=dump.json", line, 2);
+    assert_has(&text, "Another process's dump replaced its own");
+}
+
+#[test]
 fn the_loss_of_marks_is_noticed() {
     let scratch = with_leaks();
     let line = "./leaks signal=9; rm \"$LEAKSHIM_MARKS\"/*";
