@@ -178,7 +178,9 @@ fn reports_the_processes_that_valgrind_would() {
         );
         let shown = [11, 22].map(|bytes| outcome.stderr.contains(&format!("== {bytes} bytes in")));
         assert_eq!(shown, expected, "{options}: {}", outcome.stderr);
-        outcome.assert_code(if expected == [false; 2] { 0 } else { 9 });
+        let is_explained = outcome.stderr.contains("1 forked processes have errors");
+        assert_eq!(is_explained, expected == [false; 2], "{options}");
+        outcome.assert_code(9);
     }
     valgrind(
         &scratch,

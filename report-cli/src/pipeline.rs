@@ -146,8 +146,7 @@ impl Findings {
 
     /// Whether there is an error, or anything that stands in the way of saying that there is none.
     pub fn has_errors(&self) -> bool {
-        let has_errors = |report: &Report| report.error_summary(&self.policy).found.contexts > 0;
-        self.reports.iter().any(has_errors)
+        self.reports.iter().any(|it| it.has_errors(&self.policy))
             || !self.unchecked.is_empty()
             || !self.unreadable.is_empty()
     }

@@ -2,7 +2,7 @@
 
 use crate::escape::complain;
 use crate::launch::{self, Descendants, ShimSettings};
-use crate::pipeline::{AnalysisOptions, Findings};
+use crate::pipeline::AnalysisOptions;
 use crate::render::{self, Format, OutputOptions, Stream};
 use anyhow::Result;
 use std::ffi::OsString;
@@ -46,13 +46,13 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     }
     // Dying of a signal runs no destructor, and this one removes the temporary dumps.
     drop(finished);
-    Ok(conclude(status, &findings, arguments.error_exitcode))
+    Ok(conclude(status, findings.has_errors(), arguments.error_exitcode))
 }
 
 /// Ends as the command did, unless `--error-exitcode` applies.
-pub(super) fn conclude(status: ExitStatus, findings: &Findings, error_exitcode: u8) -> ExitCode {
+pub(super) fn conclude(status: ExitStatus, has_errors: bool, error_exitcode: u8) -> ExitCode {
     // As under Valgrind, death by a signal outranks the error code.
-    if error_exitcode != 0 && findings.has_errors() && status.code().is_some() {
+    if error_exitcode != 0 && has_errors && status.code().is_some() {
         return error_exitcode.into();
     }
     launch::end_like(status)

@@ -114,6 +114,10 @@ impl Report {
         summary
     }
 
+    pub fn has_errors(&self, policy: &Policy) -> bool {
+        self.error_summary(policy).found.contexts > 0
+    }
+
     pub fn shown_errors(&self) -> impl Iterator<Item = &Error> {
         self.errors
             .iter()

@@ -1,6 +1,7 @@
 //! Which of a run's processes Valgrind would have reported. The shim checks them all.
 
 use crate::pipeline::{Findings, Unchecked};
+use crate::report::Report;
 use crate::wildcard::glob;
 use leakshim_schema::Process;
 use std::collections::{HashMap, HashSet};
@@ -37,10 +38,7 @@ impl Tracing {
                         && !self.skips(&process.executable, &process.command))
             })
         };
-        let is_silent = |process: &Process| process.forked && self.forks_are_silent;
-        let kept = by_pid
-            .values()
-            .filter(|process| is_traced(process) && !is_silent(process));
+        let kept = by_pid.values().filter(|process| is_traced(process));
         let kept: HashSet<u32> = kept.map(|process| process.pid).chain([started]).collect();
         findings.unchecked.retain(|process| {
             let is_started = process.ppid == std::process::id();
@@ -50,6 +48,12 @@ impl Tracing {
         findings
             .reports
             .retain(|report| kept.contains(&report.dump.process.pid));
+    }
+
+    /// Takes out the reports that are not to be shown, although they count.
+    pub fn silence(&self, findings: &mut Findings) -> Vec<Report> {
+        let is_silent = |report: &mut Report| report.dump.process.forked && self.forks_are_silent;
+        findings.reports.extract_if(.., is_silent).collect()
     }
 
     /// Whether the options leave out this descendant, whatever its parents are.

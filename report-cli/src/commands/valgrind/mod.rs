@@ -122,6 +122,16 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
         .tracing
         .narrow(&mut findings, finished.pid, &command);
     adapt(&mut findings, &options);
+    // Valgrind gives a silent child the error code too, which fails a parent that checks it.
+    let has_errors = findings.has_errors();
+    let silenced = options.tracing.silence(&mut findings);
+    if options.error_exitcode != 0 && has_errors && !findings.has_errors() {
+        let failing = silenced.iter().filter(|it| it.has_errors(&findings.policy));
+        complain(format_args!(
+            "{} forked processes have errors, which --child-silent-after-fork=yes hides",
+            failing.count()
+        ));
+    }
     let written = match xml {
         Some(xml) => xml.write(&findings, output),
         None => log.write(&findings, output),
@@ -132,7 +142,7 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
     drop(finished);
     Ok(super::run::conclude(
         status,
-        &findings,
+        has_errors,
         options.error_exitcode,
     ))
 }
