@@ -178,7 +178,7 @@ fn reports_the_processes_that_valgrind_would() {
         );
         let shown = [11, 22].map(|bytes| outcome.stderr.contains(&format!("== {bytes} bytes in")));
         assert_eq!(shown, expected, "{options}: {}", outcome.stderr);
-        let is_explained = outcome.stderr.contains("1 forked processes have errors");
+        let is_explained = outcome.stderr.contains("a forked process has errors");
         assert_eq!(is_explained, expected == [false; 2], "{options}");
         outcome.assert_code(9);
     }
@@ -206,7 +206,10 @@ fn a_traced_child_that_was_not_checked_is_an_error() {
         ("", false),
         ("--trace-children=yes", true),
         ("--trace-children=yes --trace-children-skip=*/family", false),
-        ("--trace-children=yes --trace-children-skip-by-arg=inner", false),
+        (
+            "--trace-children=yes --trace-children-skip-by-arg=inner",
+            false,
+        ),
     ] {
         let outcome = valgrind(&scratch, &format!("--error-exitcode=9 {options} sh outer"));
         let log = outcome.assert_code(if is_named { 9 } else { 0 }).stderr;

@@ -93,6 +93,16 @@ fn input_and_arguments_reach_the_command() {
 }
 
 #[test]
+fn a_closed_stream_stays_closed_for_the_command() {
+    let scratch = Scratch::new();
+    for number in 0..3 {
+        let script = format!("$0 run test -e /proc/self/fd/{number} {number}>&-");
+        let mut command = confined(&scratch, scratch.command("sh"));
+        command.args(["-c", &script, CLI]).finish().assert_code(1);
+    }
+}
+
+#[test]
 fn settings_are_checked_and_passed_on() {
     let scratch = Scratch::new();
     let script = "echo $LEAKSHIM_DEPTH $LEAKSHIM_UNWIND $LEAKSHIM_QUARANTINE ${LD_PRELOAD##*/}";
@@ -118,7 +128,7 @@ fn settings_are_checked_and_passed_on() {
         ("--depth=0", "from 1 to 500"),
         ("--out=%x", "%q{VARIABLE}"),
         ("--out=absent/dump.json", "no directory"),
-        ("--out=tmp", "is a directory"),
+        ("--out=absent/", "no directory"),
         ("--log-file=%q{LEAKSHIM_UNSET}", "not set"),
         ("--unknown", "--unknown"),
     ] {
@@ -246,6 +256,14 @@ fn out_keeps_the_dumps_and_an_earlier_runs_are_not_read() {
 
     let mut killed = run(&scratch, &["--out=kept.json", "sh", "-c", "kill -KILL $$"]);
     assert_lacks(&killed.finish().stderr, "SUMMARY");
+
+    let mut in_folder = run(&scratch, &["./leak", "leak"]);
+    let outcome = in_folder.env("LEAKSHIM_OUT", "tmp").finish();
+    assert_has(&outcome.stderr, "40 bytes in 1 blocks are definitely lost");
+    assert_eq!(
+        scratch.dump_named("tmp/dump.json").host.lost(),
+        total(40, 1)
+    );
 
     let mut by_rank = run(
         &scratch,

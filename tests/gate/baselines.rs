@@ -117,7 +117,11 @@ fn a_baseline_survives_tail_calls_and_made_up_names() {
             assert_lacks(&cli(&scratch, &line, 0).stdout, "gone");
         }
         // Only the same total vouches for sites that were joined, split or renumbered.
-        let text = gate(&scratch, &format!("--baseline={old}.txt -- ./edited more"), 1);
+        let text = gate(
+            &scratch,
+            &format!("--baseline={old}.txt -- ./edited more"),
+            1,
+        );
         assert_has(&text, "in table()");
     }
     let text = gate(&scratch, "--baseline=optimised.txt -- ./other", 1);
@@ -129,7 +133,10 @@ fn a_known_error_does_not_cover_another_behind_the_same_library_frames() {
     let scratch = Scratch::new();
     scratch.compile("gate/shared_arrays.cpp", &["-O0"]);
     gate(&scratch, "--write-baseline=known -- ./shared_arrays", 0);
-    scratch.write("old.supp", "{\nold\nMemcheck:Free\n...\nfun:*old_mistake*\n}");
+    scratch.write(
+        "old.supp",
+        "{\nold\nMemcheck:Free\n...\nfun:*old_mistake*\n}",
+    );
     for option in ["--baseline=known", "--suppressions=old.supp"] {
         gate(&scratch, &format!("{option} -- ./shared_arrays"), 0);
         let text = gate(&scratch, &format!("{option} -- ./shared_arrays both"), 1);

@@ -24,6 +24,14 @@ fn a_leak_fails_and_its_twin_passes_and_nothing_is_left_behind() {
 }
 
 #[test]
+fn slips_on_the_command_line_are_explained() {
+    let scratch = with_leaks();
+    assert_has(&cli(&scratch, "gate ./leaks", 2).stdout, "gate -- CMD");
+    let text = gate(&scratch, "--source-root=absent -- ./leaks", 2);
+    assert_has(&text, "not a directory");
+}
+
+#[test]
 fn kinds_choose_what_fails() {
     let scratch = with_leaks();
     let text = gate(&scratch, "-- ./leaks chain=100", 1);

@@ -46,7 +46,11 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     }
     // Dying of a signal runs no destructor, and this one removes the temporary dumps.
     drop(finished);
-    Ok(conclude(status, findings.has_errors(), arguments.error_exitcode))
+    Ok(conclude(
+        status,
+        findings.has_errors(),
+        arguments.error_exitcode,
+    ))
 }
 
 /// Ends as the command did, unless `--error-exitcode` applies.

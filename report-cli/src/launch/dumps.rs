@@ -38,7 +38,7 @@ fn version(path: &Path) -> Option<Version> {
 impl Dumps {
     pub fn prepare(out: Option<&OsStr>) -> Result<Self> {
         let (template, private_folder) = match out {
-            Some(out) => (anchored(out)?, None),
+            Some(out) => (naming_a_file(anchored(out)?)?, None),
             None => {
                 let folder = private_folder()?;
                 (under(folder.path(), "dump.%p.json".as_ref()), Some(folder))
@@ -111,6 +111,16 @@ fn anchored(template: &OsStr) -> Result<OsString> {
     Ok(under(&folder, template))
 }
 
+/// As for the shim, a folder means the default name in it.
+fn naming_a_file(template: OsString) -> Result<OsString> {
+    let path = expand(&template)?;
+    let is_folder = path.ends_with(b"/") || Path::new(OsStr::from_bytes(&path)).is_dir();
+    Ok(match is_folder {
+        true => Path::new(&template).join("dump.json").into(),
+        false => template,
+    })
+}
+
 /// Leaves [`ANY`] for what each process fills in itself. A launcher such as `mpirun` may set a
 /// variable for each, so a variable is taken from here only where it names a folder.
 fn expand(template: &OsStr) -> Result<Vec<u8>> {
@@ -131,12 +141,6 @@ fn expand(template: &OsStr) -> Result<Vec<u8>> {
 
 /// Finds out before a long run, rather than after it, that its dump has nowhere to go.
 fn check_place(path: &Path) -> Result<()> {
-    let is_folder = path.is_dir() || path.as_os_str().as_bytes().ends_with(b"/");
-    ensure!(
-        !is_folder,
-        "--out must name a file, and {} is a directory",
-        path.display()
-    );
     let folder = path.parent().unwrap_or(path);
     let is_known = !folder.as_os_str().as_bytes().contains(&ANY);
     ensure!(

@@ -24,7 +24,7 @@ const SETTINGS: &[Setting] = &[
         flag: "out",
         variable: settings::OUT,
         value_name: "FILE",
-        help: "Keep the dump in FILE; %p is the pid and %q{VAR} a variable",
+        help: "Keep the dump in FILE, or in that folder; %p is the pid and %q{VAR} a variable",
         alone: None,
         check: |value| settings::parse_path(value.as_bytes()).map(drop),
     },

@@ -199,7 +199,9 @@ impl Watched {
         let mut unmarked: Vec<_> = owners.values().collect();
         unmarked.retain(|report| !marked.contains(&report.path));
         // Pids are reused, so of those that wrote to one path only the last can be its owner.
-        let writers = lives.iter().filter_map(|life| Some((life.dump.as_ref()?, life.last)));
+        let writers = lives
+            .iter()
+            .filter_map(|life| Some((life.dump.as_ref()?, life.last)));
         let mut last_writers = HashMap::new();
         for (path, mark) in writers {
             let last = last_writers.entry((real(path), mark.pid)).or_insert(mark);
@@ -210,7 +212,8 @@ impl Watched {
                 let is_last = last_writers[&(path.clone(), life.last.pid)] == life.last;
                 match owners.get(&path) {
                     Some(report) if pid_of(report) != life.last.pid || !is_last => {
-                        "Another process's dump replaced its own. Put %p in the dumps' path.".to_owned()
+                        "Another process's dump replaced its own. Put %p in the dumps' path."
+                            .to_owned()
                     }
                     _ => continue,
                 }

@@ -35,6 +35,10 @@ fn read_text(path: &Path) -> Result<Vec<u8>> {
     file.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes)?;
     let head = to_utf8(bytes.clone());
     ensure!(
+        !head.starts_with(b"\x7fELF") && !head.starts_with(b"#!"),
+        "not a leakshim dump: it is a program. To check one, use `run -- CMD` or `gate -- CMD`"
+    );
+    ensure!(
         matches!(head.trim_ascii_start(), [] | [b'{', ..]),
         "not a leakshim dump: it is not a JSON object"
     );

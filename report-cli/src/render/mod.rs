@@ -56,7 +56,7 @@ pub struct OutputOptions {
           value_parser = clap::builder::BoolishValueParser::new(), action = clap::ArgAction::Set)]
     pub show_error_list: bool,
     /// Give source paths relative to DIR in SARIF, JUnit and the gate's verdict [default: the checkout]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::symbolize::directory)]
     pub source_root: Option<std::path::PathBuf>,
     /// Colour the text; auto is for a terminal, unless NO_COLOR is set
     #[arg(long, value_name = "WHEN", default_value = "auto")]

@@ -17,7 +17,7 @@ mod variables;
 pub use self::object::Object;
 pub use calls::Callee;
 use leakshim_schema::Dump;
-pub use search::SearchPaths;
+pub use search::{SearchPaths, directory};
 pub use stack::{Frame, Site, Stack, Stacks, Symbol};
 use std::collections::BTreeMap;
 use std::rc::Rc;

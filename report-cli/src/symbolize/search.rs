@@ -28,7 +28,7 @@ pub struct SearchPaths {
     pub debuginfod: bool,
 }
 
-fn directory(text: &str) -> Result<PathBuf, &'static str> {
+pub fn directory(text: &str) -> Result<PathBuf, &'static str> {
     let path = Some(PathBuf::from(text));
     path.filter(|path| path.is_dir()).ok_or("not a directory")
 }

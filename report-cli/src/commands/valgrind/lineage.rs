@@ -1,7 +1,6 @@
 //! Which of a run's processes Valgrind would have reported. The shim checks them all.
 
 use crate::pipeline::{Findings, Unchecked};
-use crate::report::Report;
 use crate::wildcard::glob;
 use leakshim_schema::Process;
 use std::collections::{HashMap, HashSet};
@@ -34,8 +33,7 @@ impl Tracing {
             let mut line = line.take_while(|process| process.pid != started);
             line.all(|process| {
                 (process.forked && runs_first_program(process))
-                    || (self.follows_exec
-                        && !self.skips(&process.executable, &process.command))
+                    || (self.follows_exec && !self.skips(&process.executable, &process.command))
             })
         };
         let kept = by_pid.values().filter(|process| is_traced(process));
@@ -50,16 +48,14 @@ impl Tracing {
             .retain(|report| kept.contains(&report.dump.process.pid));
     }
 
-    /// Takes out the reports that are not to be shown, although they count.
-    pub fn silence(&self, findings: &mut Findings) -> Vec<Report> {
-        let is_silent = |report: &mut Report| report.dump.process.forked && self.forks_are_silent;
-        findings.reports.extract_if(.., is_silent).collect()
+    pub fn drop_silent(&self, findings: &mut Findings) {
+        let is_silent = |process: &Process| process.forked && self.forks_are_silent;
+        findings.reports.retain(|it| !is_silent(&it.dump.process));
     }
 
     /// Whether the options leave out this descendant, whatever its parents are.
     pub fn passes_over(&self, process: &Unchecked) -> bool {
-        process.forked && self.forks_are_silent
-            || self.skips(&process.program, &process.command)
+        process.forked && self.forks_are_silent || self.skips(&process.program, &process.command)
     }
 
     fn skips(&self, executable: &String, command: &[String]) -> bool {

@@ -124,13 +124,9 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
     adapt(&mut findings, &options);
     // Valgrind gives a silent child the error code too, which fails a parent that checks it.
     let has_errors = findings.has_errors();
-    let silenced = options.tracing.silence(&mut findings);
+    options.tracing.drop_silent(&mut findings);
     if options.error_exitcode != 0 && has_errors && !findings.has_errors() {
-        let failing = silenced.iter().filter(|it| it.has_errors(&findings.policy));
-        complain(format_args!(
-            "{} forked processes have errors, which --child-silent-after-fork=yes hides",
-            failing.count()
-        ));
+        complain("a forked process has errors, which --child-silent-after-fork=yes hides");
     }
     let written = match xml {
         Some(xml) => xml.write(&findings, output),
