@@ -305,6 +305,8 @@ fn a_program_that_cannot_be_checked_still_runs_and_never_passes() {
         .finish()
         .assert_code(9);
     assert_has(&escaped.stderr, "lost LD_PRELOAD");
+    let discarded = run(&scratch, &["--out=/dev/null", "true"]).finish();
+    assert_has(&discarded.stderr, "NOT CHECKED: true");
 }
 
 #[test]

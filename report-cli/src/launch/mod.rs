@@ -131,15 +131,20 @@ fn preload_list(library: &Path) -> OsString {
 }
 
 impl Finished {
-    /// Reads the dumps of this run. If the started process left none, says why.
     fn findings(&self, options: &AnalysisOptions) -> Findings {
         let mut findings = Findings::from_dumps(&self.dumps.written(), options);
         findings.started_pid = Some(self.pid);
         let reports = &mut findings.reports;
         reports.retain(|report| self.dumps.may_be_ours(&report.dump.process));
         findings.set_snapshots_aside();
-        let mut reports = findings.reports.iter();
-        if !reports.any(|report| report.dump.process.pid == self.pid) {
+        findings
+    }
+
+    /// Keeps the started process in the report although it has no dump that can be read.
+    fn name_if_missing(&self, findings: &mut Findings) {
+        let checked = findings.reports.iter().map(|it| it.dump.process.pid);
+        let mut named = checked.chain(findings.unchecked.iter().map(|it| it.pid));
+        if !named.any(|pid| pid == self.pid) {
             findings.unchecked.push(Unchecked {
                 pid: self.pid,
                 program: self.command[0].clone(),
@@ -149,7 +154,6 @@ impl Finished {
                 forked: false,
             });
         }
-        findings
     }
 
     fn why_no_dump(&self) -> String {

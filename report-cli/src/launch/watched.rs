@@ -69,6 +69,7 @@ pub fn run_and_read(
             (findings, run.finished)
         }
     };
+    finished.name_if_missing(&mut findings);
     findings.reports.sort_by_key(|report| {
         let process = &report.dump.process;
         let is_started = process.pid == finished.pid;
