@@ -1,21 +1,17 @@
 //! `--guard` and `--poison`.
 
-use super::{Stage, assert_stack_after, resources};
+use super::{PLAIN, Stage, assert_stack_after, resources};
 use crate::support::{Dump, Finish, Report, Totals, total};
 use leakshim_schema::{Damage, Fault};
 
+const GUARD: [&str; 2] = ["1", "0"];
+const POISON: [&str; 2] = ["0", "1"];
 const EVERYTHING: [&str; 2] = ["both", "1"];
 
 impl Stage {
     #[track_caller]
-    fn play_guarded(&self, [guard, poison]: [&str; 2], arguments: &[&str]) -> Dump {
-        let mut command = self.scratch.preloaded(&self.program);
-        command
-            .env("LEAKSHIM_GUARD", guard)
-            .env("LEAKSHIM_POISON", poison);
-        command.env("STAND_IN_CUDA_MEMORY", "64M");
-        command.args(arguments).finish().assert_success();
-        self.scratch.dump()
+    fn play_guarded(&self, settings: [&str; 2], arguments: &[&str]) -> Dump {
+        self.play_on(("STAND_IN_CUDA_MEMORY", "64M"), settings, arguments)
     }
 }
 
@@ -46,7 +42,7 @@ fn writes_beside_a_buffer_are_caught_and_exact_fits_are_clean() {
     };
     for (size, length) in [(211, 1), (211, 4), (256, 1), (256, 4)] {
         let back = -i64::from(length);
-        for settings in [["1", "0"], EVERYTHING] {
+        for settings in [GUARD, EVERYTHING] {
             assert_eq!(
                 write(settings, size, size, length),
                 vec![Fault::DeviceOverrun(damage(size, length)); 3]
@@ -127,7 +123,7 @@ fn new_and_freed_buffers_read_as_nan() {
         .arg("not_a_number")
         .finish()
         .assert_code(99);
-    for settings in [["0", "1"], EVERYTHING] {
+    for settings in [POISON, EVERYTHING] {
         assert_eq!(faults(&stage.play_guarded(settings, &["not_a_number"])), []);
         let dump = stage.play_guarded(settings, &["write_after_free"]);
         assert_eq!(
@@ -146,7 +142,7 @@ fn new_and_freed_buffers_read_as_nan() {
 #[test]
 fn the_program_sees_what_it_would_have_seen() {
     let stage = Stage::new("guards.cpp");
-    for settings in [["0", "0"], ["1", "0"], ["0", "1"], EVERYTHING] {
+    for settings in [PLAIN, GUARD, POISON, EVERYTHING] {
         let dump = stage.play_guarded(settings, &["answers"]);
         assert!(
             matches!(faults(&dump)[..], [Fault::InvalidDeviceFree(_)]),

@@ -8,9 +8,12 @@ mod routes;
 mod small_drivers;
 mod verdicts;
 
-use crate::support::{Dump, Line, Report, Scratch, marked};
+use crate::support::{Dump, Finish, Line, Report, Scratch, marked};
 use leakshim_schema::{Heap, Record};
 use std::path::PathBuf;
+
+/// Neither guards nor poison.
+const PLAIN: [&str; 2] = ["0", "0"];
 
 /// A program under `programs/cuda`, built beside the driver.
 struct Stage {
@@ -40,6 +43,16 @@ impl Stage {
     fn play(&self, scene: &str) -> (Dump, Report) {
         let dump = self.scratch.check(&self.program, &[scene]);
         (dump, self.scratch.summarize(&["--show-leak-kinds=all"]))
+    }
+
+    /// `driver` is one of the stand-in's variables, with its value.
+    #[track_caller]
+    fn play_on(&self, driver: (&str, &str), settings: [&str; 2], arguments: &[&str]) -> Dump {
+        let mut command = self.scratch.preloaded(&self.program);
+        let names = ["LEAKSHIM_GUARD", "LEAKSHIM_POISON"];
+        command.envs(names.into_iter().zip(settings)).envs([driver]);
+        command.args(arguments).finish().assert_success();
+        self.scratch.dump()
     }
 
     fn line(&self, marker: &str) -> Line {

@@ -1,6 +1,6 @@
 //! What holds a device block, and what the end of a context leaves to be seen.
 
-use super::{Stage, assert_stack_after, sized};
+use super::{PLAIN, Stage, assert_stack_after, sized};
 use crate::support::{Finish, Kind, Totals, total};
 use serde_json::Value;
 
@@ -124,4 +124,29 @@ fn teardown_hides_nothing() {
 
     let (dump, _) = stage.play("too_late");
     assert_eq!((dump.device.unwrap().frees, dump.errors.len()), (1, 0));
+}
+
+#[test]
+fn the_programs_thread_locals_hold_blocks_and_the_drivers_do_not() {
+    let (dump, _) = Stage::new("verdicts.cpp").play("thread_locals");
+    let device = dump.device.unwrap();
+    assert_eq!(device.total(Kind::Reachable), total(2000, 2));
+    assert_eq!(device.total(Kind::Definite), total(4000, 2));
+}
+
+#[test]
+fn releases_are_counted_where_the_driver_leaves_a_contexts_state_unsaid() {
+    let stage = Stage::new("verdicts.cpp");
+    let silent = ("STAND_IN_CUDA_IGNORES", "cuDevicePrimaryCtxGetState");
+    for (scene, bytes, is_last) in [
+        ("contexts", 500, false),
+        ("shared_memory_torn_down", 1000, true),
+    ] {
+        let dump = stage.play_on(silent, PLAIN, &[scene]);
+        assert_eq!(
+            sized(&dump.device, bytes).cuda.reclaimed,
+            is_last,
+            "{scene}"
+        );
+    }
 }

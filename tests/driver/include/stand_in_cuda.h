@@ -32,6 +32,10 @@ CUresult standInPeek(void *bytes, CUdeviceptr address, size_t size);
 // How many addresses, of any kind of memory, are allocated or mapped now.
 size_t standInLiveAllocations(void);
 
+// From now on, a call first gives its function's name to `observer`, on the calling thread and
+// outside the driver's lock. So a test can hold one thread there while another goes on.
+void standInBeforeCall(void (*observer)(const char *function));
+
 #ifdef __cplusplus
 }
 #endif

@@ -4,6 +4,7 @@
 #include "address_space.h"
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <pthread.h>
@@ -92,10 +93,20 @@ template <class Body> CUresult result_of(Body body) {
     }
 }
 
+// Set by cuInit, each to the name of a function or to null.
+inline const char *lacked_function, *ignored_function;
+inline std::atomic<void (*)(const char *)> before_call;
+
 // Runs the body of an entry point that needs cuInit.
-template <class Body> CUresult entry(Body body) {
+template <class Body> CUresult entry(Body body, const char *name = __builtin_FUNCTION()) {
     if (Phase now = phase; now != Phase::Running)
         return now == Phase::Ended ? CUDA_ERROR_DEINITIALIZED : CUDA_ERROR_NOT_INITIALIZED;
+    if (lacked_function && strcmp(name, lacked_function) == 0)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (ignored_function && strcmp(name, ignored_function) == 0)
+        return CUDA_SUCCESS;
+    if (auto observer = before_call.load())
+        observer(name);
     std::lock_guard guard(big_lock);
     return result_of(body);
 }

@@ -40,6 +40,7 @@ CUresult cuEventRecord(CUevent name, CUstream on) {
     return entry([&] {
         Event &event = object<Event>(name);
         Stream &stream = stream_for_work(on);
+        require(event.owner == stream.owner, CUDA_ERROR_INVALID_HANDLE);
         submit(stream, [] {});
         event.mark = stream.capture ? Mark{} : Mark{handle(&stream), next_serial()};
         event.capture_id = stream.capture ? stream.capture->id : 0;

@@ -7,8 +7,8 @@ namespace {
 
 template <class Value>
 CUresult fill(CUdeviceptr address, size_t pitch, Value value, size_t width, size_t height,
-              CUstream on, bool waits_for_host_memory) {
-    return entry([&] {
+              CUstream on, bool waits_for_host_memory, const char *name = __builtin_FUNCTION()) {
+    auto body = [&] {
         Stream &stream = stream_for_work(on);
         if (width == 0 || height == 0)
             return;
@@ -22,7 +22,8 @@ CUresult fill(CUdeviceptr address, size_t pitch, Value value, size_t width, size
         });
         if (waits_for_host_memory && containing(address)->host_can_read())
             synchronise(stream);
-    });
+    };
+    return entry(body, name);
 }
 
 } // namespace

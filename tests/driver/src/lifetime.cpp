@@ -31,6 +31,8 @@ void initialise() {
     size_t device_count = setting("STAND_IN_CUDA_DEVICES", 2);
     require(device_count > 0, CUDA_ERROR_NO_DEVICE);
     state = new State(device_count, setting("STAND_IN_CUDA_MEMORY", 1 << 30));
+    lacked_function = getenv("STAND_IN_CUDA_LACKS");
+    ignored_function = getenv("STAND_IN_CUDA_IGNORES");
     // The driver's thread runs its code from now on.
     dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
     start_noise();
@@ -72,3 +74,5 @@ CUresult cuInit(unsigned flags) {
 CUresult cuDriverGetVersion(int *version) {
     return result_of([&] { checked(version) = api_version; });
 }
+
+void standInBeforeCall(void (*observer)(const char *)) { before_call = observer; }

@@ -11,6 +11,7 @@ namespace {
 constexpr size_t ring_size = 4096;
 volatile uintptr_t ring_in_data[ring_size];
 volatile uintptr_t *ring_in_mapping, *ring_on_thread_stack;
+thread_local volatile uintptr_t latest_of_thread;
 
 void *volatile never_freed;
 sem_t ring_published;
@@ -55,6 +56,7 @@ void keep_copies(uintptr_t address) {
     ring_in_data[slot] = address;
     ring_in_mapping[slot] = address;
     ring_on_thread_stack[slot] = address;
+    latest_of_thread = address;
 }
 
 } // namespace driver

@@ -46,6 +46,25 @@ SCENE(threads) {
     await_arrivals(2);
 }
 
+static thread_local volatile CUdeviceptr kept_by_thread;
+
+// The second is the thread's latest, which the driver has in a thread-local variable of its own.
+FRAME void keep_one_and_lose_one() {
+    kept_by_thread = buffer(1000);
+    buffer(2000);
+}
+
+SCENE(thread_locals) {
+    keep_one_and_lose_one();
+    start_thread_at([](void *) -> void * {
+        use_device(0);
+        run(keep_one_and_lose_one);
+        arrive();
+        park();
+    });
+    await_arrivals(1);
+}
+
 static void *churn(void *) {
     use_device(0);
     for (int round = 0; round < 5000; round++)
