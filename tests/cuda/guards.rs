@@ -199,3 +199,15 @@ fn what_could_not_be_checked_is_reported() {
             .assert_code(2);
     }
 }
+
+#[test]
+fn a_free_after_the_drivers_shutdown_leaves_the_check_complete() {
+    let stage = Stage::new("guards.cpp");
+    for settings in [GUARD, POISON, EVERYTHING] {
+        let dump = stage.play_guarded(settings, &["after_shutdown", "0"]);
+        assert_eq!(faults(&dump), [], "{settings:?}");
+        assert_eq!(dump.device.unwrap().unfreed(), total(0, 0));
+    }
+    let dump = stage.play_guarded(GUARD, &["after_shutdown", "4"]);
+    assert_eq!(faults(&dump), [Fault::DeviceOverrun(damage(100, 4))]);
+}

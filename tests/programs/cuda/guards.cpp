@@ -185,6 +185,24 @@ SCENE(broken_context) {
     CHECK(cuMemFree_v2(address) == CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
+static CUdeviceptr freed_late[2];
+
+// A handler that a destructor registers runs after every library's destructors.
+__attribute__((destructor)) static void free_last_of_all() {
+    auto release = [](int, void *) {
+        CHECK(cuMemFree_v2(freed_late[0]) == CUDA_ERROR_DEINITIALIZED);
+        CHECK(cuMemFreeAsync(freed_late[1], nullptr) == CUDA_ERROR_DEINITIALIZED);
+    };
+    if (freed_late[0])
+        on_exit(release, nullptr);
+}
+
+SCENE(after_shutdown) {
+    freed_late[0] = buffer(100);
+    OK(cuMemAllocAsync(&freed_late[1], 200, nullptr));
+    stray(freed_late[0] + 100, atol(numbers[0]));
+}
+
 SCENE(sudden_exit) {
     kept = buffer(100);
     _exit(0);

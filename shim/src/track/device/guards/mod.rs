@@ -100,6 +100,10 @@ impl Block {
     fn has_guards(&self) -> bool {
         self.padding.is_filled && self.padding.footer != 0
     }
+
+    fn awaits_check(&self) -> bool {
+        self.has_guards() && !self.padding.is_settled
+    }
 }
 
 pub fn leave_unchecked(block: &Block, obstacle: Obstacle) {
@@ -109,9 +113,7 @@ pub fn leave_unchecked(block: &Block, obstacle: Obstacle) {
 /// For a check: the buffers that were left unchecked, and those that still await their turn.
 pub fn unchecked(ledger: &Ledger) -> Unchecked {
     let mut all = ledger.unchecked.clone();
-    let live = ledger
-        .blocks()
-        .filter(|block| block.has_guards() && !block.padding.is_settled);
+    let live = ledger.blocks().filter(Block::awaits_check);
     for block in live.chain(ledger.quarantine.blocks()) {
         *all.entry((block.stack, Obstacle::Pending)).or_default() += 1;
     }
@@ -155,9 +157,9 @@ pub fn retire(block: &mut Block, stream: Option<usize>, at: StackId) -> bool {
         return true;
     }
     retire_now(block, stream, at).unwrap_or_else(|obstacle| {
-        // No kernel can have run since the check at exit.
+        // The check at exit has seen any guards, and nothing is left to read the poison.
         let has_shut_down = obstacle == Obstacle::Driver(CUresult::CUDA_ERROR_DEINITIALIZED as u32);
-        if !(has_shut_down && block.padding.is_settled) {
+        if !has_shut_down || block.awaits_check() {
             leave_unchecked(block, obstacle);
         }
         false
