@@ -211,3 +211,18 @@ fn a_free_after_the_drivers_shutdown_leaves_the_check_complete() {
     let dump = stage.play_guarded(GUARD, &["after_shutdown", "4"]);
     assert_eq!(faults(&dump), [Fault::DeviceOverrun(damage(100, 4))]);
 }
+
+#[test]
+fn a_free_on_another_contexts_stream_follows_that_streams_work() {
+    let stage = Stage::new("guards.cpp");
+    for [buffer, stream, thread] in [["0", "0", "1"], ["0", "1", "0"], ["0", "1", "1"]] {
+        let scene = ["two_contexts", buffer, stream, thread];
+        for settings in [GUARD, EVERYTHING] {
+            assert_eq!(
+                faults(&stage.play_guarded(settings, &scene)),
+                [Fault::DeviceOverrun(damage(100, 4))],
+                "{scene:?} {settings:?}"
+            );
+        }
+    }
+}

@@ -46,6 +46,25 @@ SCENE(never_freed) {
     OK(cuCtxDestroy_v2(context)); // @destroyed
 }
 
+// The write is still queued at the free. The buffer, the stream and the thread are each in one of two
+// contexts, given as BUFFER STREAM THREAD.
+SCENE(two_contexts) {
+    CUdeviceptr pooled;
+    CUcontext before, after;
+    use_device(atoi(numbers[0]));
+    OK(cuMemAllocAsync(&pooled, 100, nullptr));
+    OK(cuStreamSynchronize(nullptr));
+    use_device(atoi(numbers[1]));
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    stray(pooled + 96, 4, stream);
+    stray(pooled + 100, 4, stream);
+    use_device(atoi(numbers[2]));
+    OK(cuCtxGetCurrent(&before));
+    OK(cuMemFreeAsync(pooled, stream));
+    OK(cuCtxGetCurrent(&after));
+    CHECK(before == after);
+}
+
 SCENE(answers) {
     CUdeviceptr address = buffer(1001), base, managed;
     size_t size;

@@ -3,7 +3,7 @@
 //! Runs with none of our locks held.
 
 use super::event::Event;
-use super::session::{Pass, Patience, Session, await_others};
+use super::session::{Deadline, Pass, Patience, Session, await_others};
 use super::{Obstacle, leave_unchecked, patterns, transfers};
 use crate::config;
 use crate::track::device::block::Block;
@@ -216,13 +216,16 @@ pub fn close() {
         let session = Session::open(&first.block, &pass);
         let session =
             session.and_then(|session| session.await_work(Patience::Brief).and(Ok(session)));
+        let deadline = Deadline::brief();
         let others = std::iter::from_fn(|| take(|held| held.block.place.context == context));
         for mut held in std::iter::once(first).chain(others) {
             let found = session
                 .as_ref()
                 .map_err(|&status| status)
                 .and_then(|session| {
-                    held.event.as_ref().map_or(Ok(()), Event::query).or_skip()?;
+                    // The stream of the free may be another context's, which was not waited for.
+                    let reach = |event: &Event| deadline.poll(|| event.query());
+                    held.event.as_ref().map_or(Ok(()), reach).or_skip()?;
                     held.inspect(session)
                 });
             if let Err(status) = found {

@@ -51,6 +51,28 @@ pub enum Patience {
     Brief,
 }
 
+/// When [`Patience::Brief`] runs out.
+pub struct Deadline(Duration);
+
+impl Deadline {
+    pub fn brief() -> Self {
+        Self(kernel::clock(libc::CLOCK_MONOTONIC) + Duration::from_secs(2))
+    }
+
+    /// Repeats a query while the work is not ready, and there is time.
+    pub fn poll(&self, query: impl Fn() -> Result<(), Status>) -> Result<(), Status> {
+        let has_time = || kernel::clock(libc::CLOCK_MONOTONIC) < self.0;
+        loop {
+            match query() {
+                Err(status) if status.is(CUresult::CUDA_ERROR_NOT_READY) && has_time() => {
+                    kernel::yield_now()
+                }
+                other => return other,
+            }
+        }
+    }
+}
+
 /// How a session has made its context current.
 enum Entry {
     Needless,
@@ -120,23 +142,14 @@ impl Session {
     }
 
     fn poll_work(&self) -> Result<(), Status> {
-        let now = || kernel::clock(libc::CLOCK_MONOTONIC);
-        let deadline = now() + Duration::from_secs(2);
-        let poll = |query: &dyn Fn() -> Result<(), Status>| loop {
-            match query() {
-                Err(status) if status.is(CUresult::CUDA_ERROR_NOT_READY) && now() < deadline => {
-                    kernel::yield_now()
-                }
-                other => return other,
-            }
-        };
+        let deadline = Deadline::brief();
         for stream in self.programs_streams() {
             // SAFETY: the stream exists.
-            poll(&|| unsafe { call!(c"cuStreamQuery", stream) })?;
+            deadline.poll(|| unsafe { call!(c"cuStreamQuery", stream) })?;
         }
         // An event on the legacy stream also follows every thread's own default stream.
         let event = Event::after(0)?;
-        let done = poll(&|| event.query());
+        let done = deadline.poll(|| event.query());
         event.destroy();
         done
     }
