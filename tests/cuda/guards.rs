@@ -226,3 +226,13 @@ fn a_free_on_another_contexts_stream_follows_that_streams_work() {
         }
     }
 }
+
+#[test]
+fn the_quarantine_gives_way_while_other_threads_use_it() {
+    let stage = Stage::new("guards.cpp");
+    for scene in ["full_during_a_release", "full_again_before_the_retry"] {
+        let dump = stage.play_on(("STAND_IN_CUDA_MEMORY", "1M"), POISON, &[scene]);
+        assert_eq!(faults(&dump), [], "{scene}");
+        assert_eq!(dump.device.unwrap().unfreed(), total(0, 0));
+    }
+}

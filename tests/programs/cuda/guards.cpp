@@ -155,6 +155,58 @@ SCENE(full_device) {
     OK(cuMemFree_v2(buffer(64 << 20)));
 }
 
+static size_t sixteenth_of_the_device() {
+    size_t free, total;
+    OK(cuMemGetInfo_v2(&free, &total));
+    return total / 16;
+}
+
+static void *free_a_sixteenth(void * = nullptr) {
+    use_device(0);
+    OK(cuMemFree_v2(buffer(sixteenth_of_the_device())));
+    return nullptr;
+}
+
+static bool is_main_thread_asleep() {
+    char text[256] = "";
+    int file = open("/proc/self/stat", O_RDONLY);
+    CHECK(read(file, text, sizeof text - 1) > 0 && close(file) == 0);
+    return strstr(text, ") S ");
+}
+
+// The quarantine has room for one sixteenth. A second thread's free pushes the first out, which is
+// neither there nor back with the driver for as long as the allocation does not wait for it.
+SCENE(full_during_a_release) {
+    size_t sixteenth = sixteenth_of_the_device();
+    free_a_sixteenth();
+    standInBeforeCall([](const char *function) {
+        if (gettid() == getpid() || strcmp(function, "cuMemFree_v2") != 0)
+            return;
+        arrive();
+        await_arrivals(2);
+        while (!is_main_thread_asleep())
+            usleep(500);
+    });
+    pthread_t thread = start_thread_at(free_a_sixteenth);
+    await_arrivals(1);
+    arrive();
+    CUdeviceptr whole = buffer(16 * sixteenth);
+    pthread_join(thread, nullptr);
+    OK(cuMemFree_v2(whole));
+}
+
+// A second thread allocates and frees between the emptying of the quarantine and the second try.
+SCENE(full_again_before_the_retry) {
+    static int tries;
+    free_a_sixteenth();
+    standInBeforeCall([](const char *function) {
+        if (gettid() == getpid() && strcmp(function, "cuMemAlloc_v2") == 0 && ++tries == 2)
+            pthread_join(start_thread_at(free_a_sixteenth), nullptr);
+    });
+    OK(cuMemFree_v2(buffer(16 * sixteenth_of_the_device())));
+    CHECK(tries == 2);
+}
+
 static void *allocate_and_free(void *) {
     int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     use_device(0);

@@ -173,8 +173,7 @@ impl Request<'_> {
     fn obtain(&self, arguments: &[usize; 6]) -> Status {
         let status = self.forward_with(arguments);
         if status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) && guards::is_on() && !any_capture() {
-            guards::quarantine::give_way();
-            return self.forward_with(arguments);
+            return guards::quarantine::give_way(|| self.forward_with(arguments));
         }
         status
     }

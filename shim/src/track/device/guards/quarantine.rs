@@ -12,8 +12,8 @@ use crate::track::device::ledger;
 use crate::unwind::StackId;
 use cudarc::driver::sys::CUresult;
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 const MOST_BYTES: usize = 64 << 20;
 const MOST_BUFFERS: usize = 1024;
@@ -23,6 +23,8 @@ const BACKLOG: usize = 4 * MOST_BUFFERS;
 const SHARE_OF_FREE_MEMORY: usize = 8;
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+/// How many allocations are being tried again.
+static RETRIES: AtomicUsize = AtomicUsize::new(0);
 
 struct Held {
     block: Block,
@@ -70,7 +72,7 @@ pub fn has(address: usize) -> bool {
 }
 
 fn budget() -> usize {
-    if !config::get().poison {
+    if !config::get().poison || RETRIES.load(SeqCst) != 0 {
         return 0;
     }
     let (mut free, mut total) = (0_usize, 0_usize);
@@ -193,11 +195,16 @@ pub fn empty() -> (usize, usize) {
     (damaged, unchecked)
 }
 
-/// The device is full. Other threads may be in the middle of releasing buffers, or of adding some.
-pub fn give_way() {
+/// The device is full, so the quarantine has no room until `retry` is done. Other threads may be in
+/// the middle of releasing buffers, or of adding some.
+pub fn give_way(retry: impl FnOnce() -> Status) -> Status {
+    RETRIES.fetch_add(1, SeqCst);
     empty();
     await_others();
     empty();
+    let status = retry();
+    RETRIES.fetch_sub(1, SeqCst);
+    status
 }
 
 /// These contexts have ended, with whatever a capture kept [`empty`] from releasing.
