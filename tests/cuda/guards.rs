@@ -25,6 +25,11 @@ fn faults(dump: &Dump) -> Vec<Fault> {
     errors.into_iter().map(|error| error.fault).collect()
 }
 
+fn unchecked(dump: &Dump) -> Vec<(u64, &str)> {
+    let groups = dump.unchecked_buffers.iter();
+    groups.map(|group| (group.blocks, &*group.reason)).collect()
+}
+
 fn damage(offset: i64, length: u8) -> Damage {
     Damage {
         offset,
@@ -235,4 +240,26 @@ fn the_quarantine_gives_way_while_other_threads_use_it() {
         assert_eq!(faults(&dump), [], "{scene}");
         assert_eq!(dump.device.unwrap().unfreed(), total(0, 0));
     }
+}
+
+#[test]
+fn captures_are_followed_where_the_driver_will_not_tell_of_them() {
+    let silent = ("STAND_IN_CUDA_LACKS", "cuStreamIsCapturing");
+    let stage = Stage::new("resources.cpp");
+    for settings in [PLAIN, EVERYTHING] {
+        let dump = stage.play_on(silent, settings, &["graph_memory"]);
+        assert_eq!(faults(&dump), []);
+        let device = dump.device.unwrap();
+        assert_eq!((device.allocs, device.unfreed()), (6, total(10_000, 2)));
+    }
+
+    let stage = Stage::new("guards.cpp");
+    let told = stage.play_guarded(EVERYTHING, &["tangled_capture"]);
+    assert_eq!(faults(&told), []);
+    // Only the joined stream's buffer is in doubt.
+    let dump = stage.play_on(silent, EVERYTHING, &["tangled_capture"]);
+    assert_eq!(unchecked(&dump), [(1, "a stream capture was under way")]);
+    assert_eq!((dump.errors, dump.incomplete), (vec![], vec![]));
+    let device = dump.device.unwrap();
+    assert_eq!((device.allocs, device.frees), (3, 3));
 }

@@ -217,7 +217,7 @@ static void *allocate_and_free(void *) {
     return nullptr;
 }
 
-static void capture_once(CUstream stream, void (*meanwhile)()) {
+static CUgraph capture_once(CUstream stream, void (*meanwhile)()) {
     CUdeviceptr scratch;
     CUgraph graph;
     OK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -225,27 +225,59 @@ static void capture_once(CUstream stream, void (*meanwhile)()) {
     OK(cuMemFreeAsync(scratch, stream));
     meanwhile();
     OK(cuStreamEndCapture(stream, &graph));
-    OK(cuGraphDestroy(graph));
+    return graph;
 }
 
 SCENE(capture) {
     CUstream stream = new_stream();
     kept = buffer(100);
-    capture_once(stream, [] {
+    CUgraph graph = capture_once(stream, [] {
         int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
         OK(cuThreadExchangeStreamCaptureMode(&mode));
         OK(cuMemFree_v2(kept));
         OK(cuMemFree_v2(buffer(200))); // @during-capture
         OK(cuThreadExchangeStreamCaptureMode(&mode));
     });
+    OK(cuGraphDestroy(graph));
     OK(cuStreamDestroy_v2(stream));
+}
+
+// A second stream joins the capture, which outlasts another thread's try to end it.
+SCENE(tangled_capture) {
+    static CUstream stream = new_stream(), joined = new_stream();
+    CUgraph graph = capture_once(stream, [] {
+        auto end_it = [](void *) -> void * {
+            CUgraph graph;
+            CHECK(cuStreamEndCapture(stream, &graph) == CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
+            return nullptr;
+        };
+        auto follow = [](CUstream later, CUstream earlier) {
+            CUevent event;
+            OK(cuEventCreate(&event, 0));
+            OK(cuEventRecord(event, earlier));
+            OK(cuStreamWaitEvent(later, event, 0));
+        };
+        CUdeviceptr scratch;
+        follow(joined, stream);
+        OK(cuMemAllocAsync(&scratch, 200, joined));
+        pthread_join(start_thread_at(end_it), nullptr);
+        OK(cuMemFreeAsync(scratch, joined));
+        follow(stream, joined);
+        OK(cuMemAllocAsync(&scratch, 300, stream));
+        OK(cuMemFreeAsync(scratch, stream));
+    });
+    CUgraphExec executable;
+    OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    OK(cuGraphLaunch(executable, stream));
+    OK(cuStreamSynchronize(stream));
+    CHECK(standInLiveAllocations() == 0);
 }
 
 SCENE(racing_captures) {
     CUstream stream = new_stream();
     pthread_t thread = start_thread_at(allocate_and_free);
     while (!__atomic_load_n(&arrivals, __ATOMIC_SEQ_CST))
-        capture_once(stream, [] {});
+        OK(cuGraphDestroy(capture_once(stream, [] {})));
     pthread_join(thread, nullptr);
     OK(cuStreamDestroy_v2(stream));
 }

@@ -6,7 +6,9 @@ use crate::track::device::block::{Block, Place};
 use crate::track::device::driver::Status;
 use crate::track::device::graphs::{self, Step};
 use crate::track::device::{ledger, queries};
-use cudarc::driver::sys::{CUDA_MEM_ALLOC_NODE_PARAMS, CUgraphNodeParams, CUgraphNodeType};
+use cudarc::driver::sys::{
+    CUDA_MEM_ALLOC_NODE_PARAMS, CUgraphNodeParams, CUgraphNodeType, CUresult,
+};
 use leakshim_schema::Resource;
 use std::mem::offset_of;
 
@@ -26,7 +28,8 @@ pub fn begin_capture(request: &Request<'_>, into_graph: bool) -> Status {
 pub fn end_capture(request: &Request<'_>) -> Status {
     let (stream, stack, status) = (request.stream(0), request.stack(), request.forward());
     // A call from the wrong thread fails and leaves the capture running.
-    if status == Status::SUCCESS || queries::is_capturing(stream) != Ok(true) {
+    let is_wrong_thread = status.is(CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
+    if status == Status::SUCCESS || !queries::is_capturing(stream).unwrap_or(is_wrong_thread) {
         let graph = request.result(1, status);
         let is_new = graphs::end_capture(stream, graph);
         if let Some(graph) = graph.filter(|_| is_new) {

@@ -33,7 +33,7 @@ pub enum Question {
     Attach,
 }
 
-/// `describe` gives the block as the program asked for it. `stream` is not capturing.
+/// `describe` gives the block as the program asked for it. `stream` is not known to be capturing.
 pub fn allocate(
     request: &Request<'_>,
     resource: Resource,
@@ -47,7 +47,7 @@ pub fn allocate(
             ledger::add(block);
         })
     };
-    if stream.is_none() && graphs::any_capture() {
+    if stream.map_or_else(graphs::any_capture, graphs::may_be_capturing) {
         return unguarded(Obstacle::Capture);
     }
     let mut padding = Padding::wanted(stream.is_none() || !HAS_SHAREABLE_POOL.load(Relaxed));

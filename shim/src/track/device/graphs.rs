@@ -56,6 +56,11 @@ pub fn is_capturing(stream: usize) -> bool {
             .unwrap_or_else(|status| status == Status::UNSUPPORTED && is_origin())
 }
 
+/// Also true if the driver will not say, since any stream may have joined a capture by an event.
+pub fn may_be_capturing(stream: usize) -> bool {
+    any_capture() && queries::is_capturing(stream) != Ok(false)
+}
+
 /// Whether a graph allocates or frees. An update of one can bring addresses that were never seen.
 pub fn any_has_memory() -> bool {
     HAS_STEPS.load(Relaxed)
