@@ -263,3 +263,28 @@ fn captures_are_followed_where_the_driver_will_not_tell_of_them() {
     let device = dump.device.unwrap();
     assert_eq!((device.allocs, device.frees), (3, 3));
 }
+
+#[test]
+fn a_fill_that_the_driver_ignored_is_no_damage() {
+    let stage = Stage::new("guards.cpp");
+    let overrun = [Fault::DeviceOverrun(damage(300, 4))];
+    let skipped = (1, "the driver cannot fill and read device memory");
+    let idle = ("STAND_IN_CUDA_IGNORES", "cuMemsetD8Async");
+    let (scene, with_plain) = (["in_order_first"], ["in_order_first", "plain"]);
+    assert_eq!(faults(&stage.play_guarded(GUARD, &scene)), overrun);
+    for (settings, scene, count, expected) in [
+        (GUARD, &scene[..], 2, &overrun[..]),
+        (EVERYTHING, &with_plain, 2, &overrun),
+        (POISON, &scene, 1, &[]),
+    ] {
+        let dump = stage.play_on(idle, settings, scene);
+        let found: Vec<_> = dump
+            .errors
+            .iter()
+            .map(|error| error.fault.clone())
+            .collect();
+        assert_eq!(found, expected, "{settings:?}");
+        assert_eq!(unchecked(&dump), vec![skipped; count], "{settings:?}");
+        assert_eq!(dump.incomplete.len(), 1);
+    }
+}

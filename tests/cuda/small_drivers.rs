@@ -78,6 +78,12 @@ fn guards_and_poison_use_what_the_driver_has() {
             let dump = play(scene);
             assert_eq!((dump.errors, dump.incomplete), (vec![], vec![]), "{scene}");
         }
+        let dump = play("in_order_first");
+        assert_eq!(
+            dump.unchecked_buffers.len(),
+            usize::from(flags == ["-DIDLE"])
+        );
+        assert_eq!(faults(dump), []);
         use Fault::{DeviceOverrun as Overrun, DeviceWriteAfterFree as Late};
         let found = faults(play("overruns"));
         assert!(

@@ -2,6 +2,7 @@
 #include "scenes.h"
 #include <cmath>
 #include <initializer_list>
+#include <leakshim.h>
 
 static char **numbers;
 static volatile CUdeviceptr kept;
@@ -304,6 +305,21 @@ SCENE(after_shutdown) {
     freed_late[0] = buffer(100);
     OK(cuMemAllocAsync(&freed_late[1], 200, nullptr));
     stray(freed_late[0] + 100, atol(numbers[0]));
+}
+
+// Stream-ordered buffers are filled before any fill has been read back, and the last is overrun. With
+// an argument, a plain buffer comes before the first check.
+SCENE(in_order_first) {
+    CUdeviceptr clean, overrun;
+    OK(cuMemAllocAsync((CUdeviceptr *)&kept, 100, nullptr));
+    OK(cuMemAllocAsync(&clean, 200, nullptr));
+    if (numbers[0])
+        OK(cuMemFree_v2(buffer(8)));
+    OK(cuMemFreeAsync(clean, nullptr));
+    leakshim_check_all_guards();
+    OK(cuMemAllocAsync(&overrun, 300, nullptr));
+    stray(overrun + 300, 4);
+    OK(cuMemFreeAsync(overrun, nullptr));
 }
 
 SCENE(sudden_exit) {

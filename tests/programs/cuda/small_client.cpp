@@ -96,6 +96,12 @@ HELPER void write_ends(bool is_faulty) {
         *reinterpret_cast<volatile char *>(plain) = 1;
 }
 
+SCENE(in_order_first) {
+    CUdeviceptr ordered;
+    OK(CALL(cuMemAllocAsync, &ordered, 12, nullptr));
+    OK(CALL(cuMemFreeAsync, ordered, nullptr));
+}
+
 SCENE(exact_fits) { write_ends(false); }
 SCENE(overruns) { write_ends(true); }
 

@@ -32,6 +32,8 @@ pub struct Padding {
     pub footer: u16,
     /// The patterns are this process's, and are in place.
     pub is_filled: bool,
+    /// They were left to a stream, which is worth nothing if the driver proves to ignore such work.
+    was_queued: bool,
     /// It was allocated with no context current, so it can be freed with none.
     needs_no_context: bool,
     /// Its guards have had their last check, in case it is never freed.
@@ -124,7 +126,7 @@ pub fn unchecked(ledger: &Ledger) -> Unchecked {
 /// One that was allocated on `stream` is filled there.
 pub fn place(block: &mut Block, padding: Padding, stream: Option<usize>) {
     let value = block.value + usize::from(padding.header);
-    let padded = Block {
+    let mut padded = Block {
         value,
         padding: Padding {
             is_filled: true,
@@ -134,10 +136,10 @@ pub fn place(block: &mut Block, padding: Padding, stream: Option<usize>) {
         ..*block
     };
     let filled = match stream {
-        Some(stream) => patterns::fill_new(&padded, stream).map_err(Obstacle::from),
+        Some(stream) => patterns::fill_new(&mut padded, stream).map_err(Obstacle::from),
         None => Pass::take().and_then(|pass| {
             let session = Session::open(&padded, &pass)?;
-            Ok(patterns::fill_new_now(&padded, &session)?)
+            Ok(patterns::fill_new_now(&mut padded, &session)?)
         }),
     };
     match filled {

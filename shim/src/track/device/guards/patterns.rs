@@ -10,8 +10,6 @@ use crate::track::errors::{self, Error};
 use crate::unwind::StackId;
 use leakshim_schema::{Damage, Fault};
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 const HEADER_BYTE: u8 = 0xab;
 const FOOTER_BYTE: u8 = 0xcd;
@@ -51,7 +49,8 @@ fn fill(block: &Block, (offsets, byte): Area, stream: usize) -> Result<(), Statu
     transfers::fill(address, offsets.len(), byte, stream)
 }
 
-pub fn fill_new(block: &Block, stream: usize) -> Result<(), Status> {
+pub fn fill_new(block: &mut Block, stream: usize) -> Result<(), Status> {
+    block.padding.was_queued = transfers::is_queueing();
     guards(block)
         .into_iter()
         .try_for_each(|area| fill(block, area, stream))?;
@@ -60,19 +59,17 @@ pub fn fill_new(block: &Block, stream: usize) -> Result<(), Status> {
 
 /// As [`fill_new`], and waits for it. The first buffer is read back, or else a driver that only
 /// pretends to fill or to read would have the program blamed.
-pub fn fill_new_now(block: &Block, session: &Session) -> Result<(), Status> {
-    static IS_PROVEN: AtomicBool = AtomicBool::new(false);
+pub fn fill_new_now(block: &mut Block, session: &Session) -> Result<(), Status> {
     let sample = match guards(block) {
         [_, (footer, _)] if footer.is_empty() => (0..1, POISON_BYTE),
         [_, footer] => footer,
     };
-    let was_queueing = transfers::is_queueing();
     fill_new(block, session.stream)?;
     transfers::finish(session.stream)?;
-    if IS_PROVEN.load(Relaxed) || compare(block, sample, session)?.is_none() {
-        IS_PROVEN.store(true, Relaxed);
+    if transfers::is_proven() || compare(block, sample, session)?.is_none() {
+        transfers::note_proof();
         Ok(())
-    } else if was_queueing {
+    } else if block.padding.was_queued {
         transfers::stop_queueing();
         fill_new_now(block, session)
     } else {
@@ -119,6 +116,28 @@ fn compare(
     Ok(damage)
 }
 
+/// As [`compare`], but fails if the pattern may never have been written. A stream-ordered allocation
+/// cannot wait to read its fill back, so the driver is tried only now that something looks wrong.
+fn find_damage(block: &Block, area: Area, session: &Session) -> Result<Option<Damage>, Status> {
+    let Some(damage) = compare(block, area, session)? else {
+        return Ok(None);
+    };
+    if !transfers::is_proven() {
+        match transfers::rehearse(session.stream) {
+            Some(true) => transfers::note_proof(),
+            Some(false) => {
+                transfers::stop_queueing();
+                return Err(Status::UNSUPPORTED);
+            }
+            None => {}
+        }
+    }
+    match block.padding.was_queued && !transfers::is_queueing() {
+        true => Err(Status::UNSUPPORTED),
+        false => Ok(Some(damage)),
+    }
+}
+
 fn report(block: &Block, fault: fn(Damage) -> Fault, damage: Damage, at: StackId) {
     errors::report(Error {
         address: block.value.wrapping_add_signed(damage.offset as isize),
@@ -134,8 +153,8 @@ fn report(block: &Block, fault: fn(Damage) -> Fault, damage: Damage, at: StackId
 pub fn read_guards(block: &Block, session: &Session) -> Result<[Option<Damage>; 2], Status> {
     let [header, footer] = guards(block);
     Ok([
-        compare(block, header, session)?,
-        compare(block, footer, session)?,
+        find_damage(block, header, session)?,
+        find_damage(block, footer, session)?,
     ])
 }
 
@@ -170,7 +189,7 @@ pub fn check_guards(block: &mut Block, session: &Session, at: StackId) -> Result
 pub fn check_poison(block: &Block, session: &Session, freed_at: StackId) -> Result<bool, Status> {
     let damage = config::get()
         .poison
-        .then(|| compare(block, contents(block), session));
+        .then(|| find_damage(block, contents(block), session));
     let damage = damage.transpose()?.flatten();
     Ok(damage
         .map(|damage| report(block, Fault::DeviceWriteAfterFree, damage, freed_at))

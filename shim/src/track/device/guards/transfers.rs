@@ -4,20 +4,30 @@
 use crate::track::device::driver::{Attempt, Status, call};
 use crate::track::device::graphs;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
 
 /// The most that one copy moves.
 pub const CHUNK: usize = 1 << 20;
 
 /// Cleared if the driver accepts work on a stream, and does not do it.
 static MAY_QUEUE: AtomicBool = AtomicBool::new(true);
+/// Set once a fill has been read back. Until then the driver may only pretend to fill or to read.
+static IS_PROVEN: AtomicBool = AtomicBool::new(false);
 
 pub fn is_queueing() -> bool {
-    MAY_QUEUE.load(Relaxed)
+    MAY_QUEUE.load(SeqCst)
 }
 
 pub fn stop_queueing() {
-    MAY_QUEUE.store(false, Relaxed);
+    MAY_QUEUE.store(false, SeqCst);
+}
+
+pub fn is_proven() -> bool {
+    IS_PROVEN.load(SeqCst)
+}
+
+pub fn note_proof() {
+    IS_PROVEN.store(true, SeqCst);
 }
 
 pub fn finish(stream: usize) -> Result<(), Status> {
@@ -76,4 +86,22 @@ pub fn read(address: usize, bytes: &mut [u8], stream: usize) -> Result<(), Statu
             &|| call!(c"cuMemcpyDtoH_v2", to, address, count),
         )
     }
+}
+
+/// Whether fills can be read back, or `None` if that could not be tried. It takes a byte of its own,
+/// since another thread may be freeing any of the program's buffers.
+pub fn rehearse(stream: usize) -> Option<bool> {
+    let mut address = 0_usize;
+    // SAFETY: the driver writes an address, and the stream is ours.
+    unsafe { call!(c"cuMemAllocAsync", &raw mut address, 1, stream) }.ok()?;
+    // The byte may have either value already, but not both.
+    let works = [0x55, 0xaa].into_iter().try_fold(true, |works, byte| {
+        let mut found = [0];
+        fill(address, 1, byte, stream).ok()?;
+        read(address, &mut found, stream).ok()?;
+        Some(works && found == [byte])
+    });
+    // SAFETY: the allocation and the stream are ours.
+    let _ = unsafe { call!(c"cuMemFreeAsync", address, stream) }.and(finish(stream));
+    works
 }
