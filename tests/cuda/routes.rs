@@ -19,7 +19,10 @@ fn every_route_is_seen_exactly_once() {
         ("reloaded", 2),
         ("proc_address", 2),
         ("local_plugin", 1),
+        ("bound_after_a_probe", 1),
+        ("looked_up_after_a_probe", 2),
         ("plugins_default_scope", 1),
+        ("plugins_next_scope", 1),
         ("deep_bound_lookup", 1),
         ("deep_bound_link", 1),
         ("forwarder", 2),
@@ -46,7 +49,7 @@ fn every_route_is_seen_exactly_once() {
 }
 
 #[test]
-fn without_a_driver_every_probe_gets_its_native_answer() {
+fn with_no_driver_or_a_plugins_own_every_probe_gets_its_native_answer() {
     let scratch = Scratch::new();
     scratch.compile_library(
         "cuda/probes.c",
@@ -63,6 +66,21 @@ fn without_a_driver_every_probe_gets_its_native_answer() {
         native
     );
     assert!(scratch.dump().device.is_none());
+
+    scratch.add_driver();
+    scratch.compile_library("cuda/probes.c", "libbeside.so", &["-DLIBRARY=beside"]);
+    let flags = [
+        "-DLIBRARY=above",
+        "-Wl,--no-as-needed",
+        "-lbeside",
+        "-lcuda",
+    ];
+    scratch.compile_library("cuda/probes.c", "libabove.so", &flags);
+    let [native, preloaded] = [scratch.command(&program), scratch.preloaded(&program)]
+        .map(|mut command| command.arg("libabove.so").finish().assert_success().stdout);
+    assert_eq!(native.matches("default cuInit: missing").count(), 3);
+    assert_eq!(native.matches("default cuInit: found").count(), 2);
+    assert_eq!(preloaded, native);
 }
 
 #[test]

@@ -13,4 +13,5 @@ FRAME void lose_linked() {
 }
 
 FRAME void lose_by_default_scope() { lose_with(dlsym(RTLD_DEFAULT, "cuMemAlloc_v2")); }
+FRAME void lose_by_next_scope() { lose_with(dlsym(RTLD_NEXT, "cuMemAlloc_v2")); }
 FRAME void lose_by_lookup() { lose_with(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemAlloc_v2")); }

@@ -95,7 +95,21 @@ SCENE(local_plugin) {
     CHECK(!dlsym(dlopen(nullptr, RTLD_NOW), "cuMemAlloc_v2") && dlerror());
 }
 
+// A probe that cannot see the driver hides the export from those who can.
+SCENE(bound_after_a_probe) {
+    void *plugin = dlopen("liblinked.so", RTLD_LAZY);
+    CHECK(plugin && !dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"));
+    ((void (*)())plugin_symbol(plugin, "lose_linked"))();
+}
+
+SCENE(looked_up_after_a_probe) {
+    open_driver();
+    CHECK(!dlsym(RTLD_DEFAULT, "cuMemAlloc_v2") && !dlsym(RTLD_NEXT, "cuMemFree_v2"));
+    default_scope();
+}
+
 SCENE(plugins_default_scope) { call_plugin("lose_by_default_scope", RTLD_LOCAL); }
+SCENE(plugins_next_scope) { call_plugin("lose_by_next_scope", RTLD_LOCAL); }
 SCENE(deep_bound_lookup) { call_plugin("lose_by_lookup", RTLD_DEEPBIND); }
 SCENE(deep_bound_link) { call_plugin("lose_linked", RTLD_DEEPBIND); }
 

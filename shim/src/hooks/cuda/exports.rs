@@ -24,14 +24,14 @@ fn definition_past_shim(name: &CStr) -> Option<Definition> {
     loader::shim().successors().find_map(defining)
 }
 
-/// Whether the driver or its like has this function, and no library has such a variable.
+/// Whether the driver or its like has this function unwrapped, and no library has such a variable.
 fn is_wanted(entry: &Entry) -> bool {
     let others = loader::shim()
         .successors()
         .filter_map(|object| Some((object, object.find(entry.name())?)));
     let (mut has_function, mut has_variable) = (false, false);
     for (_, found) in others.filter(|(object, _)| !next::is_any_shim(object)) {
-        has_function |= found.is_function();
+        has_function |= found.is_function() && !routes::is_numbered_wrapper(found.address());
         has_variable |= !found.is_function();
     }
     let is_called = || {
@@ -108,8 +108,15 @@ fn update() {
 /// A deep-bound library finds the driver before the shim, so the driver's own symbols must lead to
 /// wrappers.
 fn redirect_driver(driver: &Object) {
-    let changes = table::ALL.iter().filter_map(|entry| {
-        let theirs = driver
+    if !redirect(driver, table::ALL) {
+        Gap::DriverNotWrapped.open();
+    }
+}
+
+/// Points the object's own symbols for these functions at wrappers. Returns whether it could.
+fn redirect(object: &Object, entries: &[&'static Entry]) -> bool {
+    let changes = entries.iter().filter_map(|entry| {
+        let theirs = object
             .find(entry.name())
             .filter(|found| !routes::is_numbered_wrapper(found.address()))?;
         Some((
@@ -118,7 +125,28 @@ fn redirect_driver(driver: &Object) {
         ))
     });
     // SAFETY: each wrapper forwards to the address that it replaces.
-    if !unsafe { patch::redirect(driver, changes) } {
-        Gap::DriverNotWrapped.open();
-    }
+    unsafe { patch::redirect(object, changes) }
+}
+
+/// Withdraws an export whose driver is outside the global scope, where a lookup must not find it.
+/// The definitions lead to wrappers from then on, so whoever can see them is still tracked. Returns
+/// whether the export is out of sight.
+pub fn step_aside(entry: &'static Entry) -> bool {
+    let shim = loader::shim();
+    let is_covered = |object: &Object| {
+        // The loader would call the wrapper of an indirect function as its resolver.
+        let is_plain =
+            |found: Definition| found.is_function() && found.address() == found.span().start;
+        object
+            .find(entry.name())
+            .is_none_or(|found| is_plain(found) && redirect(object, &[entry]))
+    };
+    let withdraw = |export| {
+        let mut others = shim
+            .successors()
+            .filter(|object| !next::is_any_shim(object));
+        // SAFETY: the loader passes the export by, for definitions that lead to wrappers.
+        others.all(is_covered) && unsafe { patch::redirect(shim, std::iter::once((export, None))) }
+    };
+    loader::with_objects_fixed(|| Some(shim.find(entry.name()).is_none_or(withdraw))) == Some(true)
 }

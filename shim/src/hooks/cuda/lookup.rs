@@ -50,22 +50,15 @@ pub fn dlsym(
     }
     exports::follow_loader();
     let is_exported = || loader::shim().find(entry.name()).is_some();
-    let ask_past_shim = |handle| match ask(handle) {
-        found if found == entry.export as usize => ask(RTLD_NEXT),
-        found => found,
-    };
+    // Only the real one can fail in the caller's name, and the export must not be there to be found.
+    let fail = || (!exports::step_aside(entry)).then(|| ask(RTLD_NEXT));
+    let ask_past_shim = || Some(ask(RTLD_NEXT)).filter(|&found| found != 0);
     let found = match handle {
-        RTLD_DEFAULT => match ask_past_shim(handle) {
-            0 if !is_exported() => return None,
-            0 => match caller.and_then(|caller| ask_own_scope(caller, &ask)) {
-                Some(found) => found,
-                // For the sake of `dlerror`.
-                None => ask(RTLD_NEXT),
-            },
-            found => found,
-        },
         RTLD_NEXT => {
             let (caller, found) = (caller?, ask(RTLD_NEXT));
+            if found == 0 && exports::step_aside(entry) {
+                return None;
+            }
             let is_answer = loader::with_objects_fixed(|| {
                 let mut later = caller.successors();
                 let Some(object) = object_at(found) else {
@@ -79,7 +72,14 @@ pub fn dlsym(
             });
             is_answer?.then_some(found)?
         }
-        _ => ask_past_shim(handle),
+        _ => match ask(handle) {
+            0 => return None,
+            found if found == entry.export as usize => {
+                let own_scope = || ask_own_scope(caller.filter(|_| handle == RTLD_DEFAULT)?, &ask);
+                ask_past_shim().or_else(own_scope).or_else(fail)?
+            }
+            found => found,
+        },
     };
     Some(wrap(entry, found))
 }
