@@ -1,5 +1,6 @@
 // What holds a block, and what only seems to. Each scene loses 112 bytes and nothing else.
 #include "scene.h"
+#include "thread_states.h"
 
 #include <err.h>
 #include <link.h>
@@ -56,7 +57,7 @@ static pthread_t start_with(void *(*body)(void *), void *argument) {
 SCENE(argument_of_live_thread) { start_with(park_at_once, block(1008)), plant(); }
 SCENE(argument_of_joined_thread) { pthread_join(start_with(give_back, block(112)), NULL); }
 SCENE(result_of_joined_thread) { pthread_join(start_with(make_result, (void *)112), NULL); }
-SCENE(result_not_yet_fetched) { start_with(make_result, (void *)1008), usleep(50000), plant(); }
+SCENE(result_not_yet_fetched) { start_with(make_result, (void *)1008), await_survivors(1), plant(); }
 
 static __thread void *volatile local;
 
@@ -185,7 +186,7 @@ static ssize_t write_slowly(void *cookie, const char *bytes, size_t size) {
 // The stream is flushed after the check, which gives a woken thread time to show.
 SCENE(sleepers_stay_asleep) {
     start_with(must_not_wake, NULL), start_with(must_not_wake, "");
-    await_arrivals(2), usleep(20000);
+    await_arrivals(2), await_sleepers(2);
     fputc('x', fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_slowly}));
     plant();
 }
@@ -299,7 +300,8 @@ SCENE(finished_timer_thread) {
     static timer_t timer;
     CHECK(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
     timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1}, NULL);
-    await_arrivals(1), usleep(200000);
+    // libc keeps one thread that waits for timers.
+    await_arrivals(1), await_survivors(2);
 }
 
 // libc's frames come to lie over the litter, and leave gaps.
@@ -313,7 +315,7 @@ static void *litter_and_sleep(void *unused) {
     return unused;
 }
 
-SCENE(litter_under_sleep) { start_thread_at(litter_and_sleep), await_arrivals(1), usleep(100000); }
+SCENE(litter_under_sleep) { start_thread_at(litter_and_sleep), await_arrivals(1), await_sleepers(1); }
 SCENE(litter_under_abort) { litter_and_clear_registers(), abort(); }
 SCENE(litter_under_errx) { litter_and_clear_registers(), errx(1, "the end"); }
 
@@ -345,8 +347,8 @@ static void *litter_and_wait_in_malloc(void *unused) {
 SCENE(litter_under_malloc) {
     mallopt(M_ARENA_MAX, 1), flockfile(stderr);
     start_thread_at(litter_and_wait_in_malloc), await_arrivals(1);
-    start_thread_at(hold_arena), await_arrivals(2), usleep(100000);
-    arrive(), usleep(100000), _exit(0);
+    start_thread_at(hold_arena), await_arrivals(2), await_sleepers(1);
+    arrive(), await_sleepers(2), _exit(0);
 }
 
 FRAME void *last_word_of_new_block(void) { return (char *)block(24) + 16; }
@@ -361,7 +363,7 @@ static void *sleep_with_last_word(void *unused) {
 
 // As a small exception's address does, the pointer looks like one of glibc's to the next chunk.
 SCENE(last_word_in_register) {
-    start_thread_at(sleep_with_last_word), await_arrivals(1), usleep(100000);
+    start_thread_at(sleep_with_last_word), await_arrivals(1), await_sleepers(1);
 }
 
 #define ARRIVE_AND_SPIN "lock incl %0\n 1: pause\n jmp 1b"
