@@ -1,11 +1,12 @@
 //! Running a command to its end, with a deadline.
 
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{SigHandler, Signal, kill, killpg, signal};
 use nix::unistd::Pid;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::Once;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,7 @@ pub trait Finish {
 impl Finish for Command {
     #[track_caller]
     fn start(&mut self) -> Running {
+        stop_ignoring_signals();
         // Files rather than pipes: a descendant that lives on cannot keep the test waiting.
         let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
         self.stdout(stdout.try_clone().unwrap())
@@ -42,6 +44,23 @@ impl Finish for Command {
             Err(error) => panic!("cannot start {command}: {error}"),
         }
     }
+}
+
+/// `nohup`, or a shell's `&`, leaves signals ignored, and children would inherit that. A handler
+/// gives way to the default action at `exec`.
+fn stop_ignoring_signals() {
+    extern "C" fn nothing(_: i32) {}
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        for number in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+            // SAFETY: the handler does nothing, and nothing else here sets these signals' actions.
+            unsafe {
+                if let Ok(SigHandler::SigIgn) = signal(number, SigHandler::SigDfl) {
+                    signal(number, SigHandler::Handler(nothing)).unwrap();
+                }
+            }
+        }
+    });
 }
 
 /// A started command. If it is dropped while it still runs, its process group is killed.
