@@ -52,25 +52,41 @@ fn malloc_and_free_found_by_handle_or_version_are_tracked() {
     stage.finds_planted("allocator_by_version");
 }
 
-#[test]
-fn another_allocators_own_pointers_hold_nothing() {
+/// Each scene must succeed under a replacement allocator, and lose only what it plants.
+fn check_under_other_allocator(defines: &[&str], scenes: &[&str]) {
     let stage = Stage::new("allocator.c");
     let source = "hazards/other_allocator.c";
-    let flags = ["-fno-builtin", "-Wl,-Bsymbolic"];
+    let flags = [&["-fno-builtin", "-Wl,-Bsymbolic"], defines].concat();
     let other = stage
         .scratch
         .compile_library(source, "libmalloc.so", &flags);
     let preload = format!("{LIBRARY} {}", other.display());
-    for scene in [
+    for scene in scenes {
+        let run = stage.run(scene, &[("LD_PRELOAD", &preload)]);
+        let (pid, dump) = (run.assert_success().pid, stage.scratch.dump());
+        assert_eq!(dump.process.pid, pid, "{scene}");
+        assert_loses(&dump, PLANTED, scene);
+    }
+}
+
+#[test]
+fn another_allocators_own_pointers_hold_nothing() {
+    let scenes = [
         "newest_of_main_thread",
         "newest_of_live_thread",
         "newest_of_finished_main_thread",
-    ] {
-        let run = stage.run(scene, &[("LD_PRELOAD", &preload)]);
-        let dump = stage.scratch.dump();
-        assert_eq!(dump.process.pid, run.assert_success().pid, "{scene}");
-        assert_loses(&dump, PLANTED, scene);
-    }
+    ];
+    check_under_other_allocator(&[], &scenes);
+}
+
+#[test]
+fn realloc_brings_no_stale_pointer_out_of_another_allocators_slack() {
+    check_under_other_allocator(&["-DMEASURES"], &["grows_over_slack"]);
+}
+
+#[test]
+fn realloc_keeps_the_content_under_an_allocator_that_cannot_measure_blocks() {
+    check_under_other_allocator(&[], &["grows_over_slack"]);
 }
 
 #[test]

@@ -189,10 +189,10 @@ fn allocated_size(address: usize) -> Option<usize> {
     if let Some(block) = drivers_block(address) {
         return Some(block.size.max(block.padding.allocated));
     }
-    table::find(address)?;
+    let (_, block) = table::find(address)?;
     allocator::note_use_of_slack();
     // SAFETY: the block has a record, so it is live.
-    Some(unsafe { allocator::usable_size(address) })
+    Some(unsafe { allocator::usable_size(address, block.size) })
 }
 
 /// A visitor may be inside the driver's own call to malloc, and the error handler inside a check

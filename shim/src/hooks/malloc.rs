@@ -238,7 +238,7 @@ extern "C" fn pvalloc(size: usize, caller: Caller) -> usize {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc_usable_size(block: usize) -> usize {
-    allocator::note_use_of_slack();
+    allocator::note_measuring();
     // SAFETY: the program's own call.
     unsafe { USABLE_SIZE.call([block]) }
 }

@@ -17,6 +17,8 @@ pub static FREE: Next = Next::new(c"free");
 pub static USABLE_SIZE: Next = Next::new(c"malloc_usable_size");
 
 static IS_GLIBC: AtomicBool = AtomicBool::new(false);
+/// A replacement allocator need not have a `malloc_usable_size`, and glibc's would misread its blocks.
+static CAN_MEASURE: AtomicBool = AtomicBool::new(false);
 static SLACK_IS_USED: AtomicBool = AtomicBool::new(false);
 static LIBRARY: OnceBox<Library> = OnceBox::new();
 
@@ -31,6 +33,7 @@ pub fn start() {
         return;
     };
     IS_GLIBC.store(owner.find(c"gnu_get_libc_version").is_some(), Relaxed);
+    CAN_MEASURE.store(owner.find(USABLE_SIZE.name).is_some(), Relaxed);
     if Role::of(owner) == Role::Allocator
         && let Some(module) = modules::note_at(malloc.address())
     {
@@ -68,6 +71,15 @@ pub fn note_use_of_slack() {
     }
 }
 
+/// The program has called `malloc_usable_size`. That shows that it works, as it does under an
+/// allocator that only passes calls on.
+pub fn note_measuring() {
+    if !CAN_MEASURE.load(Relaxed) {
+        CAN_MEASURE.store(true, Relaxed);
+    }
+    note_use_of_slack();
+}
+
 pub fn slack_is_used() -> bool {
     SLACK_IS_USED.load(Relaxed)
 }
@@ -80,14 +92,17 @@ pub unsafe fn release(block: usize) {
     unsafe { FREE.call([block]) };
 }
 
+/// Of the block at `address`, for which `size` bytes were requested.
+///
 /// # Safety
-/// `block` must be live.
-pub unsafe fn usable_size(block: usize) -> usize {
+/// The block must be live.
+pub unsafe fn usable_size(address: usize, size: usize) -> usize {
     // SAFETY: the caller's promise; glibc keeps its header just before the block.
     unsafe {
         match is_glibc() {
-            true => glibc::usable_size(*((block - WORD) as *const usize)),
-            false => USABLE_SIZE.call([block]),
+            true => glibc::usable_size(*((address - WORD) as *const usize)),
+            false if CAN_MEASURE.load(Relaxed) => USABLE_SIZE.call([address]),
+            false => size,
         }
     }
 }
@@ -95,7 +110,7 @@ pub unsafe fn usable_size(block: usize) -> usize {
 /// For a check, during which a block that has a record is live.
 pub fn recorded_usable_size(block: &Block) -> usize {
     // SAFETY: a record is removed before its block is freed.
-    unsafe { usable_size(block.address) }
+    unsafe { usable_size(block.address, block.size) }
 }
 
 /// Whether the block is a mapping of its own, which is fresh when allocated and gone when freed.

@@ -4,7 +4,7 @@
 //! The stack is captured before the allocator is called, so that the unwinder's frames leave no
 //! copy of the new address on the program's stack.
 
-use super::allocator;
+use super::allocator::{self, MALLOC, REALLOC};
 use super::gaps::Gap;
 use super::table::{self, Block, Family, Leaf};
 use super::thread::{self, Thread};
@@ -49,12 +49,19 @@ fn obtain(thread: Option<&Thread>, allocate: &dyn Fn() -> usize) -> usize {
     }
 }
 
-/// Wipes the block from `offset` on, with the slack that the program is entitled to use.
+/// Wipes the block from `offset` on, with the slack that the program may use or `realloc` may copy.
 ///
 /// # Safety
 /// The block must be live, and nothing may use that part of it yet.
 #[inline]
-unsafe fn wipe_from(offset: usize, address: usize, size: usize) {
+unsafe fn wipe_from(offset: usize, address: usize, request: &Request) {
+    // An allocator that lacks a rarer function, as jemalloc lacks `pvalloc`, leaves that to glibc,
+    // and cannot measure those blocks.
+    let is_common = || {
+        [&MALLOC, &REALLOC]
+            .map(|next| next.name)
+            .contains(&request.function.0)
+    };
     // SAFETY: the caller's promise.
     unsafe {
         let end = match allocator::is_glibc() {
@@ -63,9 +70,8 @@ unsafe fn wipe_from(offset: usize, address: usize, size: usize) {
             true if allocator::has_own_mapping(address) => {
                 (address + offset).next_multiple_of(PAGE) - address
             }
-            true => allocator::usable_size(address),
-            false if allocator::slack_is_used() => allocator::usable_size(address),
-            false => size,
+            false if !allocator::slack_is_used() && !is_common() => request.size,
+            _ => allocator::usable_size(address, request.size),
         };
         clear::any(address + offset.min(end)..address + end);
     }
@@ -104,12 +110,12 @@ pub fn allocate(request: &Request, content: Content, allocate: &dyn Fn() -> usiz
     if address != 0 {
         if content == Content::Recycled {
             // SAFETY: the block is new.
-            unsafe { wipe_from(0, address, request.size) };
+            unsafe { wipe_from(0, address, request) };
         }
         let block = record(thread, request, address, stack);
         watch::each(|watcher| watcher.allocated(&block.into()));
         // An executable's own malloc that forwards to ours hides nothing.
-        if Gap::HiddenAllocator.is_open() && request.function.0 == allocator::MALLOC.name {
+        if Gap::HiddenAllocator.is_open() && request.function.0 == MALLOC.name {
             Gap::HiddenAllocator.close();
         }
         scrub_dead_stack();
@@ -221,18 +227,18 @@ unsafe fn move_block(
     // SAFETY: the caller's promise.
     unsafe {
         let Some((leaf, old)) = found else {
-            let moved = allocator::REALLOC.call([address, request.size]);
+            let moved = REALLOC.call([address, request.size]);
             if moved != 0 {
                 record(thread, request, moved, stack);
             }
             return moved;
         };
-        let kept = allocator::usable_size(address).min(request.size);
+        let kept = allocator::usable_size(address, old.size).min(request.size);
         if is_careful && (1..=ALWAYS_MOVED).contains(&request.size) {
-            let moved = obtain(thread, &|| allocator::MALLOC.call([request.size]));
+            let moved = obtain(thread, &|| MALLOC.call([request.size]));
             if moved != 0 {
                 (moved as *mut u8).copy_from_nonoverlapping(address as *const u8, kept);
-                wipe_from(kept, moved, request.size);
+                wipe_from(kept, moved, request);
                 record(thread, request, moved, stack);
                 leaf.remove(address);
                 retire(thread, &old);
@@ -243,7 +249,7 @@ unsafe fn move_block(
         let _resizing = thread.map(|thread| Resizing::begin(thread, &old));
         let was_ignored = ignored::has_flag(address);
         leaf.remove(address);
-        let reallocate = || allocator::REALLOC.call([address, request.size]);
+        let reallocate = || REALLOC.call([address, request.size]);
         // With a size of zero, a null result means that the block was freed.
         let moved = if request.size == 0 {
             reallocate()
@@ -251,7 +257,7 @@ unsafe fn move_block(
             obtain(thread, &reallocate)
         };
         if moved != 0 {
-            wipe_from(kept, moved, request.size);
+            wipe_from(kept, moved, request);
             record(thread, request, moved, stack);
             scrub_dead_stack();
         } else if request.size != 0 {

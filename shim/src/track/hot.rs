@@ -115,7 +115,7 @@ pub fn allocate<const FULL: bool>(
         true => obtain_small(thread, size)?,
         // SAFETY: the block is new.
         false => from_allocator(size).inspect(|&address| unsafe {
-            (address as *mut u8).write_bytes(0, allocator::usable_size(address));
+            (address as *mut u8).write_bytes(0, allocator::usable_size(address, size));
         })?,
     };
     record(thread, Block::new(address, size, family, stack));
@@ -194,7 +194,7 @@ pub unsafe fn resize<const FULL: bool>(
     if !is_in_place {
         // SAFETY: the caller's promise, and both blocks have room for what is copied.
         unsafe {
-            let kept = allocator::usable_size(address).min(size);
+            let kept = allocator::usable_size(address, old_size).min(size);
             (moved as *mut u8).copy_from_nonoverlapping(address as *const u8, kept);
             retire_small(thread, leaf, address, old_size);
         }

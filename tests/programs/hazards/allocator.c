@@ -66,6 +66,14 @@ SCENE(newest_of_finished_main_thread) {
     syscall(SYS_exit, 0);
 }
 
+// The first block's slack points to the lost one, if the allocator has left it so.
+SCENE(grows_over_slack) {
+    plant();
+    char *text = strcpy(opaque(malloc(8)), "content");
+    for (size_t size = 100; size < 1000000; size *= 10)
+        CHECK(strcmp(local = text = opaque(realloc(text, size)), "content") == 0);
+}
+
 static void call_plugin(const char *name, int flags) {
     ((void (*)(void))plugin_symbol(open_plugin(name, flags), "work"))();
 }
