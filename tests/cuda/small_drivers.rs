@@ -31,10 +31,13 @@ fn faults(mut dump: Dump) -> Vec<Fault> {
 #[test]
 fn verdicts_and_invalid_frees_need_no_help_from_the_driver() {
     let stage = Stage::for_small_drivers();
+    let fixed_locals = ["-ftls-model=initial-exec", "-Wl,-z,nodelete"];
     for (driver, flags) in [
         (DRIVER, &[][..]),
         (DRIVER, &["-DTRUSTING", "-DROUND", "-Wl,-Bsymbolic"]),
+        (DRIVER, &fixed_locals),
         ("./libemulator.so", &["-Wl,-z,nodelete"]),
+        ("./libemulator.so", &fixed_locals),
     ] {
         stage.add_small_driver(driver, flags);
         let play = |scene| stage.scratch.check(&stage.program, &[scene, driver]);

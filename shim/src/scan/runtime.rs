@@ -3,8 +3,9 @@
 
 use super::memory::Memory;
 use crate::sys::elf::Definition;
+use crate::sys::loader::{self, Placement};
 use crate::sys::locals::Locals;
-use crate::sys::{Span, kernel, loader};
+use crate::sys::{Span, kernel};
 use crate::unwind::modules;
 use once_cell::race::OnceBox;
 
@@ -21,6 +22,8 @@ struct Libc {
     first_break: usize,
     /// The head of the list of stacks kept for reuse, and where a control block has its link.
     stack_cache: Option<(usize, usize)>,
+    /// Where a `link_map` says how far below a thread pointer the module's variables lie.
+    locals_distance_field: Option<usize>,
 }
 
 static LIBC: OnceBox<Libc> = OnceBox::new();
@@ -62,6 +65,7 @@ pub fn start() {
         standard_streams: streams.into_iter().flatten().map(address).collect(),
         first_break: kernel::program_break(),
         stack_cache: stack_cache(),
+        locals_distance_field: field_offset(c"_thread_db_link_map_l_tls_offset"),
     }));
 }
 
@@ -107,6 +111,13 @@ pub fn table_of_locals(memory: &Memory<'_>, thread: usize) -> Option<Span> {
 
 pub fn libc_locals(thread: usize) -> Span {
     with(|libc| libc.locals.in_thread(thread))
+}
+
+/// A module's thread-local variables, unless the loader gives each thread's a heap block.
+pub fn fixed_locals(memory: &Memory<'_>, module: &Placement) -> Option<Locals> {
+    let link_map = std::ptr::from_ref(module.object()) as usize;
+    let [distance] = memory.words(link_map + with(|libc| libc.locals_distance_field)?)?;
+    (distance as isize > 0).then(|| Locals::at(distance, module.headers()))?
 }
 
 /// The part of the break segment that has been added since start-up.

@@ -1,5 +1,5 @@
-//! Where a module's thread-local variables lie in every thread. Finding that is for start-up;
-//! using it may run anywhere.
+//! Where a module's thread-local variables lie in every thread. May run anywhere, except where a
+//! function says otherwise.
 
 use super::arch::thread_pointer;
 use super::elf::Object;
@@ -13,17 +13,24 @@ pub struct Locals {
 }
 
 impl Locals {
-    /// `object` must have been loaded with the program: a later one has no fixed distance.
+    /// For a module that the loader has given a fixed `distance`.
+    pub fn at(distance: usize, headers: &[libc::Elf64_Phdr]) -> Option<Self> {
+        let header = headers
+            .iter()
+            .find(|header| header.p_type == libc::PT_TLS)?;
+        let size = header.p_memsz as usize;
+        Some(Self { distance, size })
+    }
+
+    /// For start-up, when every object has a fixed distance.
     pub fn of(object: &Object) -> Option<Self> {
         loader::find_header(|info| {
             let start = info.dlpi_tls_data as usize;
             (info.dlpi_addr as usize == object.bias && start != 0).then_some(())?;
-            let mut headers = loader::headers_of(info).iter();
-            let header = headers.find(|header| header.p_type == libc::PT_TLS)?;
-            Some(Self {
-                distance: thread_pointer().wrapping_sub(start),
-                size: header.p_memsz as usize,
-            })
+            Self::at(
+                thread_pointer().wrapping_sub(start),
+                loader::headers_of(info),
+            )
         })
     }
 

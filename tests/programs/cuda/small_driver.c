@@ -19,6 +19,7 @@ static struct Block {
     int is_pinned;
 } blocks[MOST_BLOCKS];
 static intptr_t created, current;
+static __thread void *volatile threads_first;
 
 static int allocate(void **address, size_t size, int is_pinned) {
 #ifdef ROUND
@@ -31,6 +32,7 @@ static int allocate(void **address, size_t size, int is_pinned) {
 #endif
     if (posix_memalign(address, 256, size))
         return OUT_OF_MEMORY;
+    threads_first = threads_first ? threads_first : *address;
 #ifdef TRUSTING
     return SUCCESS;
 #endif

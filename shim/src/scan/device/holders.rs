@@ -158,8 +158,10 @@ fn programs_roots(
         .values()
         .filter(|stack| stack.is_nvidias);
     holes.extend(stacks.map(|stack| stack.span.clone()));
-    let pointers = threads.iter().filter_map(|thread| thread.pointer);
-    holes.extend(pointers.flat_map(super::locals::of_thread));
+    for locals in super::locals::nvidias(around.memory, makers) {
+        let pointers = threads.iter().filter_map(|thread| thread.pointer);
+        holes.extend(pointers.map(|pointer| locals.in_thread(pointer)));
+    }
     // What these hold is only as well held as they are.
     holes.extend(graph.nodes.iter().map(|node| node.contents.clone()));
     roots.spans.sort_unstable_by_key(|span| span.start);

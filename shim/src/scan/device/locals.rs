@@ -1,12 +1,15 @@
 //! What lies among the program's thread-local variables and is not the program's: those of NVIDIA's
-//! code, and the loader's records. Gathered at start-up; reading it may run anywhere.
+//! code, and the loader's records. Runs in a check, but for [`start`].
 
+use super::makers::Makers;
+use crate::scan::memory::Memory;
+use crate::scan::runtime;
+use crate::sys::Span;
+use crate::sys::loader::{self, Placement};
 use crate::sys::locals::Locals;
-use crate::sys::{Span, loader};
 use leakshim_schema::Nvidia;
 use once_cell::race::OnceBox;
 
-static PARTS: OnceBox<Vec<Locals>> = OnceBox::new();
 static LINK_MAPS: OnceBox<Vec<Span>> = OnceBox::new();
 
 /// No glibc has a smaller one.
@@ -16,15 +19,19 @@ pub fn start() {
     let link_maps = loader::objects().map(|object| std::ptr::from_ref(object) as usize);
     let link_maps = link_maps.map(|start| start..start + LINK_MAP_SIZE);
     let _ = LINK_MAPS.set(Box::new(link_maps.collect()));
-    let nvidias = loader::objects().filter(|object| Nvidia::of(object.path()).is_some());
-    let _ = PARTS.set(Box::new(nvidias.filter_map(Locals::of).collect()));
 }
 
 pub(super) fn link_maps() -> impl Iterator<Item = Span> {
     LINK_MAPS.get().into_iter().flatten().cloned()
 }
 
-pub(super) fn of_thread(pointer: usize) -> impl Iterator<Item = Span> {
-    let parts = PARTS.get().into_iter().flatten();
-    parts.map(move |locals| locals.in_thread(pointer))
+pub(super) fn nvidias(memory: &Memory<'_>, makers: &Makers<'_>) -> impl Iterator<Item = Locals> {
+    let is_nvidias = |module: &Placement| {
+        let mut known = makers.modules.iter();
+        Nvidia::of(module.object().path()).is_some()
+            || known.any(|(span, _)| span.contains(&module.object().landmark()))
+    };
+    loader::placements()
+        .filter(is_nvidias)
+        .filter_map(|module| runtime::fixed_locals(memory, &module))
 }
