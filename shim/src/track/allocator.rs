@@ -52,6 +52,11 @@ pub fn is_glibc() -> bool {
     IS_GLIBC.load(Relaxed)
 }
 
+/// Whether the allocator is a library that does nothing else, such as jemalloc's.
+pub fn has_own_library() -> bool {
+    LIBRARY.get().is_some()
+}
+
 /// Whether `address` lies in a replacement allocator's library.
 pub fn contains(address: usize) -> bool {
     LIBRARY

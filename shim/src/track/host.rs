@@ -55,12 +55,11 @@ fn obtain(thread: Option<&Thread>, allocate: &dyn Fn() -> usize) -> usize {
 /// The block must be live, and nothing may use that part of it yet.
 #[inline]
 unsafe fn wipe_from(offset: usize, address: usize, request: &Request) {
-    // An allocator that lacks a rarer function, as jemalloc lacks `pvalloc`, leaves that to glibc,
-    // and cannot measure those blocks.
-    let is_common = || {
-        [&MALLOC, &REALLOC]
-            .map(|next| next.name)
-            .contains(&request.function.0)
+    // Not every block can be measured. A sanitizer cannot while it starts, and an allocator that
+    // lacks a rarer function, as jemalloc lacks `pvalloc`, leaves that to glibc.
+    let is_measurable = || {
+        let common = [&MALLOC, &REALLOC].map(|next| next.name);
+        allocator::has_own_library() && common.contains(&request.function.0)
     };
     // SAFETY: the caller's promise.
     unsafe {
@@ -70,7 +69,7 @@ unsafe fn wipe_from(offset: usize, address: usize, request: &Request) {
             true if allocator::has_own_mapping(address) => {
                 (address + offset).next_multiple_of(PAGE) - address
             }
-            false if !allocator::slack_is_used() && !is_common() => request.size,
+            false if !allocator::slack_is_used() && !is_measurable() => request.size,
             _ => allocator::usable_size(address, request.size),
         };
         clear::any(address + offset.min(end)..address + end);
