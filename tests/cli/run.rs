@@ -244,13 +244,17 @@ fn descendants_come_first_and_clean_ones_get_a_mention() {
 #[test]
 fn out_keeps_the_dumps_and_an_earlier_runs_are_not_read() {
     let scratch = with_program();
-    scratch.write("kept.4242.json", sample_text());
+    // No process of this run can have so large a pid.
+    scratch.write(
+        "kept.5000000.json",
+        sample_text().replace("4242", "5000000"),
+    );
     let script = "cd tmp; ../leak leak; echo [] > ../kept.own.json";
     let outcome = run(&scratch, &["--out=kept.json", "sh", "-c", script])
         .finish()
         .assert_success();
     assert_has(&outcome.stderr, "40 bytes in 1 blocks are definitely lost");
-    assert_lacks(&outcome.stderr, "==4242==");
+    assert_lacks(&outcome.stderr, "==5000000==");
     assert_lacks(&outcome.stderr, "report-cli:");
     assert_eq!(scratch.dump_named("kept.json").process.command[0], "sh");
 
