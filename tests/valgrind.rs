@@ -182,6 +182,9 @@ fn reports_the_processes_that_valgrind_would() {
         assert_eq!(is_explained, expected == [false; 2], "{options}");
         outcome.assert_code(9);
     }
+    let silent = "--leak-check=full --error-exitcode=9 --child-silent-after-fork=yes";
+    valgrind(&scratch, &format!("{silent} env FORK_ABORTS=1 ./family")).assert_code(0);
+    valgrind(&scratch, &format!("{silent} env ./family")).assert_code(9);
     valgrind(
         &scratch,
         "--trace-children=yes --xml=yes --xml-file=%p.%n.%%n ./family",

@@ -15,7 +15,7 @@ int main(int argc, char **argv) {
             if (execs)
                 execl(argv[0], argv[0], "again", NULL);
             run(in_fork);
-            exit(0);
+            getenv("FORK_ABORTS") ? abort() : exit(0);
         }
         CHECK(waitpid(child, NULL, 0) == child);
     }

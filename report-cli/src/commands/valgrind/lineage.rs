@@ -1,6 +1,7 @@
 //! Which of a run's processes Valgrind would have reported. The shim checks them all.
 
 use crate::pipeline::{Findings, Unchecked};
+use crate::report::Report;
 use crate::wildcard::glob;
 use leakshim_schema::Process;
 use std::collections::{HashMap, HashSet};
@@ -48,9 +49,9 @@ impl Tracing {
             .retain(|report| kept.contains(&report.dump.process.pid));
     }
 
-    pub fn drop_silent(&self, findings: &mut Findings) {
-        let is_silent = |process: &Process| process.forked && self.forks_are_silent;
-        findings.reports.retain(|it| !is_silent(&it.dump.process));
+    /// Whether the report of a traced process is not to be shown.
+    pub fn silences(&self, report: &Report) -> bool {
+        report.dump.process.forked && self.forks_are_silent
     }
 
     /// Whether the options leave out this descendant, whatever its parents are.

@@ -10,8 +10,9 @@ use crate::launch::{self, Descendants, ShimSettings, StartError};
 use crate::pipeline::Findings;
 use crate::render::colour::Colour;
 use crate::render::{Format, Invocation};
+use crate::report::Report;
 use anyhow::{Result, ensure};
-use leakshim_schema::Fault;
+use leakshim_schema::{Ending, Fault};
 use options::{Options, Request};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal, Write};
@@ -122,9 +123,15 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
         .tracing
         .narrow(&mut findings, finished.pid, &command);
     adapt(&mut findings, &options);
-    // Valgrind gives a silent child the error code too, which fails a parent that checks it.
+    // Valgrind gives a silent child the error code too, which fails a parent that checks it. One
+    // that dies of a signal, as in a death test, keeps its status.
+    let was_killed = |report: &Report| matches!(report.dump.ending, Ending::Signal(_));
+    let is_silent = |report: &Report| options.tracing.silences(report);
+    findings
+        .reports
+        .retain(|it| !(is_silent(it) && was_killed(it)));
     let has_errors = findings.has_errors();
-    options.tracing.drop_silent(&mut findings);
+    findings.reports.retain(|it| !is_silent(it));
     if options.error_exitcode != 0 && has_errors && !findings.has_errors() {
         complain("a forked process has errors, which --child-silent-after-fork=yes hides");
     }
