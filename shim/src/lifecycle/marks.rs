@@ -1,4 +1,4 @@
-//! Leaves the marks by which the gate knows every process, and does nothing outside the gate.
+//! Leaves the marks by which `report-cli` knows every process, and does nothing unless it asks.
 //! After start-up it may run anywhere, a `vfork` child included: it writes only to its own stack.
 
 use crate::sys::file::{self, Status};
@@ -64,7 +64,7 @@ impl Words {
         words
     }
 
-    /// `None` outside the gate.
+    /// `None` where no marks are wanted.
     pub fn begin() -> Option<Self> {
         Some(Self::on_host(&GATE.get()?.host))
     }

@@ -153,7 +153,8 @@ pub fn describe() -> Option<(Process, Destination<'static>)> {
         forked: IS_FORKED.load(Relaxed),
         rank: image.rank,
     };
-    // Under the gate, a dump with this pid in its name may be this run's, from before pids wrapped.
+    // Under `report-cli`, a dump with this pid in its name may be this run's, from before
+    // pids wrapped.
     let out = &config::get().out;
     let keeps_all = super::marks::are_on() && out.contains(&PathPiece::Pid);
     let started = if keeps_all { Duration::ZERO } else { started };
