@@ -1,6 +1,6 @@
 //! The settings, read from the environment once at start-up. Reading them may run anywhere.
 
-use crate::sys::loader::variable;
+use crate::sys::startup::variable;
 use crate::sys::stderr::Line;
 use leakshim_schema::settings::{self, Accepted, Guards, PathPiece, Unwinder};
 use once_cell::race::OnceBox;

@@ -15,6 +15,8 @@ mod track;
 
 mod unwind;
 
+mod glibc;
+
 mod config;
 
 mod sys;

@@ -5,13 +5,13 @@
 
 use super::malloc::POSIX_MEMALIGN;
 use crate::lifecycle::{self, operators};
+use crate::sys::WORD;
 use crate::sys::arch::{Caller, Outcome, export_or_defer, export_with_caller};
-use crate::sys::next::Next;
-use crate::sys::{WORD, loader};
-use crate::track::allocator::MALLOC;
+use crate::sys::next::{self, Next};
+use crate::track::allocator::{self, MALLOC};
 use crate::track::host::{self, Content, Request};
 use crate::track::hot;
-use crate::track::table::Family;
+use crate::track::table::{self, Family};
 use crate::track::watch::Call;
 use crate::unwind::Function;
 
@@ -38,6 +38,13 @@ impl Operator {
             size,
             caller,
         }
+    }
+
+    /// `new T[0]` asks for its length word alone, and the program keeps the address just after that.
+    /// Only in glibc's heap is that never the start of another block.
+    fn padded(&self, size: usize) -> usize {
+        let may_be_empty = self.family == Family::NewArray && table::is_cookie_size(size);
+        size + usize::from(may_be_empty && !allocator::has_known_chunks())
     }
 
     /// Starts the shim, and returns the next definition if this one must only pass calls on.
@@ -67,10 +74,14 @@ impl Operator {
         // SAFETY: both functions take any numbers, and `block` has room for an address.
         let allocate = || unsafe {
             let Some(alignment) = alignment else {
-                return MALLOC.call([size]);
+                return MALLOC.call([self.padded(size)]);
             };
             let mut block = 0;
-            POSIX_MEMALIGN.call([&raw mut block as usize, alignment.max(WORD), size]);
+            POSIX_MEMALIGN.call([
+                &raw mut block as usize,
+                alignment.max(WORD),
+                self.padded(size),
+            ]);
             block
         };
         match host::allocate(&self.request(size, caller), Content::Recycled, &allocate) {
@@ -88,7 +99,7 @@ impl Operator {
     /// It is looked up afresh each time, since a runtime that came with a plugin can go with it.
     #[cold]
     fn definition_for_failure(&self) -> usize {
-        let found = loader::with_objects_fixed(|| crate::sys::next::after_shim(self.next.name));
+        let found = next::after_shim(self.next.name);
         found.map_or(0, |(_, definition)| definition.address())
     }
 

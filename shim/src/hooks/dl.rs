@@ -4,35 +4,55 @@
 //! The loader searches by its caller, so these hooks only look and then jump.
 
 use super::cuda::{exports, lookup};
-use crate::lifecycle;
+use crate::glibc;
+use crate::lifecycle::{self, operators};
 use crate::sys::arch::{Call, export_observed};
 use crate::sys::next::{self, Next};
-use crate::sys::{loader, patch};
+use crate::sys::patch::{self, Patcher};
+use crate::sys::{loader, tls};
 use crate::track::allocator;
+use crate::track::device::driver;
 use crate::track::gaps::Gap;
 use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Acquire;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 static DLOPEN: Next = Next::new(c"dlopen");
 static DLMOPEN: Next = Next::new(c"dlmopen");
+static DLCLOSE: Next = Next::new(c"dlclose");
 static DLSYM: Next = Next::new(c"dlsym");
 static DLVSYM: Next = Next::new(c"dlvsym");
 
 /// `dlopen` is left out: a library that found ours in libc would gain nothing.
-pub static NEXT: &[&Next] = &[&DLMOPEN, &DLSYM, &DLVSYM];
+pub static NEXT: &[&Next] = &[&DLMOPEN, &DLCLOSE, &DLSYM, &DLVSYM];
 
 export_observed!("dlopen", dlopen);
 export_observed!("dlmopen", dlmopen);
+export_observed!("dlclose", dlclose);
 export_observed!("dlsym", dlsym);
 export_observed!("dlvsym", dlvsym);
+
+/// The loader allocates between mapping new libraries and binding their symbols, which is the time
+/// to decide which of the shim's exports they see.
+#[cold]
+pub fn loader_is_allocating() {
+    // It also allocates for each new thread.
+    if tls::CREATING_THREAD.get() == 0 {
+        exports::follow_loader();
+        operators::follow_loader();
+    }
+}
+
+extern "C" fn dlclose(_: &mut Call) -> usize {
+    driver::before_dlclose();
+    DLCLOSE.address()
+}
 
 unsafe extern "C" fn dlsym(call: &mut Call) -> usize {
     extern "C" fn answer(found: usize) -> usize {
         found
     }
-    let (real, [handle, name, ..]) = (DLSYM.address_without_lock(), call.arguments);
+    let (real, [handle, name, ..]) = (DLSYM.address(), call.arguments);
     // SAFETY: the real one is about to read the same name.
     let Some(entry) = lookup::entry_named(unsafe { CStr::from_ptr(name as _) }) else {
         return real;
@@ -60,7 +80,7 @@ unsafe extern "C" fn dlvsym(call: &mut Call) -> usize {
         lifecycle::start();
         cover_handles();
     }
-    DLVSYM.address_without_lock()
+    DLVSYM.address()
 }
 
 extern "C" fn dlopen(call: &mut Call) -> usize {
@@ -84,16 +104,13 @@ fn prepare_for(flags: i32) {
         return;
     }
     exports::HAS_DEEP_BINDING.store(true, Release);
-    // The loader's lock keeps two threads from changing the same pages' protection at once.
-    loader::with_objects_fixed(|| {
-        let is_covered = IS_REDIRECTED.load(Acquire)
-            || allocator::is_glibc() && redirect_in_libc(super::libc_functions());
-        if !is_covered {
-            Gap::DeepBinding.open();
-        }
-        IS_REDIRECTED.store(true, Release);
-        Some(())
+    let is_covered = patch::exclusively(|patcher| {
+        IS_REDIRECTED.swap(true, Relaxed)
+            || allocator::is_glibc() && redirect_in_libc(patcher, super::libc_functions())
     });
+    if is_covered != Some(true) {
+        Gap::DeepBinding.open();
+    }
 }
 
 /// A lookup by a library's handle finds libc's `malloc` and `free`, as foreign function
@@ -101,24 +118,28 @@ fn prepare_for(flags: i32) {
 fn cover_handles() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
     if allocator::is_glibc() && !IS_DONE.load(Acquire) {
-        loader::with_objects_fixed(|| Some(redirect_in_libc(super::malloc::NEXT.iter().copied())));
-        IS_DONE.store(true, Release);
+        patch::exclusively(|patcher| {
+            redirect_in_libc(patcher, super::malloc::NEXT.iter().copied());
+            IS_DONE.store(true, Release);
+        });
     }
 }
 
 /// A deep-bound library looks in its own dependencies first, and so finds libc's malloc. Pointing
 /// libc's own symbols at the shim covers its constructors, its dependencies and lazy binding.
-fn redirect_in_libc(mut functions: impl Iterator<Item = &'static Next>) -> bool {
+fn redirect_in_libc(patcher: &Patcher, mut functions: impl Iterator<Item = &'static Next>) -> bool {
     functions.all(|function| {
         // Once redirected, the next definition could no longer be found.
         function.find();
         let ours = loader::shim()
             .find(function.name)
             .map(|export| export.address());
+        let is_libcs =
+            |object| glibc::code::is_main_library(object) || glibc::code::is_companion(object);
         match next::after_shim(function.name) {
             // SAFETY: ours forwards to the address that was just saved.
-            Some((libc, theirs)) if libc.find(c"gnu_get_libc_version").is_some() => unsafe {
-                patch::redirect(libc, std::iter::once((theirs, ours)))
+            Some((libc, theirs)) if is_libcs(libc) => unsafe {
+                patcher.redirect(libc, std::iter::once((theirs, ours)))
             },
             _ => true,
         }

@@ -1,6 +1,6 @@
 //! malloc and its kin. Runs inside malloc, of course.
 
-use crate::lifecycle::{self, operators};
+use crate::lifecycle;
 use crate::sys::arch::{Caller, PAGE, export_with_caller};
 use crate::sys::loader;
 use crate::sys::next::Next;
@@ -103,8 +103,7 @@ extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
         })
     }
     if loader::contains(caller.pc()) {
-        operators::loader_is_working();
-        super::cuda::exports::follow_loader();
+        super::dl::loader_is_allocating();
     }
     let block = hot::allocate::<false>(
         &FUNCTION,

@@ -15,7 +15,10 @@ mod signal;
 mod thread;
 mod unwind_tables;
 
+use crate::sys::arch::{Call, export_observed};
 use crate::sys::next::Next;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Every libc function that the shim stands in front of.
 fn libc_functions() -> impl Iterator<Item = &'static Next> {
@@ -35,15 +38,35 @@ fn libc_functions() -> impl Iterator<Item = &'static Next> {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = {
-    extern "C" fn construct() {
-        crate::lifecycle::start();
-        cuda::exports::unbind_start_up_references();
-        // A signal handler or a forked child must not be the first to look one up.
-        for function in libc_functions() {
-            function.find();
-        }
-        crate::lifecycle::sanitizer::start();
+static CONSTRUCTOR: extern "C" fn() = construct;
+
+extern "C" fn construct() {
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
+    if HAS_RUN.swap(true, Relaxed) {
+        return;
     }
-    construct
-};
+    crate::lifecycle::start();
+    cuda::exports::unbind_start_up_references();
+    cuda::exports::follow_loader();
+    // Once a function has been redirected, the next definition can no longer be found.
+    for function in libc_functions() {
+        function.find();
+    }
+    crate::lifecycle::sanitizer::start();
+}
+
+// The shim is linked to be initialised first, but only one library can be, and before glibc 2.34
+// that is libpthread. Every library calls this profiling hook just before its own constructors.
+export_observed!("__gmon_start__", before_constructors);
+
+extern "C" fn before_constructors(_: &mut Call) -> usize {
+    static NEXT: Next = Next::new(c"__gmon_start__");
+    static HAS_NEXT: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
+    match HAS_NEXT.get_or_init(|| NEXT.find().is_some()) {
+        true => {
+            construct();
+            NEXT.address()
+        }
+        false => construct as *const () as usize,
+    }
+}

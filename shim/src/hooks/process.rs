@@ -1,11 +1,13 @@
 //! The endings that run no exit handlers. May run in a signal handler and in a `vfork` child.
 
+use crate::lifecycle;
 use crate::lifecycle::check::{self, Requester};
-use crate::lifecycle::{self, fork};
 use crate::sys::arch::{Call, export_observed};
+use crate::sys::file;
+use crate::sys::kernel::{self, Errno};
 use crate::sys::next::Next;
 use leakshim_schema::Ending;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ffi::c_int;
 
 static EXIT: Next = Next::new(c"_exit");
 static C_EXIT: Next = Next::new(c"_Exit");
@@ -15,7 +17,6 @@ pub static NEXT: &[&Next] = &[&EXIT, &C_EXIT, &DAEMON];
 
 export_observed!("_exit", exit_now);
 export_observed!("_Exit", exit_now);
-export_observed!("daemon", daemon);
 
 extern "C" fn exit_now(call: &mut Call) -> usize {
     lifecycle::start();
@@ -26,8 +27,33 @@ extern "C" fn exit_now(call: &mut Call) -> usize {
     EXIT.address()
 }
 
-extern "C" fn daemon(_: &mut Call) -> usize {
-    lifecycle::marks::note(leakshim_schema::marks::Event::Daemon);
-    fork::IS_DAEMONISING.store(true, Relaxed);
-    DAEMON.address()
+/// libc's own ends the parent without passing a hook, and nothing shows whether its fork succeeded.
+/// So this one takes the steps that the manual describes, through the shim's `fork` and `_exit`.
+#[unsafe(no_mangle)]
+extern "C" fn daemon(keeps_directory: c_int, keeps_streams: c_int) -> c_int {
+    // SAFETY: these calls take numbers and constant paths.
+    unsafe {
+        match libc::fork() {
+            -1 => return -1,
+            0 => {}
+            _ => libc::_exit(0),
+        }
+        if libc::setsid() == -1 {
+            return -1;
+        }
+        if keeps_directory == 0 {
+            libc::chdir(c"/".as_ptr());
+        }
+    }
+    let outcome = match keeps_streams {
+        0 => file::point_standard_streams_at_null(),
+        _ => Ok(()),
+    };
+    outcome.map_or_else(
+        |Errno(number)| {
+            kernel::set_errno(number);
+            -1
+        },
+        |()| 0,
+    )
 }

@@ -6,17 +6,11 @@ use crate::sys::arch::{Call, export_answered, export_observed, observe_and_jump}
 use crate::sys::next::Next;
 use crate::sys::{lock, tls};
 use crate::track::device;
-use crate::track::thread_stacks::{self, Launch, Origin};
+use crate::track::thread_stacks::{self, Launch};
 use libc::pthread_attr_t;
 use std::mem::MaybeUninit;
 
 static CREATE: Next = Next::new(c"pthread_create");
-static JOIN: Next = Next::new(c"pthread_join");
-static TRY_JOIN: Next = Next::new(c"pthread_tryjoin_np");
-static TIMED_JOIN: Next = Next::new(c"pthread_timedjoin_np");
-static DETACH: Next = Next::new(c"pthread_detach");
-
-pub static NEXT: &[&Next] = &[&CREATE, &JOIN, &TRY_JOIN, &TIMED_JOIN, &DETACH];
 
 unsafe extern "C" {
     fn pthread_attr_getdetachstate(attributes: *const pthread_attr_t, state: *mut i32) -> i32;
@@ -24,25 +18,17 @@ unsafe extern "C" {
 
 export_answered!("pthread_create", create);
 
-/// The stack that these attributes ask for, and whether the thread can be joined.
-unsafe fn read(attributes: *const pthread_attr_t, launch: &mut Launch) -> bool {
-    let (mut start, mut provided_size, mut guard, mut state) = (std::ptr::null_mut(), 0, 0, 0);
+/// Fills in the stack that these attributes ask for, and whether the thread can be joined.
+unsafe fn read(attributes: *const pthread_attr_t, launch: &mut Launch) {
+    let (mut start, mut provided_size, mut state) = (std::ptr::null_mut(), 0, 0);
     // SAFETY: the attributes are initialised.
     unsafe {
         libc::pthread_attr_getstack(attributes, &raw mut start, &raw mut provided_size);
         libc::pthread_attr_getstacksize(attributes, &raw mut launch.size);
-        libc::pthread_attr_getguardsize(attributes, &raw mut guard);
         pthread_attr_getdetachstate(attributes, &raw mut state);
     }
-    // glibc keeps the end of a provided stack, and subtracts the size even from a null one.
-    let is_provided = (start as usize).wrapping_add(provided_size) != 0;
     launch.start = start as usize;
-    launch.origin = match guard {
-        _ if is_provided => Origin::Provided,
-        0 => Origin::Unguarded,
-        _ => Origin::Guarded,
-    };
-    state == libc::PTHREAD_CREATE_JOINABLE
+    launch.is_joinable = state == libc::PTHREAD_CREATE_JOINABLE;
 }
 
 unsafe extern "C" fn create(call: &Call) -> usize {
@@ -56,14 +42,14 @@ unsafe extern "C" fn create(call: &Call) -> usize {
         let mut launch = Launch {
             routine,
             argument,
-            origin: Origin::Guarded,
             size: 0,
             start: 0,
             is_nvidias: device::is_nvidias_call(call.caller().pc()),
+            is_joinable: false,
         };
         let mut defaults = MaybeUninit::uninit();
         libc::pthread_attr_init(defaults.as_mut_ptr());
-        let joinable = read(
+        read(
             if attributes == 0 {
                 defaults.as_ptr()
             } else {
@@ -77,9 +63,8 @@ unsafe extern "C" fn create(call: &Call) -> usize {
         tls::CREATING_THREAD.set(0);
         if status as i32 != 0 {
             thread_stacks::cancel(ticket);
-        } else if joinable && crate::sys::kernel::is_readable(handle) {
-            // The new thread may already have freed the place that its handle was written to.
-            thread_stacks::set_joinable((handle as *const usize).read_volatile(), true);
+        } else {
+            thread_stacks::confirm(ticket, || (handle as *const usize).read_volatile());
         }
         status
     }
@@ -96,17 +81,34 @@ extern "C" fn begin() {
     observe_and_jump!(enter)
 }
 
+/// A join that fails or is cancelled leaves the thread joinable, so these wait for the outcome.
+fn observe_release(call: &mut Call, next: &Next) -> usize {
+    extern "C" fn after(status: usize, ticket: usize, thread: usize) -> usize {
+        // `thrd_success` is zero too.
+        if status as i32 == 0 {
+            thread_stacks::release_result(thread, ticket);
+        }
+        status
+    }
+    match thread_stacks::ticket_of(call.arguments[0]) {
+        Some(ticket) => call.followed_by(next.address(), after, ticket),
+        None => next.address(),
+    }
+}
+
 macro_rules! releases_result {
-    ($($symbol:literal => $next:ident),*) => {$(
-        const _: () = {
+    ($($symbol:literal => $next:ident),*) => {
+        $(static $next: Next = Next::named(concat!($symbol, "\0"));)*
+        pub static NEXT: &[&Next] = &[&CREATE, $(&$next),*];
+        $(const _: () = {
             extern "C" fn observe(call: &mut Call) -> usize {
-                thread_stacks::set_joinable(call.arguments[0], false);
-                $next.address()
+                observe_release(call, &$next)
             }
             export_observed!($symbol, observe);
-        };
-    )*};
+        };)*
+    };
 }
 
 releases_result!("pthread_join" => JOIN, "pthread_tryjoin_np" => TRY_JOIN,
-    "pthread_timedjoin_np" => TIMED_JOIN, "pthread_detach" => DETACH);
+    "pthread_timedjoin_np" => TIMED_JOIN, "pthread_clockjoin_np" => CLOCK_JOIN,
+    "pthread_detach" => DETACH, "thrd_join" => C11_JOIN, "thrd_detach" => C11_DETACH);

@@ -3,11 +3,12 @@
 
 use super::check::{self, Refusal, Requester};
 use crate::config;
-use crate::scan::runtime;
+use crate::glibc;
 use crate::sys::arch::SignalContext;
+use crate::sys::lock;
 use crate::sys::signal::{self, Action, LAST_SIGNAL};
 use crate::sys::stderr::Line;
-use crate::sys::{WORD, kernel};
+use crate::unwind::full_walk::Cursor;
 use leakshim_schema::Reason;
 
 pub fn is(signal: i32) -> bool {
@@ -38,20 +39,20 @@ pub fn answer(info: &libc::siginfo_t, context: &mut SignalContext, has_handler: 
 
 /// `SA_RESTART` does not cover sleeping, polling and waiting with a time limit.
 fn resume_syscall(context: &mut SignalContext) {
-    let code = context.pc() - WORD;
-    // SAFETY: the kernel has just read these bytes, which are of code that is running.
-    let code = kernel::is_readable(code).then(|| unsafe { *(code as *const [u8; WORD]) });
-    let Some(number) = code.and_then(SignalContext::syscall_ending) else {
+    let mut cursor = Cursor::new(context.registers(), 0..0);
+    let callers = std::iter::from_fn(|| {
+        lock::may_record().then(|| cursor.step())??;
+        Some((cursor.registers.sp(), cursor.registers.pc()))
+    });
+    let Some(number) = glibc::syscalls::interrupted(context, callers) else {
         return;
     };
     let cannot_be_repeated = [libc::SYS_close, libc::SYS_connect].contains(&(number as _));
     if cannot_be_repeated || is_handler_due(context) {
         return;
     }
-    if number as libc::c_long == libc::SYS_clock_nanosleep
-        && runtime::libc_span().contains(&context.pc())
-    {
-        context.sleep_only_remainder();
+    if glibc::code::contains(context.pc()) {
+        context.sleep_only_remainder(number);
     }
     context.restart_syscall(number);
 }

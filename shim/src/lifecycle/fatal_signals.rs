@@ -3,7 +3,7 @@
 
 use super::check::{self, Requester};
 use super::{check_signal, process};
-use crate::scan::runtime;
+use crate::glibc;
 use crate::sys::arch::{SignalContext, around_handler};
 use crate::sys::signal::{self, Action, LAST_SIGNAL};
 use crate::sys::{kernel, lock};
@@ -157,7 +157,7 @@ extern "C" fn after_handler(signal: i32, _: &libc::siginfo_t, context: &mut Sign
         return;
     }
     let mut cursor = Cursor::new(context.registers(), 0..0);
-    if (0..4).any(|_| cursor.step().is_some() && runtime::is_abort(cursor.address())) {
+    if (0..4).any(|_| cursor.step().is_some() && glibc::code::is_abort(cursor.address())) {
         check::at_end(Ending::Signal(signal), Requester::Signal(context));
     }
 }

@@ -1,27 +1,24 @@
 //! Keeps the shim whole across `fork`. Runs in fork handlers, which ours are the innermost of.
 
-use super::check::{self, Requester};
 use super::process;
 use crate::scan::sites::FIRST_OWN_STACK;
 use crate::sys::lock::{self, RawLock};
-use crate::sys::{heap, procfs};
+use crate::sys::{heap, loader, patch, procfs};
 use crate::track::{self, errors, host, thread, thread_stacks};
 use crate::unwind::{self, depot};
-use leakshim_schema::Ending;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 static HAD_OTHER_THREADS: AtomicBool = AtomicBool::new(false);
-/// The next fork is `daemon`'s, whose parent ends without passing any hook.
-pub static IS_DAEMONISING: AtomicBool = AtomicBool::new(false);
 
 /// Every lock of the shim, in the one order in which they may be nested.
 pub fn locks() -> impl Iterator<Item = &'static RawLock> {
-    track::locks()
-        .into_iter()
-        .chain(unwind::locks())
-        .chain([heap::lock()])
+    track::locks().into_iter().chain(unwind::locks()).chain([
+        patch::lock(),
+        loader::lock(),
+        heap::lock(),
+    ])
 }
 
 pub fn start() {
@@ -57,14 +54,10 @@ extern "C" fn prepare() {
 
 extern "C" fn in_parent() {
     lock::thaw_after_fork(locks(), false);
-    if IS_DAEMONISING.swap(false, Relaxed) {
-        check::at_end(Ending::Exit(0), Requester::Hook);
-    }
 }
 
 extern "C" fn in_child() {
     lock::thaw_after_fork(locks(), true);
-    IS_DAEMONISING.store(false, Relaxed);
     host::RESIZES_HELD.store(false, Relaxed);
     process::become_child();
     thread::keep_only_current();

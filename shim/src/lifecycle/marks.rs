@@ -2,7 +2,7 @@
 //! After start-up it may run anywhere, a `vfork` child included: it writes only to its own stack.
 
 use crate::sys::file::{self, Status};
-use crate::sys::{kernel, loader};
+use crate::sys::{kernel, startup};
 use leakshim_schema::marks::{self, Event, MAX_FOLDER, MAX_TARGET, Mark, PidSpace, SEPARATOR};
 use leakshim_schema::{Dump, Ending};
 use once_cell::race::OnceBox;
@@ -88,7 +88,7 @@ impl Words {
 }
 
 pub fn start() {
-    let folder = loader::variable(marks::VARIABLE.as_bytes());
+    let folder = startup::variable(marks::VARIABLE.as_bytes());
     let Some(folder) = folder.filter(|path| path.starts_with(b"/") && path.len() <= MAX_FOLDER)
     else {
         return;
@@ -96,7 +96,7 @@ pub fn start() {
     let host = kernel::host_name();
     let mut program = Words::on_host(&host);
     program.add(file::read_link(b"/proc/self/exe").unwrap_or_default());
-    loader::arguments().for_each(|argument| program.add(argument.iter().copied()));
+    startup::arguments().for_each(|argument| program.add(argument.iter().copied()));
     let boot_id = file::read(marks::BOOT_ID.as_bytes()).unwrap_or_default();
     let _ = GATE.set(Box::new(Gate {
         folder: folder.to_vec(),

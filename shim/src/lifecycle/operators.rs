@@ -5,12 +5,12 @@
 //! definition is the program's own, and every form must then lead where it would without us.
 
 use crate::sys::elf::Object;
-use crate::sys::loader;
+use crate::sys::{loader, patch};
 use crate::track::errors::FAMILIES_ARE_KNOWN;
 use crate::unwind::modules::Role;
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 const NAMES: [&CStr; 20] = [
     c"_Znwm",
@@ -62,26 +62,22 @@ pub fn start() {
     ARE_UNDECIDED.store(first_definition(NAMES[0]).is_none(), Relaxed);
 }
 
-/// The loader also allocates for each new thread, so this looks only when a library has been added.
-fn has_new_replacement() -> bool {
-    static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
-    let found = loader::find_header(|info| {
-        let is_news = LOADS_SEEN.swap(info.dlpi_adds, Relaxed) != info.dlpi_adds;
-        Some(is_news && loader::objects().any(is_replacement))
-    });
-    found == Some(true)
-}
-
-/// The loader is allocating, which it does between mapping a library and binding its symbols.
 /// If a new library brings its own operators, ours are withdrawn before it can be bound to them.
-pub fn loader_is_working() {
-    if !ARE_UNDECIDED.load(Relaxed) || !has_new_replacement() {
+pub fn follow_loader() {
+    static LAST_EXAMINED: AtomicUsize = AtomicUsize::new(0);
+    if !ARE_UNDECIDED.load(Relaxed) {
         return;
     }
-    ARE_UNDECIDED.store(false, Relaxed);
-    FAMILIES_ARE_KNOWN.store(false, Relaxed);
-    let shim = loader::shim();
-    let exports = NAMES.iter().filter_map(|name| shim.find(name));
-    // SAFETY: later lookups find what they would have found without the shim.
-    unsafe { crate::sys::patch::redirect(shim, exports.map(|export| (export, None))) };
+    patch::exclusively(|patcher| {
+        let is_new =
+            |object: &&Object| LAST_EXAMINED.fetch_max(object.number, Relaxed) < object.number;
+        if loader::objects().filter(is_new).any(is_replacement) {
+            FAMILIES_ARE_KNOWN.store(false, Relaxed);
+            let shim = loader::shim();
+            let exports = NAMES.iter().filter_map(|name| shim.find(name));
+            // SAFETY: later lookups find what they would have found without the shim.
+            unsafe { patcher.redirect(shim, exports.map(|export| (export, None))) };
+            ARE_UNDECIDED.store(false, Relaxed);
+        }
+    });
 }

@@ -5,7 +5,7 @@ use crate::config;
 use crate::dump::Destination;
 use crate::sys::arch::PAGE;
 use crate::sys::procfs::{self, TICK};
-use crate::sys::{file, kernel, loader, pages};
+use crate::sys::{file, kernel, loader, pages, startup};
 use leakshim_schema::Process;
 use leakshim_schema::settings::PathPiece;
 use once_cell::race::OnceBox;
@@ -37,7 +37,7 @@ fn text(bytes: &[u8]) -> String {
 pub fn start() {
     let _ = IMAGE.set(Box::new(Image {
         executable: text(&file::read_link(b"/proc/self/exe").unwrap_or_default()),
-        command: loader::arguments().map(text).collect(),
+        command: startup::arguments().map(text).collect(),
         directory: file::absolute(b""),
         rank: rank(),
         is_original: wiped_by_fork(),
@@ -80,7 +80,7 @@ fn has_shim(process: i32) -> bool {
 }
 
 fn rank() -> Option<u32> {
-    let number = |name: &str| procfs::decimal::<u32>(loader::variable(name.as_bytes())?);
+    let number = |name: &str| procfs::decimal::<u32>(startup::variable(name.as_bytes())?);
     let from_mpi = [
         "OMPI_COMM_WORLD_RANK",
         "PMIX_RANK",
@@ -91,7 +91,7 @@ fn rank() -> Option<u32> {
     .find_map(number);
     // A batch script has a task number too, but is no parallel step.
     let is_parallel_step = number("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks > 1);
-    let is_batch_script = loader::variable(b"SLURM_JOB_ID").is_some() && !is_parallel_step;
+    let is_batch_script = startup::variable(b"SLURM_JOB_ID").is_some() && !is_parallel_step;
     from_mpi.or_else(|| number("SLURM_PROCID").filter(|_| !is_batch_script))
 }
 

@@ -1,9 +1,9 @@
 //! What is live in the thread that asks for a check. Runs in a check.
 
-use crate::scan::runtime;
+use crate::glibc;
 use crate::scan::stop::ThreadState;
 use crate::sys::arch::{Registers, SignalContext, thread_pointer};
-use crate::sys::loader;
+use crate::sys::{kernel, loader};
 use crate::track::thread::Thread;
 use crate::unwind::full_walk::Cursor;
 
@@ -29,16 +29,8 @@ pub fn live_state(requester: Requester<'_>, registers: Registers) -> ThreadState
         let mut cursor = Cursor::new(registers, own_stack.clone());
         let shim = loader::shim_span();
         while shim.contains(&cursor.address()) && cursor.step().is_some() {}
-        // `exit`, and the function in which it runs the handlers.
-        let libc_frames = if matches!(requester, Requester::ExitHandler) {
-            2
-        } else {
-            0
-        };
-        for _ in 0..libc_frames {
-            if runtime::libc_span().contains(&cursor.address()) {
-                cursor.step();
-            }
+        if matches!(requester, Requester::ExitHandler) {
+            cursor = past_exit(cursor.clone()).unwrap_or(cursor);
         }
         let mut state = ThreadState::in_call(thread_pointer(), cursor.registers);
         if !matches!(requester, Requester::Allocating(_)) {
@@ -51,5 +43,18 @@ pub fn live_state(requester: Requester<'_>, registers: Registers) -> ThreadState
     if let Requester::Allocating(block) = requester {
         state.registers.push(block);
     }
+    state.tid = kernel::tid();
     state
+}
+
+/// Climbs out of the functions in which libc runs exit handlers, to the caller of `exit`.
+fn past_exit(mut cursor: Cursor) -> Option<Cursor> {
+    while glibc::code::contains(cursor.address()) {
+        let is_exit = glibc::code::is_exit(cursor.address());
+        cursor.step().filter(|()| !cursor.is_interrupted())?;
+        if is_exit {
+            return Some(cursor);
+        }
+    }
+    None
 }

@@ -22,8 +22,8 @@ pub fn start() {
     }
     // A library that the shim was loaded with is never unloaded.
     let function = |name| {
-        let find = || loader::objects().find_map(|object| object.find(name));
-        let found = loader::with_objects_fixed(find).filter(|found| found.is_function());
+        let found = loader::objects().find_map(|object| object.find(name));
+        let found = found.filter(|found| found.is_function());
         found.map_or(0, |found| found.address())
     };
     type Suppressions = Option<extern "C" fn() -> *const c_char>;

@@ -2,12 +2,11 @@
 //! before a second thread can exist, and may come before libc is initialised. May run inside malloc.
 
 use super::{exit, fatal_signals, fork, operators, process};
-use crate::config;
-use crate::scan::runtime;
 use crate::sys::{heap, kernel, loader, next, stderr};
 use crate::track::gaps::Gap;
-use crate::track::table::Granule;
 use crate::track::{allocator, thread_stacks};
+use crate::unwind::modules;
+use crate::{config, glibc};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,13 +22,11 @@ pub fn start() {
 #[cold]
 fn start_now() {
     HAS_STARTED.store(true, Relaxed);
-    loader::start();
+    loader::executable();
     stderr::remember_identity();
     config::load();
+    glibc::start();
     allocator::start();
-    if !allocator::is_glibc() {
-        Granule::ANY.choose();
-    }
     operators::start();
     // Of two copies of the shim, the first does the work.
     let hiding_malloc = next::before_shim(allocator::MALLOC.name);
@@ -39,8 +36,7 @@ fn start_now() {
     if hiding_malloc.is_some() {
         Gap::HiddenAllocator.open();
     }
-    runtime::start();
-    crate::scan::device::locals::start();
+    glibc::code::main_library().map(modules::note);
     thread_stacks::enter_main_thread();
     process::start();
     super::marks::start();

@@ -4,9 +4,10 @@
 
 use super::filter::Filter;
 use super::memory::Memory;
-use crate::sys::Span;
-use crate::sys::arch::prefetch;
-use crate::track::table::{Block, Entry, Granule, Leaf, REGION};
+use crate::sys::arch::{ADDRESS_BITS, prefetch};
+use crate::sys::memory::ReadWords;
+use crate::sys::{Span, WORD};
+use crate::track::table::{Block, Entry, Family, Granule, Leaf, REGION, is_cookie_size};
 use leakshim_schema::Heuristic;
 use std::ops::Range;
 use std::sync::atomic::AtomicU8;
@@ -108,7 +109,22 @@ impl Marked {
     }
 }
 
-pub struct Blocks {
+/// The address in a word whose top bits may be a tag, as in a lock-free list or a NaN-boxed value.
+#[inline(always)]
+pub fn untagged(word: usize) -> usize {
+    word % (1 << ADDRESS_BITS)
+}
+
+/// Whether a word with a tag counts as a pointer to a block at `start`, given that it points into it.
+///
+/// The low bits of a `double` are random, so a gigabyte of them would point somewhere into most lost
+/// megabytes. So the word must point near the start, and more so where a 32-bit integer could.
+pub fn is_plausible_with_tag(word: usize, start: usize) -> bool {
+    untagged(word) - start < if start >> 32 == 0 { WORD } else { 256 }
+}
+
+pub struct Blocks<'a> {
+    memory: &'a Memory<'a>,
     granule: Granule,
     /// The stretches of the table that have ever been written, in order of address.
     stretches: Vec<(Leaf, Range<usize>)>,
@@ -117,9 +133,10 @@ pub struct Blocks {
     filter: Filter,
 }
 
-impl Blocks {
-    pub fn index(memory: &Memory<'_>) -> Self {
+impl<'a> Blocks<'a> {
+    pub fn index(memory: &'a Memory<'a>) -> Self {
         let mut index = Self {
+            memory,
             granule: Granule::chosen(),
             stretches: Vec::new(),
             large: Vec::new(),
@@ -198,7 +215,7 @@ impl Blocks {
     /// A quick test that most words fail.
     #[inline(always)]
     pub fn may_hold(&self, word: usize) -> bool {
-        self.filter.admits(word)
+        self.filter.admits(untagged(word))
     }
 
     /// Starts to load what [`Self::find`] will need.
@@ -211,13 +228,37 @@ impl Blocks {
         }
     }
 
+    /// The block that `word` holds.
     #[inline(always)]
     pub fn find(&self, word: usize) -> Option<Marked> {
+        let address = untagged(word);
         let here = self
-            .starting_near(word)
-            .filter(|found| found.block.address <= word);
-        let found = here.or_else(|| self.starting_before(word))?;
-        found.holds(word).then_some(found)
+            .starting_near(address)
+            .filter(|found| found.block.address <= address);
+        let found = here.or_else(|| self.starting_before(address))?;
+        (found.holds(word) || self.holds_in_other_form(word, &found)).then_some(found)
+    }
+
+    /// The two pointers that Memcheck overlooks: one with a tag, and the result of `new T[0]`,
+    /// which points just past a block that has only the array's length.
+    #[inline(never)]
+    fn holds_in_other_form(&self, word: usize, found: &Marked) -> bool {
+        let Block {
+            address,
+            size,
+            family,
+            ..
+        } = found.block;
+        if word != untagged(word) {
+            return found.holds(untagged(word)) && is_plausible_with_tag(word, address);
+        }
+        // An operator of the program's own, or a statically linked one, calls malloc.
+        let may_be_array = family == Family::NewArray || family == Family::Malloc && size == WORD;
+        word == address + size
+            && may_be_array
+            && is_cookie_size(size)
+            && address.is_multiple_of(size)
+            && self.memory.words(word - WORD) == Some([0])
     }
 
     #[inline(always)]

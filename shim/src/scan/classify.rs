@@ -5,14 +5,15 @@
 #![forbid(unsafe_code)]
 
 use super::blocks::{Blocks, Mark, Marked};
+use super::heuristics;
 use super::memory::Memory;
 use super::roots::Roots;
 use super::sites::{FIRST_OWN_STACK, Maker, Sites};
 use super::tally::Tally;
 use super::tracer::Tracer;
-use super::{heuristics, runtime};
+use crate::glibc::{malloc, streams};
 use crate::sys::WORD;
-use crate::track::allocator::{self, glibc};
+use crate::track::allocator;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -32,7 +33,7 @@ pub fn classify(
     let own = mark_runtime_blocks(&mut tracer, &rules, roots);
     super::ignored::mark(&mut tracer, memory, blocks);
     own.iter().for_each(|found| tracer.add_block(&found.block));
-    for stream in runtime::open_streams(memory) {
+    for stream in streams::open(memory) {
         // libc lists these, but it is the program that must close them.
         let own_stream = blocks
             .find(stream)
@@ -109,11 +110,15 @@ fn mark_runtime_blocks(tracer: &mut Tracer<'_>, rules: &Rules<'_>, roots: &Roots
 fn mark_reachable(tracer: &mut Tracer<'_>, rules: &mut Rules<'_>, roots: &Roots) {
     // glibc's arena points to chunks, and a chunk begins in the last word of the block before it.
     let is_chunk = |word, found: &Marked| {
-        let end = found.block.address + glibc::least_usable_size(found.block.size);
+        let end = found.block.address + malloc::least_usable_size(found.block.size);
         allocator::is_glibc() && word == end - WORD
     };
-    tracer.follow_once(&roots.words, &roots.libc_data, |word, found| {
+    tracer.follow_once(&roots.words, &[], |word, found| {
         !is_chunk(word, found) && rules.reach(word, found)
+    });
+    tracer.follow_once(&[], &roots.libc_data, |word, found| {
+        let may_be_arenas = !roots.excludes_arena || is_chunk(word, found);
+        (word == found.block.address || !may_be_arenas) && rules.reach(word, found)
     });
     tracer.follow_once(&[], &roots.idle_frames, |word, found| {
         rules.sites.maker(found.block.stack) != Maker::Program

@@ -4,10 +4,10 @@
 
 use super::device::Makers;
 use super::holders::Holders;
-use super::runtime;
 use super::sites::{Maker, Sites};
 use super::stop::World;
 use super::trend::{self, Present};
+use crate::glibc;
 use crate::track::device::ledger;
 use crate::track::growth::history::{self, Past};
 use crate::track::growth::sites::{self, Live, Site, weight};
@@ -83,7 +83,7 @@ impl Judgement {
             // One call fills libc's tables, with more allocations than a small program ever makes.
             let is_locales = makers.node(stack).is_some_and(|node| {
                 let mut callers = node.return_addresses().into_iter().skip(1);
-                callers.any(runtime::is_locale_loader)
+                callers.any(glibc::code::is_locale_loader)
             });
             makers.maker(stack) != Maker::System && !is_drivers && !is_locales
         };

@@ -4,14 +4,20 @@
 
 use super::memory::Memory;
 use crate::sys::WORD;
-use crate::track::table::Block;
+use crate::sys::memory::ReadWords;
+use crate::track::table::{Block, Family};
 use leakshim_schema::Heuristic;
 
 pub fn explain(memory: &Memory<'_>, block: &Block, pointer: usize) -> Option<Heuristic> {
     pointer.is_multiple_of(WORD).then_some(())?;
     let [first] = memory.words(block.address)?;
     let offset = pointer - block.address;
-    let payload = block.size - offset;
+    // There is none for a pointer with a tag.
+    let payload = block.size.checked_sub(offset)?;
+    if payload == 0 {
+        let is_empty_array = offset == WORD && block.family == Family::NewArray;
+        return is_empty_array.then_some(Heuristic::NewArray);
+    }
     let is_old_string = || {
         // The old `std::string` keeps its length, its capacity and a count before its text.
         memory

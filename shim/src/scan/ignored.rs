@@ -32,7 +32,7 @@ pub fn mark(tracer: &mut Tracer<'_>, memory: &Memory<'_>, blocks: &Blocks) {
             }
         }),
     }
-    for region in ignored::regions() {
+    for region in ignored::regions().unwrap_or_default() {
         let mappings = memory.mappings.iter();
         let parts = mappings
             .filter(|mapping| roots::may_hold_pointers(mapping))
@@ -45,7 +45,10 @@ pub fn mark(tracer: &mut Tracer<'_>, memory: &Memory<'_>, blocks: &Blocks) {
 }
 
 /// Comes after the verdicts, and makes them final if the program has asked for that.
-pub fn conclude(blocks: &Blocks, notes: &mut Vec<String>) {
+pub fn conclude(blocks: &Blocks, incomplete: &mut Vec<String>, notes: &mut Vec<String>) {
+    if ignored::regions().is_none() {
+        incomplete.push("the process ended while it was changing its root regions".into());
+    }
     if Flags::now() == Flags::Settling {
         settle(blocks);
     }

@@ -6,6 +6,7 @@
 use super::spans;
 use crate::sys::arch::{PAGE, SignalContext, copy_words, recover_from_copy};
 use crate::sys::file::File;
+use crate::sys::memory::ReadWords;
 use crate::sys::procfs::{self, Mapping};
 use crate::sys::signal::{self, Action};
 use crate::sys::{Span, WORD, heap, kernel, pages};
@@ -52,6 +53,14 @@ pub struct Memory<'a> {
 /// How many pages one question to the kernel covers.
 const BATCH: usize = 4096;
 
+impl ReadWords for Memory<'_> {
+    #[inline(always)]
+    fn read(&self, address: usize, words: &mut [usize]) -> usize {
+        // SAFETY: `words` has room, and the handlers recover from a fault.
+        unsafe { copy_words(words.as_mut_ptr(), address, words.len()) }
+    }
+}
+
 impl<'a> Memory<'a> {
     /// [`FaultHandlers`] must be installed, as they are throughout a check.
     pub fn open(mappings: &'a [Mapping]) -> Self {
@@ -61,18 +70,6 @@ impl<'a> Memory<'a> {
 
     pub fn mapping_at(&self, address: usize) -> Option<&'a Mapping> {
         procfs::mapping_at(self.mappings, address)
-    }
-
-    /// Fills `words`, and returns how many could be read.
-    #[inline(always)]
-    pub fn read(&self, address: usize, words: &mut [usize]) -> usize {
-        // SAFETY: `words` has room, and the handlers recover from a fault.
-        unsafe { copy_words(words.as_mut_ptr(), address, words.len()) }
-    }
-
-    pub fn words<const N: usize>(&self, address: usize) -> Option<[usize; N]> {
-        let mut words = [0; N];
-        (self.read(address, &mut words) == N).then_some(words)
     }
 
     /// The parts of `span` that may hold a pointer, in order: in private memory, the pages that

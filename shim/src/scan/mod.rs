@@ -9,14 +9,15 @@ pub mod device;
 pub mod diagnosis;
 mod filter;
 pub mod growth;
+mod heaps;
 mod heuristics;
 pub mod holders;
 mod ignored;
 pub mod memory;
 mod roots;
-pub mod runtime;
 pub mod sites;
 mod spans;
+mod stacks;
 pub mod stop;
 pub mod tally;
 mod tracer;
@@ -51,8 +52,8 @@ pub fn examine(world: &World) -> Findings {
         mappings: Vec::new(),
         host: Tally::default(),
         cuda: Default::default(),
-        errors: errors::all().unwrap_or_default(),
-        incomplete: gaps::reasons().map(String::from).collect(),
+        errors: errors::all(),
+        incomplete: Vec::new(),
         notes: Vec::new(),
     };
     for thread in thread::all() {
@@ -66,6 +67,9 @@ pub fn examine(world: &World) -> Findings {
     {
         findings.incomplete.push(reason);
     }
+    findings
+        .incomplete
+        .splice(..0, gaps::reasons().map(String::from));
     findings
         .notes
         .extend(crate::track::callbacks::error_handler::note());
@@ -96,6 +100,9 @@ fn classify_host(world: &World, findings: &mut Findings) -> Result<(), String> {
     let memory = Memory::open(&findings.mappings);
     let blocks = Blocks::index(&memory);
     let mut roots = roots::find(&memory, &blocks, &world.threads, &stacks, &owners);
+    findings
+        .incomplete
+        .extend(roots.doubts.iter().map(|&doubt| doubt.into()));
     let holdings = device::Holdings::collect(&mut findings.incomplete);
     holdings.add_roots(&memory, &mut roots);
     classify::classify(
@@ -105,7 +112,7 @@ fn classify_host(world: &World, findings: &mut Findings) -> Result<(), String> {
         &roots,
         &mut findings.host,
     );
-    ignored::conclude(&blocks, &mut findings.notes);
+    ignored::conclude(&blocks, &mut findings.incomplete, &mut findings.notes);
     findings.diagnosis.explain_host(&blocks);
     let surroundings = device::Surroundings {
         memory: &memory,

@@ -1,7 +1,7 @@
 //! Whose code made the call behind each stack id. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
-use super::runtime;
+use crate::glibc;
 use crate::unwind::StackId;
 use crate::unwind::depot::{self, Node};
 use crate::unwind::modules::{self, Module, Role};
@@ -93,7 +93,7 @@ impl Sites {
                     .get(1)
                     .and_then(|&address| role_at(address))
             };
-            runtime::is_string_copier(node.call_site()) && caller() != Some(Role::Runtime)
+            glibc::code::is_string_copier(node.call_site()) && caller() != Some(Role::Runtime)
         };
         match role_at(node.call_site()) {
             Some(Role::Loader | Role::Allocator | Role::Shim) => Maker::System,

@@ -27,6 +27,12 @@ pub fn subtract(spans: Vec<Span>, mut holes: Vec<Span>) -> Vec<Span> {
     left
 }
 
+/// Whether one of `spans`, which are in order and apart, has `address`.
+pub fn contain(spans: &[Span], address: usize) -> bool {
+    let index = spans.partition_point(|span| span.end <= address);
+    spans.get(index).is_some_and(|span| span.contains(&address))
+}
+
 /// Appends `span`, joining it to the last one if they touch.
 pub fn append(spans: &mut Vec<Span>, span: Span) {
     match spans.last_mut() {

@@ -6,10 +6,12 @@
 
 use super::blocks::{Blocks, Marked};
 use super::memory::Memory;
+use crate::glibc::malloc;
 use crate::sys::arch::{PAGE, prefetch};
 use crate::sys::mask::Mask;
+use crate::sys::memory::ReadWords;
 use crate::sys::{Span, WORD};
-use crate::track::allocator::{self, glibc};
+use crate::track::allocator;
 use crate::track::table::Block;
 
 const BATCH_WORDS: usize = 512;
@@ -19,7 +21,7 @@ const SPARSE: usize = 64 * PAGE;
 
 pub struct Tracer<'a> {
     memory: &'a Memory<'a>,
-    blocks: &'a Blocks,
+    blocks: &'a Blocks<'a>,
     /// Memory that is yet to be read.
     pending: Vec<Span>,
     words: Vec<usize>,
@@ -27,7 +29,7 @@ pub struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(memory: &'a Memory<'a>, blocks: &'a Blocks) -> Self {
+    pub fn new(memory: &'a Memory<'a>, blocks: &'a Blocks<'a>) -> Self {
         Self {
             memory,
             blocks,
@@ -62,9 +64,10 @@ impl<'a> Tracer<'a> {
 
     /// A program that asks for a block's usable size may keep pointers in all of it.
     fn usable_size(&self, block: &Block) -> usize {
-        let usable = if allocator::is_glibc() {
+        // glibc's own function would follow a damaged header out of the heap.
+        let usable = if allocator::has_known_chunks() {
             let header = self.memory.words(block.address - WORD);
-            header.map_or(0, |[header]| glibc::usable_size(header))
+            header.map_or(0, |[header]| malloc::usable_size(header))
         } else {
             allocator::recorded_usable_size(block)
         };

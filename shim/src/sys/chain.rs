@@ -39,6 +39,11 @@ impl<T: Sync + 'static> Chain<T> {
         &link.value
     }
 
+    /// The links stay valid for whoever is reading them.
+    pub fn clear(&self) {
+        self.0.store(ptr::null_mut(), Relaxed);
+    }
+
     pub fn newest(&self) -> Option<&'static Link<T>> {
         // SAFETY: only `&'static` links are ever stored.
         unsafe { self.0.load(Acquire).as_ref() }

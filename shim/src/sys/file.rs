@@ -118,6 +118,29 @@ pub fn close(descriptor: usize) {
     let _ = unsafe { call(libc::SYS_close, [descriptor]) };
 }
 
+/// For `daemon`. It fails with `ENODEV` if `/dev/null` is some other file.
+pub fn point_standard_streams_at_null() -> Result<()> {
+    let (directory, flags) = (libc::AT_FDCWD as usize, libc::O_RDWR as usize);
+    // SAFETY: the path is terminated, `status` is a stat, and the rest are numbers.
+    unsafe {
+        let null = call(
+            libc::SYS_openat,
+            [directory, c"/dev/null".as_ptr() as _, flags],
+        )?;
+        let mut status: libc::stat = std::mem::zeroed();
+        let is_null = call(libc::SYS_fstat, [null, &raw mut status as usize]).is_ok()
+            && status.st_mode & libc::S_IFMT == libc::S_IFCHR
+            && status.st_rdev == libc::makedev(1, 3);
+        for stream in (0..=2).filter(|_| is_null) {
+            let _ = call(libc::SYS_dup2, [null, stream]);
+        }
+        if null > 2 || !is_null {
+            close(null);
+        }
+        is_null.then_some(()).ok_or(Errno(libc::ENODEV))
+    }
+}
+
 pub struct File(usize);
 
 impl File {

@@ -1,6 +1,4 @@
-//! The definitions that the shim's exports stand in front of. May run inside malloc once
-//! resolved; resolving takes the loader's lock, so start-up resolves all that a signal handler
-//! or a forked child may need.
+//! The definitions that the shim's exports stand in front of. May run anywhere.
 
 use super::elf::{Definition, Object};
 use super::loader;
@@ -16,16 +14,21 @@ pub fn is_any_shim(object: &Object) -> bool {
     object.find(c"leakshim_format_version").is_some()
 }
 
-/// The first definition after the shim's. The loader's list must not be changing.
+/// The first definition after the shim's.
 pub fn after_shim(name: &CStr) -> Option<(&'static Object, Definition)> {
     let defining = |object: &'static Object| Some((object, object.find(name)?));
-    let later = loader::objects().skip_while(|object| !loader::is_shim(object));
-    // When the shim was not preloaded, libc may come before it.
-    let candidates = later.chain(loader::objects().skip(1)).filter_map(defining);
-    { candidates }.find(|(object, _)| !is_any_shim(object))
+    let search = || {
+        // When the shim was not preloaded, libc may come before it.
+        let objects = loader::shim().successors().chain(loader::objects().skip(1));
+        { objects.filter_map(defining) }.find(|(object, _)| !is_any_shim(object))
+    };
+    search().or_else(|| {
+        loader::refresh();
+        search()
+    })
 }
 
-/// The object, if any, whose definition hides the shim's. The list must not be changing.
+/// The object, if any, whose definition hides the shim's.
 pub fn before_shim(name: &CStr) -> Option<&'static Object> {
     let mut earlier = loader::objects().take_while(|object| !loader::is_shim(object));
     earlier.find(|object| object.find(name).is_some())
@@ -58,22 +61,9 @@ impl Next {
 
     #[cold]
     fn resolve(&self) -> Option<NonZeroUsize> {
-        let (_, definition) = loader::with_objects_fixed(|| after_shim(self.name))?;
+        let (_, definition) = after_shim(self.name)?;
         let address = NonZeroUsize::new(definition.address())?;
         Some(self.address.get_or_init(|| address))
-    }
-
-    /// For a function of libc's that a sanitizer calls before its own `dl_iterate_phdr` works. The
-    /// search ends at libc, before any object that could be changing.
-    #[inline(always)]
-    pub fn address_without_lock(&self) -> usize {
-        if self.address.get().is_none()
-            && let Some(address) =
-                after_shim(self.name).and_then(|(_, found)| NonZeroUsize::new(found.address()))
-        {
-            let _ = self.address.set(address);
-        }
-        self.address()
     }
 
     /// A function that does not exist fails with `ENOSYS`.

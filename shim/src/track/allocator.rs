@@ -1,10 +1,11 @@
-//! The allocator that the shim forwards to, and what is known of its layout. May run anywhere
-//! once started.
+//! The allocator that the shim forwards to. May run anywhere once started.
 
-use super::table::Block;
-use crate::sys::locals::Locals;
+use super::bins::SMALL;
+use super::table::Granule;
+use crate::glibc::tls::StaticTls;
+use crate::glibc::{self, malloc};
 use crate::sys::next::{self, Next};
-use crate::sys::{Span, WORD, loader};
+use crate::sys::{Span, WORD, kernel, link_map, loader};
 use crate::unwind::modules::{self, Role};
 use once_cell::race::OnceBox;
 use std::sync::atomic::AtomicBool;
@@ -17,6 +18,8 @@ pub static FREE: Next = Next::new(c"free");
 pub static USABLE_SIZE: Next = Next::new(c"malloc_usable_size");
 
 static IS_GLIBC: AtomicBool = AtomicBool::new(false);
+static IS_EXAMINED: AtomicBool = AtomicBool::new(false);
+static HAS_KNOWN_CHUNKS: AtomicBool = AtomicBool::new(false);
 /// A replacement allocator need not have a `malloc_usable_size`, and glibc's would misread its blocks.
 static CAN_MEASURE: AtomicBool = AtomicBool::new(false);
 static SLACK_IS_USED: AtomicBool = AtomicBool::new(false);
@@ -25,31 +28,76 @@ static LIBRARY: OnceBox<Library> = OnceBox::new();
 /// A replacement allocator's library.
 struct Library {
     span: Span,
-    locals: Option<Locals>,
+    tls: Option<StaticTls>,
 }
 
 pub fn start() {
-    let Some((owner, malloc)) = next::after_shim(MALLOC.name) else {
+    let Some((owner, _)) = next::after_shim(MALLOC.name) else {
         return;
     };
-    IS_GLIBC.store(owner.find(c"gnu_get_libc_version").is_some(), Relaxed);
+    IS_GLIBC.store(glibc::code::is_main_library(owner), Relaxed);
     CAN_MEASURE.store(owner.find(USABLE_SIZE.name).is_some(), Relaxed);
-    if Role::of(owner) == Role::Allocator
-        && let Some(module) = modules::note_at(malloc.address())
-    {
+    if Role::of(owner) == Role::Allocator {
         let _ = LIBRARY.set(Box::new(Library {
-            span: module.span.clone(),
-            locals: Locals::of(owner),
+            span: modules::note(owner).span.clone(),
+            tls: StaticTls::of(owner).ok().flatten(),
         }));
     }
     for function in [&MALLOC, &CALLOC, &REALLOC, &FREE, &USABLE_SIZE] {
         function.find();
     }
-    modules::note_at(loader::shim_landmark());
+    modules::note(loader::shim());
+}
+
+/// Comes before each block is recorded. The first time, it tests the allocator and chooses the
+/// table's granule. That is left until the program allocates, since `mcheck` must come first.
+#[inline(always)]
+pub fn examine_once() {
+    #[cold]
+    fn examine() {
+        IS_EXAMINED.store(true, Relaxed);
+        let is_known = is_glibc() && kernel::keeping_errno(|| are_as_expected([1, 25]));
+        HAS_KNOWN_CHUNKS.store(is_known, Relaxed);
+        if !is_known {
+            Granule::ANY.choose();
+        }
+    }
+    if !IS_EXAMINED.load(Relaxed) {
+        examine();
+    }
+}
+
+/// Allocates and frees a block of each size, and compares it with what is known of glibc's.
+fn are_as_expected(sizes: impl IntoIterator<Item = usize>) -> bool {
+    // SAFETY: the block is live until it is freed, and glibc has something just before it.
+    sizes.into_iter().all(|size| unsafe {
+        let block = MALLOC.call([size]);
+        let is_right = block != 0
+            && !malloc::is_hooked()
+            && malloc::is_as_expected(block, size, USABLE_SIZE.call([block]), header(block));
+        release(block);
+        is_right
+    })
+}
+
+/// Whether the hot path may sort freed blocks by their chunks' sizes, and hand them out again. It
+/// must also never take a `link_map`, whose release the shim has to see.
+pub fn suits_hot_path() -> bool {
+    static SUITS: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
+    // These are the smallest sizes of each kind of chunk.
+    let sizes = (WORD + 1..SMALL).step_by(malloc::ALIGNMENT);
+    has_known_chunks()
+        && link_map::known_size().is_some_and(|size| size >= SMALL)
+        && SUITS.get_or_init(|| kernel::keeping_errno(|| are_as_expected(sizes)))
 }
 
 pub fn is_glibc() -> bool {
     IS_GLIBC.load(Relaxed)
+}
+
+/// Whether the allocator is glibc's, and its chunks are as [`malloc`] describes them.
+pub fn has_known_chunks() -> bool {
+    HAS_KNOWN_CHUNKS.load(Relaxed) && !malloc::is_hooked()
 }
 
 /// Whether the allocator is a library that does nothing else, such as jemalloc's.
@@ -65,8 +113,8 @@ pub fn contains(address: usize) -> bool {
 }
 
 /// A replacement allocator's thread-local variables.
-pub fn locals() -> Option<Locals> {
-    LIBRARY.get()?.locals
+pub fn tls() -> Option<StaticTls> {
+    LIBRARY.get()?.tls
 }
 
 /// The program has asked for a block's usable size, so it may keep pointers past what it requested.
@@ -97,72 +145,39 @@ pub unsafe fn release(block: usize) {
     unsafe { FREE.call([block]) };
 }
 
-/// Of the block at `address`, for which `size` bytes were requested.
+/// Of the block at `address`, for which `size` bytes were requested. It is never less than that.
 ///
 /// # Safety
 /// The block must be live.
+#[inline]
 pub unsafe fn usable_size(address: usize, size: usize) -> usize {
-    // SAFETY: the caller's promise; glibc keeps its header just before the block.
-    unsafe {
-        match is_glibc() {
-            true => glibc::usable_size(*((address - WORD) as *const usize)),
-            false if CAN_MEASURE.load(Relaxed) => USABLE_SIZE.call([address]),
-            false => size,
-        }
+    let can_measure = CAN_MEASURE.load(Relaxed) && !(malloc::is_hooked() && !slack_is_used());
+    match can_measure {
+        // SAFETY: the caller's promise.
+        true => unsafe { USABLE_SIZE.call([address]) }.max(size),
+        false => size,
     }
 }
 
 /// For a check, during which a block that has a record is live.
-pub fn recorded_usable_size(block: &Block) -> usize {
+pub fn recorded_usable_size(block: &super::table::Block) -> usize {
     // SAFETY: a record is removed before its block is freed.
     unsafe { usable_size(block.address, block.size) }
+}
+
+/// # Safety
+/// `block` must be a live block of glibc's.
+unsafe fn header(block: usize) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { *((block - WORD) as *const usize) }
 }
 
 /// Whether the block is a mapping of its own, which is fresh when allocated and gone when freed.
 ///
 /// # Safety
 /// `block` must be live.
+#[inline]
 pub unsafe fn has_own_mapping(block: usize) -> bool {
-    // SAFETY: the caller's promise; glibc keeps its header just before the block.
-    is_glibc() && unsafe { *((block - WORD) as *const usize) } & glibc::IS_MAPPED != 0
-}
-
-/// The layout of glibc's chunks and arenas, which has not changed since 2.26.
-pub mod glibc {
-    use crate::sys::WORD;
-
-    pub const ALIGNMENT: usize = 2 * WORD;
-    pub const HEADER: usize = 2 * WORD;
-    pub const IS_MAPPED: usize = 2;
-    /// The size and the alignment of each heap of an arena other than the main one.
-    pub const HEAP_SIZE: usize = 64 << 20;
-    /// An arena has in a row its top chunk, its last remainder and both ends of 127 bins.
-    pub const CHUNK_POINTERS: usize = 2 + 2 * 127;
-
-    /// The usable size of the smallest chunk that holds `size` bytes. Its last word is also the
-    /// first of the next chunk.
-    #[inline(always)]
-    pub fn least_usable_size(size: usize) -> usize {
-        (((size + WORD + ALIGNMENT - 1) & !(ALIGNMENT - 1)) - WORD).max(3 * WORD)
-    }
-
-    /// The usable size, from the word before a block.
-    pub fn usable_size(header: usize) -> usize {
-        let overhead = if header & IS_MAPPED == 0 {
-            WORD
-        } else {
-            HEADER
-        };
-        (header & !7).saturating_sub(overhead)
-    }
-
-    /// Whether these words, at an address aligned to [`HEAP_SIZE`], begin an arena's heap.
-    pub fn is_heap_header([arena, previous, size, accessible]: [usize; 4]) -> bool {
-        (4 * WORD..=8 * WORD).contains(&(arena % HEAP_SIZE))
-            && arena > HEAP_SIZE
-            && previous.is_multiple_of(HEAP_SIZE)
-            && (1..=accessible).contains(&size)
-            && accessible <= HEAP_SIZE
-            && accessible.is_multiple_of(crate::sys::arch::PAGE)
-    }
+    // SAFETY: the caller's promise.
+    has_known_chunks() && malloc::own_mapping(block, unsafe { header(block) }).is_some()
 }

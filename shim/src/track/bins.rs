@@ -4,7 +4,7 @@
 //! The newest few of each size are the thread's quarantine. Older ones are handed straight out
 //! again, which saves a round trip through the allocator and pays for much of the tracking.
 
-use super::allocator::glibc;
+use crate::glibc::malloc;
 use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,8 +26,8 @@ pub struct Bins {
 
 #[inline(always)]
 fn bin_for(size: usize) -> usize {
-    const { assert!(SMALL < (BINS - 1) * glibc::ALIGNMENT) };
-    glibc::least_usable_size(size) / glibc::ALIGNMENT % BINS
+    const { assert!(SMALL < (BINS - 1) * malloc::ALIGNMENT) };
+    malloc::least_usable_size(size) / malloc::ALIGNMENT % BINS
 }
 
 impl Bins {

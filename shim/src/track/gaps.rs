@@ -11,9 +11,19 @@ pub enum Gap {
     DeepBinding,
     OtherNamespace,
     DriverNotWrapped,
+    DriverTlsUnknown,
+    ErrorNotRecorded,
 }
 
-const REASONS: [(Gap, &str); 5] = [
+const REASONS: [(Gap, &str); 7] = [
+    (
+        Gap::DriverTlsUnknown,
+        "the CUDA driver's thread-local variables could not be found, and may hide device leaks",
+    ),
+    (
+        Gap::ErrorNotRecorded,
+        "an error was not recorded, as it came while the shim could not take its locks",
+    ),
     (
         Gap::DriverNotWrapped,
         "the program can call a function of the CUDA driver without the shim seeing it",

@@ -63,14 +63,15 @@ unsafe fn wipe_from(offset: usize, address: usize, request: &Request) {
     };
     // SAFETY: the caller's promise.
     unsafe {
-        let end = match allocator::is_glibc() {
+        let usable = || allocator::usable_size(address, request.size);
+        let end = match allocator::has_own_mapping(address) {
             // A mapping is fresh, but for the rest of the page in which it was cut short.
-            true if offset == 0 && allocator::has_own_mapping(address) => return,
-            true if allocator::has_own_mapping(address) => {
-                (address + offset).next_multiple_of(PAGE) - address
+            true if offset == 0 => return,
+            true => ((address + offset).next_multiple_of(PAGE) - address).min(usable()),
+            false if allocator::is_glibc() || allocator::slack_is_used() || is_measurable() => {
+                usable()
             }
-            false if !allocator::slack_is_used() && !is_measurable() => request.size,
-            _ => allocator::usable_size(address, request.size),
+            false => request.size,
         };
         clear::any(address + offset.min(end)..address + end);
     }
@@ -103,6 +104,7 @@ fn tell_release(request: &Request, block: &Block) {
 /// Returns the block that `allocate` gives, or zero.
 #[inline(never)]
 pub fn allocate(request: &Request, content: Content, allocate: &dyn Fn() -> usize) -> usize {
+    allocator::examine_once();
     let thread = Thread::current_or_new();
     let stack = thread::capture(request.function, request.caller);
     let address = obtain(thread, allocate);
@@ -171,6 +173,7 @@ unsafe fn retire(thread: Option<&Thread>, block: &Block) {
 /// The program must be resizing `address`, which is not zero.
 #[inline(never)]
 pub unsafe fn resize(request: &Request, address: usize) -> usize {
+    allocator::examine_once();
     let thread = Thread::current_or_new();
     let stack = thread::capture(request.function, request.caller);
     let found = table::find(address);

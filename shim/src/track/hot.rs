@@ -6,12 +6,13 @@
 //! are too large for a bin. It is tried only after the plain one has declined, so that the plain
 //! one has no instruction for either.
 
-use super::allocator::{self, glibc};
+use super::allocator;
 use super::bins::{Bins, SMALL};
 use super::clear;
 use super::table::{self, Block, Family, Granule, Leaf};
 use super::thread::Thread;
 use super::watch::{self, Allocation, Call, Watcher};
+use crate::glibc::malloc;
 use crate::sys::arch::{Caller, prefetch, scrub_dead_stack};
 use crate::unwind::{Function, StackId, depot};
 
@@ -69,7 +70,7 @@ fn obtain_small(thread: &Thread, size: usize) -> Option<usize> {
         recycled => recycled,
     };
     // SAFETY: the block is unused, and glibc's.
-    unsafe { clear::small(address, glibc::least_usable_size(size)) };
+    unsafe { clear::small(address, malloc::least_usable_size(size)) };
     Some(address)
 }
 
@@ -94,7 +95,7 @@ fn record(thread: &Thread, block: Block) {
 unsafe fn retire_small(thread: &Thread, leaf: Leaf, address: usize, size: usize) {
     leaf.remove(address);
     // Whichever way the block leaves its bin, this line is needed next.
-    prefetch(address - glibc::HEADER / 2);
+    prefetch(address - malloc::HEADER / 2);
     if let displaced @ 1.. = thread.quarantine.bins.put(address, size) {
         // SAFETY: the program freed the displaced block earlier.
         unsafe { allocator::release(displaced) };

@@ -102,9 +102,8 @@ pub fn remove_region(span: Span) {
     }
 }
 
-/// For a check.
-pub fn regions() -> Vec<Span> {
-    let regions = REGIONS.frozen();
-    let keys = regions.iter().flat_map(|regions| regions.keys());
-    keys.map(|&(start, end)| start..end).collect()
+/// For a check. `None` if it could not freeze the list.
+pub fn regions() -> Option<Vec<Span>> {
+    let regions = REGIONS.frozen()?;
+    Some(regions.keys().map(|&(start, end)| start..end).collect())
 }

@@ -7,7 +7,7 @@
 
 use super::allocator;
 use super::bins::{Bins, SMALL};
-use crate::sys::{kernel, pages};
+use crate::sys::{Span, kernel, pages};
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,8 +18,19 @@ const LEAST_CHARGE: usize = 64;
 /// How many blocks with mappings of their own a thread holds back, as addresses without memory.
 const EMPTIED_MAPPINGS: u8 = 16;
 
-/// A held block, which is zero once released, and what it counts for.
+/// A held block, which is zero once released, and its size with the flags below.
 pub type Slot = [AtomicUsize; 2];
+const WAS_USED: usize = 1 << (usize::BITS - 1);
+/// The block's pages have gone back to the kernel.
+const IS_EMPTIED: usize = WAS_USED >> 1;
+
+/// What a held block counts for against the budget.
+fn charge(flagged_size: usize, budget: usize) -> usize {
+    match flagged_size & IS_EMPTIED {
+        0 => (flagged_size & !WAS_USED).max(LEAST_CHARGE),
+        _ => budget / 8,
+    }
+}
 
 pub fn slots_for(bytes: usize) -> usize {
     (bytes / LEAST_CHARGE).min(1 << 22)
@@ -36,8 +47,9 @@ struct Queue {
 #[repr(C)]
 pub struct Quarantine {
     pub bins: &'static Bins,
-    /// The queue's size in bytes, while it is in use.
-    budget: Cell<Option<usize>>,
+    /// The queue's size in bytes.
+    budget: usize,
+    is_long: Cell<bool>,
     /// Stays borrowed if a signal handler frees a block while the queue is being changed.
     queue: RefCell<Queue>,
     slots: &'static [Slot],
@@ -54,18 +66,19 @@ impl Quarantine {
     pub fn new(budget: usize, slots: &'static [Slot], bins: &'static Bins) -> Self {
         Self {
             bins,
-            budget: Cell::new(Some(budget)),
+            budget,
+            is_long: Cell::new(true),
             queue: RefCell::default(),
             slots,
         }
     }
 
     pub fn is_long(&self) -> bool {
-        self.budget.get().is_some()
+        self.is_long.get()
     }
 
     pub fn shorten(&self) {
-        self.budget.set(None);
+        self.is_long.set(false);
         self.empty();
     }
 
@@ -77,9 +90,9 @@ impl Quarantine {
     pub unsafe fn admit(&self, block: usize, size: usize) {
         // SAFETY: the caller's promise; a displaced block was admitted in the same way.
         unsafe {
-            match self.budget.get() {
-                None if size < SMALL => allocator::release(self.bins.put(block, size)),
-                Some(budget) if self.enqueue(block, size, budget).is_some() => {}
+            match self.is_long() {
+                false if size < SMALL => allocator::release(self.bins.put(block, size)),
+                true if self.enqueue(block, size).is_some() => {}
                 _ => allocator::release(block),
             }
         }
@@ -87,13 +100,13 @@ impl Quarantine {
 
     /// # Safety
     /// As [`Self::admit`].
-    unsafe fn enqueue(&self, block: usize, size: usize, budget: usize) -> Option<()> {
+    unsafe fn enqueue(&self, block: usize, size: usize) -> Option<()> {
         let mut queue = self.queue.try_borrow_mut().ok()?;
-        let mut charge = size.max(LEAST_CHARGE);
+        let (budget, mut flagged_size) = (self.budget, size | WAS_USED);
         // SAFETY: the caller's promise. glibc would unmap the block, so nothing can depend on
         // its content, and the pages inside it do not hold the header.
         unsafe {
-            if charge > budget / 2
+            if size > budget / 2
                 && queue.emptied_mappings < EMPTIED_MAPPINGS
                 && !self.slots.is_empty()
                 && allocator::has_own_mapping(block)
@@ -102,16 +115,17 @@ impl Quarantine {
                 && pages::advise(pages::inside(block..block + size), libc::MADV_DONTNEED)
             {
                 queue.emptied_mappings += 1;
-                charge = budget / 8;
+                flagged_size |= IS_EMPTIED;
             }
         }
+        let charge = charge(flagged_size, budget);
         (charge <= budget).then_some(())?;
         while queue.bytes + charge > budget || queue.length == self.slots.len() {
             self.release_oldest(&mut queue);
         }
-        let [held, held_charge] = &self.slots[self.wrap(queue.oldest + queue.length)];
+        let [held, held_size] = &self.slots[self.wrap(queue.oldest + queue.length)];
         held.store(block, Relaxed);
-        held_charge.store(charge, Relaxed);
+        held_size.store(flagged_size, Relaxed);
         queue.length += 1;
         queue.bytes += charge;
         Some(())
@@ -122,10 +136,10 @@ impl Quarantine {
     }
 
     fn release_oldest(&self, queue: &mut Queue) {
-        let [block, charge] = &self.slots[queue.oldest];
+        let [block, size] = &self.slots[queue.oldest];
         queue.oldest = self.wrap(queue.oldest + 1);
         queue.length -= 1;
-        queue.bytes -= charge.load(Relaxed);
+        queue.bytes -= charge(size.load(Relaxed), self.budget);
         release_held(block);
     }
 
@@ -142,14 +156,13 @@ impl Quarantine {
     }
 
     /// For a check: the blocks in the queue.
-    pub fn queued(&self) -> impl Iterator<Item = usize> {
-        // A slot that has been used keeps its charge, and they are used in order.
-        let used = self
-            .slots
-            .iter()
-            .take_while(|[_, charge]| charge.load(Relaxed) != 0);
-        used.map(|[held, _]| held.load(Relaxed))
-            .filter(|&block| block != 0)
+    pub fn queued(&self) -> impl Iterator<Item = Span> {
+        let slots = self.slots.iter();
+        let slots = slots.map(|slot| slot.each_ref().map(|word| word.load(Relaxed)));
+        // They are used in order.
+        let used = slots.take_while(|[_, size]| size & WAS_USED != 0);
+        let held = used.filter(|&[block, _]| block != 0);
+        held.map(|[block, size]| block..block + (size & !(WAS_USED | IS_EMPTIED)))
     }
 
     /// Frees `block` now, if it is here. Any thread may call this.

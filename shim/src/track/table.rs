@@ -26,6 +26,12 @@ pub enum Family {
     NewArray,
 }
 
+/// Whether `new T[0]` may ask for this size. An array of objects with destructors begins with a
+/// *cookie*, which ends with the array's length and is as large as `T` is aligned.
+pub fn is_cookie_size(size: usize) -> bool {
+    size.is_power_of_two() && (size_of::<usize>()..=128).contains(&size)
+}
+
 /// From the highest bit: the family (2 bits), bit 4 of the address, the size (8), the stack.
 ///
 /// With no family the entry starts no block. A size that does not fit stands in the next two

@@ -220,8 +220,9 @@ impl Thread {
     /// Opens the hot path, if this thread is busy and nothing asks for more care.
     pub fn reopen_hot_path(&self) {
         let config = config::get();
-        let is_fit = allocator::is_glibc() && config.unwinder == Unwinder::Fast && config.fill == 0;
-        if is_fit && !self.quarantine.is_long() && !super::ignored::is_in_scope() {
+        let is_fit = config.unwinder == Unwinder::Fast && config.fill == 0;
+        let is_due = !self.quarantine.is_long() && !super::ignored::is_in_scope();
+        if is_fit && is_due && allocator::suits_hot_path() {
             self.hot_limit.set(bins::SMALL);
             super::watch::keep_off_hot_path(self);
             self.full_limit.set(super::clear::LARGE);

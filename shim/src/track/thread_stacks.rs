@@ -4,17 +4,15 @@
 use super::thread::Thread;
 use crate::sys::arch::{PAGE, thread_pointer};
 use crate::sys::lock::{self, Lock, RawLock};
-use crate::sys::{Span, kernel, loader};
-use std::collections::{BTreeMap, BTreeSet};
+use crate::sys::{Span, kernel, startup};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Origin {
     /// The kernel's, for the main thread.
     Main,
-    /// glibc's, with a guard page that shows where it begins.
-    Guarded,
-    /// glibc's, without one.
-    Unguarded,
+    /// One that glibc has mapped.
+    Mapped,
     /// The program's own memory, which it may reuse when the thread is gone.
     Provided,
 }
@@ -37,26 +35,27 @@ pub struct Stack {
 pub struct Launch {
     pub routine: usize,
     pub argument: usize,
-    pub origin: Origin,
     pub size: usize,
-    /// Where a provided stack starts.
+    /// Where the stack starts, if the program provides it. Otherwise it is no such address.
     pub start: usize,
     pub is_nvidias: bool,
+    /// The thread can be joined, and has yet to be entered in [`Registry::joinable`].
+    pub is_joinable: bool,
 }
 
 #[derive(Clone)]
 pub struct Registry {
     /// By thread pointer. A finished thread stays until another takes its place.
     pub stacks: BTreeMap<usize, Stack>,
-    /// Threads whose result the program can still fetch.
-    pub joinable: BTreeSet<usize>,
+    /// Threads whose result the program can still fetch, each with the ticket of its launch.
+    pub joinable: BTreeMap<usize, usize>,
     pub launches: BTreeMap<usize, Launch>,
     tickets_issued: usize,
 }
 
 static REGISTRY: Lock<Registry> = Lock::new(Registry {
     stacks: BTreeMap::new(),
-    joinable: BTreeSet::new(),
+    joinable: BTreeMap::new(),
     launches: BTreeMap::new(),
     tickets_issued: 0,
 });
@@ -80,7 +79,7 @@ fn enter(registry: &mut Registry, origin: Origin, span: Span, argument: usize, i
 }
 
 pub fn enter_main_thread() {
-    let top = loader::main_stack_top();
+    let top = startup::main_stack_top();
     let size = kernel::limits(libc::RLIMIT_STACK)[0].min(1 << 30);
     enter(
         &mut REGISTRY.lock(),
@@ -113,13 +112,17 @@ pub fn enter_launched(ticket: usize) -> Launch {
         .expect("the thread was announced");
     // The control block lies at the top of the stack, and is smaller than a page.
     let top = thread_pointer();
-    let start = match launch.origin {
-        Origin::Provided => launch.start,
-        _ => (top + PAGE).saturating_sub(launch.size),
-    };
+    let (origin, start) =
+        match (launch.start..launch.start.saturating_add(launch.size)).contains(&top) {
+            true => (Origin::Provided, launch.start),
+            false => (Origin::Mapped, (top + PAGE).saturating_sub(launch.size)),
+        };
+    if launch.is_joinable {
+        registry.joinable.insert(top, ticket);
+    }
     enter(
         &mut registry,
-        launch.origin,
+        origin,
         start..top,
         launch.argument,
         launch.is_nvidias,
@@ -127,13 +130,27 @@ pub fn enter_launched(ticket: usize) -> Launch {
     launch
 }
 
-pub fn set_joinable(thread: usize, joinable: bool) {
-    if lock::may_record() {
-        let mut registry = REGISTRY.lock();
-        match joinable {
-            true => registry.joinable.insert(thread),
-            false => registry.joinable.remove(&thread),
-        };
+/// `pthread_create` has succeeded. `handle` is asked only if the new thread has yet to begin, as it
+/// may free the place that its handle was written to.
+pub fn confirm(ticket: usize, handle: impl FnOnce() -> usize) {
+    let registry = &mut *REGISTRY.lock();
+    if let Some(launch) = registry.launches.get_mut(&ticket)
+        && std::mem::take(&mut launch.is_joinable)
+    {
+        registry.joinable.insert(handle(), ticket);
+    }
+}
+
+/// The ticket of a thread that can be joined.
+pub fn ticket_of(thread: usize) -> Option<usize> {
+    lock::may_lock().then(|| REGISTRY.lock().joinable.get(&thread).copied())?
+}
+
+/// The thread has been joined or detached. A new one may have its handle by now.
+pub fn release_result(thread: usize, ticket: usize) {
+    let mut registry = REGISTRY.lock();
+    if registry.joinable.get(&thread) == Some(&ticket) {
+        registry.joinable.remove(&thread);
     }
 }
 

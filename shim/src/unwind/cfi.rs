@@ -1,7 +1,7 @@
 //! Finds the row of `.eh_frame` that covers an address. Uses the private heap, so it may run
 //! wherever that may: inside malloc and in a check.
 
-use crate::sys::loader::Placement;
+use crate::sys::elf::Object;
 use crate::sys::{Span, WORD};
 use gimli::{
     BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, NativeEndian, Register,
@@ -52,8 +52,8 @@ pub struct Entry {
 
 impl Entry {
     /// `address` must be in code that is running, and `module` the object that it lies in.
-    pub fn in_module(address: usize, module: &Placement) -> Option<Self> {
-        let header_start = Some(module.eh_frame_hdr).filter(|&start| start != 0)?;
+    pub fn in_module(address: usize, module: &Object) -> Option<Self> {
+        let header_start = module.segment(libc::PT_GNU_EH_FRAME)?.start;
         // Neither table states its size. Offsets in them have 32 bits.
         let unbounded = |start: usize| start..start + (1 << 31);
         let bases = BaseAddresses::default().set_eh_frame_hdr(header_start as u64);

@@ -47,7 +47,7 @@ impl Cursor {
     /// check only.
     pub fn may_use_red_zone(&mut self) -> bool {
         let address = self.address();
-        let Some(entry) = jit::entry_covering(address, loader::locate(address).as_ref()) else {
+        let Some(entry) = jit::entry_covering(address, loader::locate(address)) else {
             return true;
         };
         let start = entry.description.initial_address() as usize;
@@ -75,7 +75,7 @@ impl Cursor {
     /// Moves to the caller's frame, if there is one.
     pub fn step(&mut self) -> Option<()> {
         let address = self.address();
-        let entry = jit::entry_covering(address, loader::locate(address).as_ref())?;
+        let entry = jit::entry_covering(address, loader::locate(address))?;
         self.registers = entry.with_row(address, |row| self.apply(&entry, row))??;
         self.is_interrupted = entry.is_signal_frame();
         Some(())

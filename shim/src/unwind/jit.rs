@@ -4,7 +4,7 @@
 //! asked from inside malloc. This module may run there, and finds nothing in a check.
 
 use super::cfi::{Entry, Section};
-use crate::sys::loader::Placement;
+use crate::sys::elf::Object;
 use crate::sys::lock::{Lock, RawLock};
 use crate::sys::{Span, tls};
 use gimli::{CieOrFde, EhFrame, EhFrameOffset, UnwindSection};
@@ -102,7 +102,7 @@ pub fn deregister(start: usize) -> Option<Span> {
 }
 
 /// The description of running code: from the module that it lies in, or else a registered one.
-pub fn entry_covering(address: usize, module: Option<&Placement>) -> Option<Entry> {
+pub fn entry_covering(address: usize, module: Option<&Object>) -> Option<Entry> {
     let in_module = module.and_then(|module| Entry::in_module(address, module));
     in_module.or_else(|| registered_entry(address))
 }

@@ -24,7 +24,7 @@ pub use reference::verification;
 use crate::config;
 use crate::sys::arch::Caller;
 use crate::sys::lock::{self, RawLock};
-use crate::sys::{Span, kernel};
+use crate::sys::{Span, kernel, loader};
 use leakshim_schema::settings::Unwinder;
 use side_stack::SideStack;
 use trace::Trace;
@@ -83,6 +83,7 @@ fn forget_code(code: Span) {
 /// The loader is freeing `block`. If that is a module's `link_map`, the module has been unloaded,
 /// whether by the program's `dlclose` or by libc's own.
 pub fn loader_frees(block: usize) {
+    loader::forget(block);
     if let Some(code) = lock::may_lock().then(|| modules::unload(block)).flatten() {
         forget_code(code);
     }

@@ -4,7 +4,7 @@
 use super::node::{StackId, next_id};
 use crate::sys::chain::{Chain, Link};
 use crate::sys::file::{self, Status};
-use crate::sys::loader::{self, Placement};
+use crate::sys::loader;
 use crate::sys::lock::{Lock, RawLock};
 use crate::sys::{Span, elf, next};
 use std::collections::BTreeMap;
@@ -23,11 +23,13 @@ pub enum Role {
     Shim,
 }
 
-const RUNTIME_PREFIXES: [&str; 11] = [
+const RUNTIME_PREFIXES: [&str; 13] = [
     "libc.so",
     "libc-2",
     "libpthread",
     "libdl.so",
+    "librt.so",
+    "libanl.so",
     "libresolv",
     "libnss_",
     "libgcc_s.so",
@@ -74,24 +76,19 @@ pub struct Module {
 }
 
 impl Module {
-    fn describe(placement: &Placement) -> Self {
-        let object = placement.object();
+    fn describe(object: &elf::Object) -> Self {
         let path = match object.path() {
             b"" => file::read_link(b"/proc/thread-self/exe").unwrap_or_default(),
             path if path.contains(&b'/') => file::absolute(path),
             name => name.to_vec(),
         };
-        let headers = placement.headers();
-        // SAFETY: these are the headers of the object, which is in use.
-        let build_id = unsafe { elf::build_id(headers, object.bias) };
+        let build_id = object.build_id();
         Self {
-            span: elf::segments(headers, object.bias).fold(placement.span(), |a, b| {
-                a.start.min(b.start)..a.end.max(b.end)
-            }),
+            span: object.span.clone(),
             bias: object.bias,
             file: build_id.is_none().then(|| Status::of(&path).ok()).flatten(),
             path,
-            build_id: build_id.map(<[u8]>::to_vec),
+            build_id,
             role: Role::of(object),
             first_stack: next_id(),
             end_stack: AtomicU32::new(u32::MAX),
@@ -120,14 +117,13 @@ pub fn all() -> impl Iterator<Item = &'static Module> {
 }
 
 /// Puts the module on the list, if it is not there yet.
-pub fn note(placement: &Placement) -> &'static Module {
-    let key = std::ptr::from_ref(placement.object()) as usize;
-    let add = || ALL.push(Box::leak(Box::new(Link::new(Module::describe(placement)))));
-    LOADED.lock().entry(key).or_insert_with(add)
+pub fn note(object: &elf::Object) -> &'static Module {
+    let add = || ALL.push(Box::leak(Box::new(Link::new(Module::describe(object)))));
+    LOADED.lock().entry(object.link_map).or_insert_with(add)
 }
 
 pub fn note_at(address: usize) -> Option<&'static Module> {
-    loader::locate(address).as_ref().map(note)
+    loader::locate(address).map(note)
 }
 
 /// Returns the module's addresses, if `link_map` is that of a module on the list.
@@ -139,5 +135,5 @@ pub fn unload(link_map: usize) -> Option<Span> {
 
 /// For a check: every object that is loaded, whether or not a stack has passed through it.
 pub fn describe_all_loaded() -> impl Iterator<Item = Module> {
-    loader::placements().map(|place| Module::describe(&place))
+    loader::objects().map(Module::describe)
 }

@@ -17,8 +17,8 @@ static DISAGREEMENTS: AtomicU64 = AtomicU64::new(0);
 
 /// libgcc allocates while it holds the lock that its unwinder takes.
 pub fn is_usable_from(caller: Caller) -> bool {
-    let place = loader::locate(caller.pc());
-    !place.is_some_and(|place| place.object().file_name().starts_with(b"libgcc_s.so"))
+    let object = loader::locate(caller.pc());
+    !object.is_some_and(|object| object.file_name().starts_with(b"libgcc_s.so"))
 }
 
 pub fn walk(caller: Caller, trace: &mut Trace) {

@@ -168,9 +168,9 @@ pub fn lookup(address: usize, side_stack: &mut SideStack) -> Rule {
 #[cold]
 #[inline(never)]
 fn work_out(address: usize) -> Rule {
-    let placement = loader::locate(address);
-    let role = placement.as_ref().map(|place| modules::note(place).role);
-    let Some(entry) = jit::entry_covering(address, placement.as_ref()) else {
+    let object = loader::locate(address);
+    let role = object.map(|object| modules::note(object).role);
+    let Some(entry) = jit::entry_covering(address, object) else {
         // The code that calls constructors, and that which starts a coroutine, have no tables.
         let is_start = matches!(role, Some(Role::Loader | Role::Runtime));
         return Rule::only(if is_start { Base::None } else { Base::Unknown });

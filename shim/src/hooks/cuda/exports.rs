@@ -7,13 +7,14 @@
 
 use super::{Entry, lookup, routes, table};
 use crate::sys::elf::{Definition, Object};
-use crate::sys::{loader, next, patch, tls};
+use crate::sys::patch::{self, Patcher, Reference};
+use crate::sys::{loader, next};
 use crate::track::device::driver::LANDMARKS;
 use crate::track::gaps::Gap;
 use leakshim_schema::Nvidia;
 use std::ffi::CStr;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// Set before the first library is loaded with `RTLD_DEEPBIND`.
 pub static HAS_DEEP_BINDING: AtomicBool = AtomicBool::new(false);
@@ -34,14 +35,31 @@ fn is_wanted(entry: &Entry) -> bool {
         has_function |= found.is_function() && !routes::is_numbered_wrapper(found.address());
         has_variable |= !found.is_function();
     }
-    let is_called = || {
-        let mut references = loader::objects().flat_map(|object| object.references(|_| true));
-        references.any(|reference| reference.is_call && reference.name == entry.name())
-    };
-    if has_function && has_variable && is_called() {
+    if has_function && has_variable && is_called(entry) {
         Gap::DriverNotWrapped.open();
     }
     has_function && !has_variable
+}
+
+/// Whether any library has ever had a direct call to the function. Each is searched only once.
+fn is_called(entry: &Entry) -> bool {
+    static IS_CALLED: [AtomicBool; table::ALL.len()] = [const { AtomicBool::new(false) }; _];
+    static LAST_SEARCHED: AtomicUsize = AtomicUsize::new(0);
+    let flag = |name: &CStr| {
+        let mut flags = table::ALL.iter().zip(&IS_CALLED);
+        flags.find_map(|(entry, flag)| (entry.name() == name).then_some(flag))
+    };
+    let is_new = |object: &&Object| LAST_SEARCHED.fetch_max(object.number, Relaxed) < object.number;
+    let references = loader::objects()
+        .filter(is_new)
+        .flat_map(Object::references);
+    for name in references
+        .filter(|reference| reference.is_call)
+        .filter_map(|call| call.name())
+    {
+        flag(&name).inspect(|flag| flag.store(true, Relaxed));
+    }
+    flag(entry.name()).is_some_and(|flag| flag.load(Relaxed))
 }
 
 /// The libraries of the start-up were bound before any code of the shim could run.
@@ -49,46 +67,44 @@ pub fn unbind_start_up_references() {
     let addresses = table::ALL.iter().map(|entry| entry.export as usize);
     let stubs = addresses.clone().min().unwrap_or(0)..=addresses.max().unwrap_or(0);
     for object in loader::objects().filter(|object| !loader::is_shim(object)) {
-        for reference in object.references(|bound_to| stubs.contains(&bound_to)) {
-            let proper = match definition_past_shim(reference.name) {
-                Some(found) => (!found.is_function()).then(|| found.address()),
-                None => reference.is_weak.then_some(0),
+        let is_ours =
+            |reference: &Reference| reference.target().is_some_and(|at| stubs.contains(&at));
+        for reference in object.references().filter(is_ours) {
+            let Some(entry) = reference.name().and_then(|name| lookup::entry_named(&name)) else {
+                continue;
             };
-            if let Some(address) = proper.filter(|_| lookup::entry_named(reference.name).is_some())
-            {
+            let proper = match definition_past_shim(entry.name()) {
+                Some(found) => (!found.is_function()).then(|| found.address()),
+                None => reference.is_weak().then_some(0),
+            };
+            if let Some(address) = proper {
                 // SAFETY: the loader would have written the same.
-                unsafe { reference.bind(address) };
+                patch::exclusively(|patcher| unsafe { patcher.bind(&reference, address) });
             }
         }
     }
 }
 
-/// Shows or hides each export, if a library has come or gone since the last call. The loader
-/// allocates between mapping new libraries and binding their symbols, which is the time for it.
+/// Shows or hides each export, if a library has come or gone since the last call.
 pub fn follow_loader() {
-    static CHANGES_SEEN: AtomicU64 = AtomicU64::new(0);
-    // The loader also allocates for a new thread, which must not have to wait for its lock.
-    if tls::CREATING_THREAD.get() != 0 {
+    static CHANGES_SEEN: AtomicUsize = AtomicUsize::new(0);
+    let changes = loader::refresh();
+    if CHANGES_SEEN.load(Acquire) >= changes {
         return;
     }
-    loader::find_header(|info| {
-        let changes = info.dlpi_adds.wrapping_add(info.dlpi_subs);
-        if CHANGES_SEEN.swap(changes, Relaxed) != changes {
-            update();
-            if HAS_DEEP_BINDING.load(Relaxed) {
-                let is_driver =
-                    |object: &&Object| Nvidia::of(object.path()) == Some(Nvidia::Driver);
-                loader::objects()
-                    .filter(is_driver)
-                    .for_each(redirect_driver);
+    patch::exclusively(|patcher| {
+        update(patcher);
+        if HAS_DEEP_BINDING.load(Relaxed) {
+            let is_driver = |object: &&Object| Nvidia::of(object.path()) == Some(Nvidia::Driver);
+            for driver in loader::objects().filter(is_driver) {
+                redirect_driver(patcher, driver);
             }
         }
-        Some(())
+        CHANGES_SEEN.fetch_max(changes, Release);
     });
 }
 
-/// The loader's list must not be changing.
-fn update() {
+fn update(patcher: &Patcher) {
     // Hundreds of libraries may be loaded, and few have anything to do with CUDA.
     let is_relevant = |object: &Object| {
         LANDMARKS.iter().any(|name| object.find(name).is_some()) && !next::is_any_shim(object)
@@ -102,19 +118,19 @@ fn update() {
         (export.is_withdrawn() == is_shown).then_some((export, address))
     });
     // SAFETY: each export leads to its own stub, or the loader passes it by.
-    unsafe { patch::redirect(shim, changes) };
+    unsafe { patcher.redirect(shim, changes) };
 }
 
 /// A deep-bound library finds the driver before the shim, so the driver's own symbols must lead to
 /// wrappers.
-fn redirect_driver(driver: &Object) {
-    if !redirect(driver, table::ALL) {
+fn redirect_driver(patcher: &Patcher, driver: &Object) {
+    if !redirect(patcher, driver, table::ALL) {
         Gap::DriverNotWrapped.open();
     }
 }
 
 /// Points the object's own symbols for these functions at wrappers. Returns whether it could.
-fn redirect(object: &Object, entries: &[&'static Entry]) -> bool {
+fn redirect(patcher: &Patcher, object: &Object, entries: &[&'static Entry]) -> bool {
     let changes = entries.iter().filter_map(|entry| {
         let theirs = object
             .find(entry.name())
@@ -125,7 +141,7 @@ fn redirect(object: &Object, entries: &[&'static Entry]) -> bool {
         ))
     });
     // SAFETY: each wrapper forwards to the address that it replaces.
-    unsafe { patch::redirect(object, changes) }
+    unsafe { patcher.redirect(object, changes) }
 }
 
 /// Withdraws an export whose driver is outside the global scope, where a lookup must not find it.
@@ -133,20 +149,25 @@ fn redirect(object: &Object, entries: &[&'static Entry]) -> bool {
 /// whether the export is out of sight.
 pub fn step_aside(entry: &'static Entry) -> bool {
     let shim = loader::shim();
-    let is_covered = |object: &Object| {
+    let is_covered = |patcher: &Patcher, object: &Object| {
         // The loader would call the wrapper of an indirect function as its resolver.
         let is_plain =
             |found: Definition| found.is_function() && found.address() == found.span().start;
         object
             .find(entry.name())
-            .is_none_or(|found| is_plain(found) && redirect(object, &[entry]))
+            .is_none_or(|found| is_plain(found) && redirect(patcher, object, &[entry]))
     };
-    let withdraw = |export| {
+    let withdraw = |patcher: &Patcher, export| {
         let mut others = shim
             .successors()
             .filter(|object| !next::is_any_shim(object));
         // SAFETY: the loader passes the export by, for definitions that lead to wrappers.
-        others.all(is_covered) && unsafe { patch::redirect(shim, std::iter::once((export, None))) }
+        others.all(|object| is_covered(patcher, object))
+            && unsafe { patcher.redirect(shim, std::iter::once((export, None))) }
     };
-    loader::with_objects_fixed(|| Some(shim.find(entry.name()).is_none_or(withdraw))) == Some(true)
+    let is_hidden = |patcher: &Patcher| {
+        let export = shim.find(entry.name());
+        export.is_none_or(|export| withdraw(patcher, export))
+    };
+    patch::exclusively(is_hidden) == Some(true)
 }

@@ -19,10 +19,6 @@ pub fn entry_named(name: &CStr) -> Option<&'static Entry> {
     is_possible.then(|| entries.find(|entry| entry.name() == name))?
 }
 
-fn object_at(address: usize) -> Option<&'static Object> {
-    loader::locate(address).map(|place| place.object())
-}
-
 fn wrap(entry: &'static Entry, address: usize) -> usize {
     let is_left_alone = |object: &Object| {
         let is_variable = object
@@ -30,7 +26,7 @@ fn wrap(entry: &'static Entry, address: usize) -> usize {
             .is_some_and(|found| !found.is_function());
         is_variable || next::is_any_shim(object)
     };
-    match address == 0 || object_at(address).is_some_and(is_left_alone) {
+    match address == 0 || loader::locate(address).is_some_and(is_left_alone) {
         true => address,
         false => routes::wrapper(entry, address),
     }
@@ -44,7 +40,7 @@ pub fn dlsym(
     caller: usize,
     ask: impl Fn(usize) -> usize,
 ) -> Option<usize> {
-    let caller = object_at(caller);
+    let caller = loader::locate(caller);
     if caller.is_some_and(|caller| Nvidia::of(caller.path()) == Some(Nvidia::Driver)) {
         return None;
     }
@@ -59,9 +55,9 @@ pub fn dlsym(
             if found == 0 && exports::step_aside(entry) {
                 return None;
             }
-            let is_answer = loader::with_objects_fixed(|| {
+            let is_answer = || {
                 let mut later = caller.successors();
-                let Some(object) = object_at(found) else {
+                let Some(object) = loader::locate(found) else {
                     return Some(is_exported() && later.any(loader::is_shim));
                 };
                 let defines = |later: &&Object| later.find(entry.name()).is_some();
@@ -69,8 +65,8 @@ pub fn dlsym(
                     .filter(|later| !loader::is_shim(later))
                     .find(defines)?;
                 Some(ptr::eq(first, object))
-            });
-            is_answer?.then_some(found)?
+            };
+            is_answer()?.then_some(found)?
         }
         _ => match ask(handle) {
             0 => return None,
@@ -124,7 +120,7 @@ fn variant(name: &[u8], version: i32, is_per_thread: bool, real: usize) -> Optio
         i32::from(entry.since) <= version && (is_per_thread || !entry.has_per_thread_stream())
     });
     let chosen = eligible.max_by_key(|entry| (entry.since, entry.has_per_thread_stream()));
-    let Some(driver) = object_at(real) else {
+    let Some(driver) = loader::locate(real) else {
         return chosen;
     };
     let is_real = |name: &CStr| {

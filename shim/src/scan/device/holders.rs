@@ -5,14 +5,18 @@
 
 use super::graph::{Graph, Holder, Level};
 use super::makers::Makers;
+use crate::glibc::tls::StaticTls;
 use crate::scan::blocks::{Blocks, Mark};
 use crate::scan::memory::Memory;
 use crate::scan::roots::{self, Roots};
 use crate::scan::spans;
 use crate::scan::stop::ThreadState;
 use crate::sys::arch::PAGE;
+use crate::sys::elf::Object;
+use crate::sys::memory::ReadWords;
 use crate::sys::procfs::Mapping;
-use crate::sys::{Span, WORD};
+use crate::sys::{Span, WORD, link_map, loader};
+use crate::track::gaps::Gap;
 use crate::track::mappings::Owner;
 use crate::track::thread_stacks::Registry;
 use crate::unwind::modules::{self, Module, Role};
@@ -145,7 +149,9 @@ fn programs_roots(
         .filter(|module| module.is_loaded())
         .filter(is_system);
     holes.extend(system.map(|module| module.span.clone()));
-    holes.extend(super::locals::link_maps());
+    // Those of the start-up lie among the main thread's TLS. No glibc has had a smaller record.
+    let size = link_map::known_size().unwrap_or(1120);
+    holes.extend(loader::objects().map(|object| object.link_map..object.link_map + size));
     holes.extend(constants(around.memory.mappings));
     let mappings = around
         .owners
@@ -158,15 +164,24 @@ fn programs_roots(
         .values()
         .filter(|stack| stack.is_nvidias);
     holes.extend(stacks.map(|stack| stack.span.clone()));
-    for locals in super::locals::nvidias(around.memory, makers) {
+    for object in loader::objects().filter(|object| is_nvidias(object, makers)) {
+        let Ok(tls) = StaticTls::of(object) else {
+            Gap::DriverTlsUnknown.open();
+            continue;
+        };
         let pointers = threads.iter().filter_map(|thread| thread.pointer);
-        holes.extend(pointers.map(|pointer| locals.in_thread(pointer)));
+        holes.extend(pointers.filter_map(|pointer| Some(tls?.in_thread(pointer))));
     }
     // What these hold is only as well held as they are.
     holes.extend(graph.nodes.iter().map(|node| node.contents.clone()));
     roots.spans.sort_unstable_by_key(|span| span.start);
     roots.spans = spans::subtract(std::mem::take(&mut roots.spans), holes);
     (roots, library_data)
+}
+
+fn is_nvidias(object: &Object, makers: &Makers<'_>) -> bool {
+    let mut known = makers.modules.iter();
+    Nvidia::of(object.path()).is_some() || known.any(|(span, _)| span.contains(&object.dynamic))
 }
 
 /// What lies before each module's variables was written only by the loader. Device addresses can be

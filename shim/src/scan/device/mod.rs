@@ -4,7 +4,6 @@
 
 mod graph;
 mod holders;
-pub mod locals;
 mod makers;
 
 use super::blocks::Blocks;

@@ -17,6 +17,7 @@ use super::sites::{Maker, Sites};
 use super::stop::World;
 use super::{heuristics, roots};
 use crate::sys::arch::{PAGE, prefetch};
+use crate::sys::memory::ReadWords;
 use crate::sys::{Span, WORD, procfs};
 use crate::track::device::ledger;
 use crate::track::gaps::Gap;
@@ -74,7 +75,7 @@ impl Holders {
 
 struct Search<'a> {
     memory: &'a Memory<'a>,
-    blocks: &'a Blocks,
+    blocks: &'a Blocks<'a>,
     sites: &'a Sites,
     device: &'a DeviceBlocks,
     /// If there is anything of CUDA's in the process.

@@ -1,17 +1,17 @@
 //! Sorts the roots by whose they are: a module's, a thread's, or neither. Runs in a check, but for
 //! [`start`].
 
+use crate::glibc::threads::control_block;
+use crate::glibc::tls::{self, StaticTls};
 use crate::scan::memory::Memory;
 use crate::scan::roots::Roots;
+use crate::scan::spans;
 use crate::scan::stop::{ThreadState, World};
-use crate::scan::{runtime, spans};
-use crate::sys::arch::thread_pointer;
 use crate::sys::{Span, file, loader};
 use crate::track::mappings::Owner;
 use crate::track::thread_stacks::Registry;
 use crate::unwind::modules::{self, Module, Role};
 use leakshim_schema::{Nvidia, ThreadName};
-use once_cell::race::OnceBox;
 
 /// As the dump's `HeldFrom`. A module comes with an address in its file, or an offset in its
 /// thread-local data.
@@ -44,48 +44,28 @@ impl Origin {
     }
 }
 
-struct ThreadLayout {
-    /// Each module of the start-up that has thread-local data, how far below the thread pointer
-    /// that begins, and its size.
-    locals: Vec<(&'static Module, usize, usize)>,
-    /// Where the control block has the thread's id.
-    tid_offset: Option<usize>,
-}
-
-static LAYOUT: OnceBox<ThreadLayout> = OnceBox::new();
-
-/// For start-up, while the loader can be asked.
+/// A module's data can hold blocks although no allocation's stack passes through its code.
 pub fn start() {
-    let mut locals = Vec::new();
-    // A module's data can hold blocks although no allocation's stack passes through its code.
-    let modules: Vec<_> = loader::objects()
-        .filter_map(|object| modules::note_at(object.landmark()))
-        .collect();
-    loader::find_header(|info| {
-        let segment = loader::headers_of(info)
-            .iter()
-            .find(|header| header.p_type == libc::PT_TLS)?;
-        let module = modules
-            .iter()
-            .find(|module| module.bias == info.dlpi_addr as usize)?;
-        let distance = thread_pointer().checked_sub(info.dlpi_tls_data as usize);
-        let distance = distance.filter(|_| !info.dlpi_tls_data.is_null())?;
-        locals.push((*module, distance, segment.p_memsz as usize));
-        None::<()>
-    });
-    let field = loader::objects().find_map(|object| object.find(c"_thread_db_pthread_tid"));
-    // SAFETY: glibc exports this for debuggers: the field's width, its count and its offset.
-    let tid_offset =
-        field.map(|field| unsafe { *(field.span().start as *const [u32; 3]) }[2] as usize);
-    let _ = LAYOUT.set(Box::new(ThreadLayout { locals, tid_offset }));
+    loader::objects().for_each(|object| _ = modules::note(object));
 }
 
-fn name_of(thread: &ThreadState, memory: &Memory<'_>, pid: i32) -> Option<ThreadName> {
-    let [word] = memory.words(thread.pointer? + LAYOUT.get()?.tid_offset?)?;
-    let tid = word as u32;
+/// The modules that have static TLS.
+fn static_tls() -> Vec<(&'static Module, StaticTls)> {
+    let of = |module: &'static Module| {
+        let object = loader::locate(module.span.start)?;
+        Some((module, StaticTls::of(object).ok()??))
+    };
+    modules::all()
+        .filter(|module| module.is_loaded())
+        .filter_map(of)
+        .collect()
+}
+
+fn name_of(thread: &ThreadState, pid: i32) -> ThreadName {
+    let tid = thread.tid as u32;
     let name = file::read(format!("/proc/{pid}/task/{tid}/comm").as_bytes()).unwrap_or_default();
     let name = String::from_utf8_lossy(name.trim_ascii_end()).into_owned();
-    Some(ThreadName { tid, name })
+    ThreadName { tid, name }
 }
 
 /// The roots' memory, in order and apart.
@@ -116,12 +96,12 @@ fn is_drivers(module: &Module) -> bool {
 
 /// The data, mappings and stacks in which the driver keeps its own copy of every address.
 fn drivers_memory(world: &World, registry: &Registry, owners: &[(Span, Owner)]) -> Vec<Span> {
-    let locals = LAYOUT.get().into_iter().flat_map(|layout| &layout.locals);
-    let locals = locals.filter(|(module, ..)| is_drivers(module));
-    let locals = locals.flat_map(|&(_, distance, size)| {
+    let locals = static_tls()
+        .into_iter()
+        .filter(|(module, _)| is_drivers(module));
+    let locals = locals.flat_map(|(_, tls)| {
         let pointers = world.threads.iter().filter_map(|thread| thread.pointer);
-        let starts = pointers.map(move |pointer| pointer.saturating_sub(distance));
-        starts.map(move |start| start..start + size)
+        pointers.map(move |pointer| tls.in_thread(pointer))
     });
     let modules = modules::all().filter(|module| module.is_loaded() && is_drivers(module));
     let mappings = owners.iter().filter(|(_, owner)| *owner == Owner::Nvidia);
@@ -172,25 +152,26 @@ pub(super) fn by_rank(
     let stack_of = |thread: &ThreadState| registry.stacks.get(&thread.pointer?);
     let is_programs =
         |thread: &&ThreadState| !stack_of(thread).is_some_and(|stack| stack.is_nvidias);
+    let static_tls = static_tls();
     for thread in world.threads.iter().filter(is_programs) {
-        let name = name_of(thread, memory, world.pid).unwrap_or_default();
+        let name = name_of(thread, world.pid);
         let mapping = memory.mapping_at(thread.stack_live_from);
         let mut end = mapping.map_or(0, |mapping| mapping.span.end);
         if let Some(pointer) = thread.pointer {
-            for &(module, distance, size) in LAYOUT.get().iter().flat_map(|layout| &layout.locals) {
-                let (root, start) = (
+            for &(module, tls) in &static_tls {
+                let (root, block) = (
                     Root::ThreadLocal(name.clone(), module, 0),
-                    pointer.saturating_sub(distance),
+                    tls.in_thread(pointer),
                 );
                 // libc lists each thread-local object that has a destructor, but is not its holder.
                 let rank = match module.role {
                     Role::Program => &mut locals,
                     _ => &mut runtimes,
                 };
-                rank.push(all.origin(root, start, start..start + size));
+                rank.push(all.origin(root, block.start, block));
             }
-            let table = runtime::table_of_locals(memory, pointer);
-            for area in table.into_iter().chain([runtime::control_block(pointer)]) {
+            let table = tls::dtv(memory, pointer);
+            for area in table.into_iter().chain([control_block(pointer)]) {
                 locals.push(all.origin(Root::ThreadData(name.clone()), 0, area));
             }
             // The stacks of several threads can lie in one mapping, each below its control block.

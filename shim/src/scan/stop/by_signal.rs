@@ -158,7 +158,7 @@ pub fn stop(pid: i32, left: &mut Vec<(Task, TaskStatus)>, world: &mut World) {
         let mut is_expecting = false;
         left.retain(|&(task, TaskStatus { tid, .. })| {
             if let Some(state) = state_if_parked(tid) {
-                world.threads.push(state);
+                world.add(tid, state);
                 return false;
             }
             let Some(status) = task.status().filter(|status| !status.is_dead) else {

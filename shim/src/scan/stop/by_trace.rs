@@ -122,7 +122,10 @@ pub fn stop(left: &mut Vec<(Task, TaskStatus)>, world: &mut World) {
                         tid,
                         pending_signal,
                     };
-                    world.threads.extend(traced.state());
+                    traced
+                        .state()
+                        .into_iter()
+                        .for_each(|state| world.add(tid, state));
                     world.traced.push(traced);
                 }
                 _ => {}

@@ -91,6 +91,10 @@ impl World {
         world
     }
 
+    fn add(&mut self, tid: i32, state: ThreadState) {
+        self.threads.push(ThreadState { tid, ..state });
+    }
+
     fn watch(&mut self, task: Task) {
         let mut last = None;
         let is_settled = kernel::wait_until(PATIENCE / 10, || {
@@ -101,7 +105,7 @@ impl World {
             !matches!(last, Some((_, None)))
         });
         if let Some((status, Some(blocked))) = last {
-            self.threads.push(ThreadState::asleep(blocked));
+            self.add(status.tid, ThreadState::asleep(blocked));
             self.asleep.push((task, status));
         } else if !is_settled {
             self.threads.push(ThreadState::unplaced());

@@ -1,7 +1,7 @@
 //! What of a thread's registers and stack is live. Runs in a check.
 
-use crate::scan::runtime;
-use crate::sys::arch::{PAGE, RED_ZONE, Registers, SignalContext};
+use crate::glibc::code::contains as is_in_libc;
+use crate::sys::arch::{PAGE, RED_ZONE, Registers, SignalContext, is_in_passive_stub};
 use crate::sys::procfs::Blocked;
 use crate::sys::{Span, loader};
 use crate::unwind::full_walk::Cursor;
@@ -11,6 +11,7 @@ const HANDLER_DEPTH: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct ThreadState {
+    pub tid: i32,
     /// The thread pointer, where it is known.
     pub pointer: Option<usize>,
     /// The lowest live address of the stack that the thread is running on.
@@ -44,6 +45,7 @@ impl ThreadState {
     /// A thread inside a call, where the red zone and the vector registers hold only leftovers.
     pub fn in_call(pointer: usize, registers: Registers) -> Self {
         Self {
+            tid: 0,
             pointer: Some(pointer),
             live_from: registers.sp(),
             stack_live_from: registers.sp(),
@@ -79,10 +81,10 @@ impl ThreadState {
             };
         }
         let mut state = Self::in_call(pointer, registers);
-        if in_syscall && runtime::libc_span().contains(&registers.pc()) {
+        if in_syscall && is_in_libc(registers.pc()) {
             state.pass_idle_frames(Cursor::new(registers, 0..0));
         } else {
-            if !loader::locates_without_lock() || Cursor::new(registers, 0..0).may_use_red_zone() {
+            if Cursor::new(registers, 0..0).may_use_red_zone() {
                 state.live_from = registers.sp().saturating_sub(RED_ZONE);
                 state.stack_live_from = state.live_from;
             }
@@ -103,13 +105,13 @@ impl ThreadState {
     pub fn pass_interrupted_frames(&mut self, mut cursor: Cursor, own_stack: &Span) {
         for _ in 0..HANDLER_DEPTH {
             let inner = cursor.registers.sp();
-            if !loader::locates_without_lock() || cursor.step().is_none() {
+            if cursor.step().is_none() {
                 return;
             }
             let registers = cursor.registers;
             if cursor.is_interrupted()
                 && registers.in_syscall()
-                && runtime::libc_span().contains(&registers.pc())
+                && is_in_libc(registers.pc())
                 && own_stack.contains(&registers.sp())
             {
                 let start = match (own_stack.start..registers.sp()).contains(&inner) {
@@ -127,8 +129,7 @@ impl ThreadState {
     fn climb_libc(&mut self, mut cursor: Cursor) -> Span {
         let start = cursor.registers.sp();
         let mut end = start;
-        while loader::locates_without_lock()
-            && runtime::libc_span().contains(&cursor.address())
+        while is_library_code(cursor.address())
             && cursor.step().is_some()
             && !cursor.is_interrupted()
             && (end + 1..start + 16 * PAGE).contains(&cursor.registers.sp())
@@ -182,14 +183,20 @@ impl ThreadState {
     }
 }
 
+/// Whether a frame at `address` keeps nothing for the program but the registers that it saved.
+fn is_library_code(address: usize) -> bool {
+    is_in_libc(address) || is_in_passive_stub(address)
+}
+
 /// The stack pointer of the innermost frame that is neither libc's nor the shim's, the registers
 /// that it keeps, and those of the last frame on the way there that called the shim.
 fn leave_libc_and_shim(registers: Registers) -> (usize, Registers, Option<Registers>) {
     let (mut cursor, mut end) = (Cursor::new(registers, 0..0), registers.sp());
     let mut hooks_caller = None;
-    while loader::locates_without_lock() {
-        let is_shims = loader::shim_span().contains(&cursor.address());
-        if !(is_shims || runtime::libc_span().contains(&cursor.address()))
+    loop {
+        let is_library = is_library_code(cursor.address());
+        let is_shims = !is_library && loader::shim_span().contains(&cursor.address());
+        if !(is_shims || is_library)
             || cursor.step().is_none()
             // A signal frame may lead to another stack.
             || !(end + 1..end + 4 * PAGE).contains(&cursor.registers.sp())
@@ -202,7 +209,7 @@ fn leave_libc_and_shim(registers: Registers) -> (usize, Registers, Option<Regist
         }
     }
     // Below a thread's first frame of ours is the program's own work, if it made a tail call.
-    match runtime::libc_span().contains(&cursor.address()) {
+    match is_library_code(cursor.address()) {
         true => (end, Registers::default(), None),
         false => (end, cursor.registers.preserved(), hooks_caller),
     }

@@ -1,5 +1,5 @@
-//! Finds the driver's functions, and makes the shim's own calls to them. Takes the loader's lock
-//! the first time, so it must not be called with one of ours, nor with threads stopped.
+//! Finds the driver's functions, and makes the shim's own calls to them. Must not be called with
+//! one of our locks, nor with threads stopped.
 
 use crate::sys::elf::{Definition, Object};
 use crate::sys::{loader, lock, next, tls};
@@ -8,8 +8,8 @@ use cudarc::driver::sys::CUresult;
 use leakshim_schema::Nvidia;
 use std::ffi::CStr;
 use std::ptr::{self, null_mut};
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 /// A `CUresult`, which a newer driver may give values that the enumeration lacks.
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -107,11 +107,9 @@ impl Symbol {
         found.module.is_loaded().then_some(found.address)
     }
 
-    /// The loader's list must not be changing.
     fn remember(&self, address: usize, object: &Object) {
-        if lock::may_record()
-            && let Some(module) = modules::note_at(object.landmark())
-        {
+        if lock::may_record() {
+            let module = modules::note(object);
             let found = Box::leak(Box::new(Found { address, module }));
             self.found.store(found, Release);
             note_nvidias_modules();
@@ -126,23 +124,20 @@ impl Symbol {
 
     #[cold]
     fn find_export(&self) -> Option<usize> {
-        loader::with_objects_fixed(|| {
-            let (object, found) = first_function(self.name)?;
-            self.remember(found.address(), object);
-            Some(found.address())
-        })
+        loader::refresh();
+        let (object, found) = first_function(self.name)?;
+        self.remember(found.address(), object);
+        Some(found.address())
     }
 
     /// What the driver does not export, it may still give to one who asks.
     #[cold]
     fn find_anyhow(&self) -> Option<usize> {
         self.find_export().or_else(|| {
-            let driver = loader::with_objects_fixed(last_provider)?;
+            let driver = last_provider()?;
             let address = lock::may_record().then(|| proc_address(driver, self.name))?;
-            loader::with_objects_fixed(|| {
-                self.remember(address, driver);
-                Some(address)
-            })
+            self.remember(address, driver);
+            Some(address)
         })
     }
 
@@ -201,8 +196,7 @@ pub const LANDMARKS: [&CStr; 4] = [
     c"cuGetProcAddress_v2",
 ];
 
-/// The driver, whatever its file is called: a library that forwards to it is loaded before it. The
-/// loader's list must not be changing.
+/// The driver, whatever its file is called: a library that forwards to it is loaded before it.
 fn last_provider() -> Option<&'static Object> {
     let provides =
         |object: &&Object| (LANDMARKS.iter()).any(|name| function_in(object, name).is_some());
@@ -218,16 +212,23 @@ pub fn provider() -> Option<&'static Module> {
     unsafe { PROVIDER.load(Acquire).as_ref() }
 }
 
+static MUST_STAY: AtomicBool = AtomicBool::new(false);
+
 /// The shim has buffers to check at exit, so the driver must outlast a `dlclose`.
 pub fn keep_loaded() {
-    if let Some(driver) = loader::with_objects_fixed(last_provider) {
+    MUST_STAY.store(true, Release);
+}
+
+/// Pinning the driver waits for the loader's lock, so it is left until the program is about to.
+pub fn before_dlclose() {
+    if let Some(driver) = MUST_STAY.load(Acquire).then(last_provider).flatten() {
         let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
         // SAFETY: the loader keeps the path terminated, and the program is using the driver.
         unsafe { libc::dlopen(driver.path().as_ptr().cast(), flags) };
     }
 }
 
-/// The first function of this name after the shim's. The loader's list must not be changing.
+/// The first function of this name after the shim's.
 fn first_function(name: &CStr) -> Option<(&'static Object, Definition)> {
     let mut others = loader::shim().successors();
     others.find_map(|object| Some((object, function_in(object, name)?)))
@@ -236,9 +237,9 @@ fn first_function(name: &CStr) -> Option<(&'static Object, Definition)> {
 /// A check must know their data, whether or not a stack has passed through them.
 fn note_nvidias_modules() {
     for object in loader::objects().filter(|object| Nvidia::of(object.path()).is_some()) {
-        modules::note_at(object.landmark());
+        modules::note(object);
     }
-    if let Some(module) = last_provider().and_then(|object| modules::note_at(object.landmark())) {
+    if let Some(module) = last_provider().map(modules::note) {
         PROVIDER.store(ptr::from_ref(module).cast_mut(), Release);
     }
 }

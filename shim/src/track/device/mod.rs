@@ -11,11 +11,12 @@ pub mod misuse;
 pub mod queries;
 pub mod teardown;
 
+use crate::sys::elf::Object;
 use crate::sys::{loader, tls};
 use leakshim_schema::Nvidia;
 
 /// Whether a thread or a mapping that the code at `caller` is making is NVIDIA's.
 pub fn is_nvidias_call(caller: usize) -> bool {
-    let is_nvidias = |place: loader::Placement| Nvidia::of(place.object().path()).is_some();
+    let is_nvidias = |object: &Object| Nvidia::of(object.path()).is_some();
     tls::IN_DRIVER.get() != 0 || loader::locate(caller).is_some_and(is_nvidias)
 }

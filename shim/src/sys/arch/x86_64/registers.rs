@@ -80,6 +80,27 @@ pub fn may_reach_below_sp(code: &[u8]) -> bool {
     })
 }
 
+/// The number of the system call with which `code` ends, if the instruction before loads it.
+pub fn loads_syscall_number(code: [u8; 8]) -> Option<usize> {
+    let number = match code {
+        [_, 0xb8, low, high, 0, 0, 0x0f, 0x05] => u16::from_le_bytes([low, high]),
+        [.., 0x31, 0xc0, 0x0f, 0x05] => 0,
+        _ => return None,
+    };
+    Some(number.into())
+}
+
+/// Whether `code` puts this constant at the top of the stack, as it would a seventh argument.
+pub fn passes_on_stack(code: &[u8], constant: usize) -> bool {
+    let whole = (constant as u32).to_le_bytes();
+    (0..code.len()).any(|at| match &code[at..] {
+        [0x6a, short @ ..0x80, ..] => usize::from(*short) == constant,
+        // `push` with four bytes, and `mov [rsp]`.
+        [0x68, rest @ ..] | [0x48, 0xc7, 0x04, 0x24, rest @ ..] => rest.starts_with(&whole),
+        _ => false,
+    })
+}
+
 /// What the kernel passes to a signal handler.
 #[repr(transparent)]
 pub struct SignalContext(libc::ucontext_t);
@@ -143,22 +164,17 @@ impl SignalContext {
         self.set_pc(self.pc() - SYSCALL_LENGTH);
     }
 
-    /// The kernel does not tell a handler which call it interrupted, but libc loads the number in
-    /// the instruction before. `code` is what comes before the program counter.
-    pub fn syscall_ending(code: [u8; 8]) -> Option<usize> {
-        let number = match code {
-            [_, 0xb8, low, high, 0, 0, 0x0f, 0x05] => u16::from_le_bytes([low, high]),
-            [.., 0x31, 0xc0, 0x0f, 0x05] => 0,
-            _ => return None,
-        };
-        Some(number.into())
-    }
-
-    /// Has libc's `clock_nanosleep`, when restarted, ask for only the time that was left.
-    pub fn sleep_only_remainder(&mut self) {
+    /// If the call is a sleep, has it ask for only the time that was left when it is restarted. The
+    /// caller must not need the register again, which libc does not.
+    pub fn sleep_only_remainder(&mut self, number: usize) {
         let is_relative = self.get(libc::REG_RSI) as i32 & libc::TIMER_ABSTIME == 0;
-        if is_relative && self.get(libc::REG_R10) != 0 {
-            self.set(libc::REG_RDX, self.get(libc::REG_R10));
+        let (request, remainder) = match number as libc::c_long {
+            libc::SYS_nanosleep => (libc::REG_RDI, libc::REG_RSI),
+            libc::SYS_clock_nanosleep if is_relative => (libc::REG_RDX, libc::REG_R10),
+            _ => return,
+        };
+        if self.get(remainder) != 0 {
+            self.set(request, self.get(remainder));
         }
     }
 

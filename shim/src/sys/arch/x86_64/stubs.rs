@@ -228,6 +228,49 @@ macro_rules! call_and_then {
 }
 pub(crate) use call_and_then;
 
+impl Call {
+    /// For an observer of a function of at most four arguments. Returns an address to jump to,
+    /// which calls `target` and then returns `after(result, token, first argument)`.
+    /// Cancellation passes through.
+    pub fn followed_by(
+        &mut self,
+        target: usize,
+        after: extern "C" fn(usize, usize, usize) -> usize,
+        token: usize,
+    ) -> usize {
+        self.arguments[4] = target;
+        self.arguments[5] = token;
+        self.scratch[0] = after as usize;
+        call_then_report as *const () as usize
+    }
+}
+
+const CALL_THEN_REPORT_SIZE: usize = 32;
+
+#[unsafe(naked)]
+extern "C" fn call_then_report() {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "2: push rax; .cfi_adjust_cfa_offset 8",
+        "push r9; .cfi_adjust_cfa_offset 8",
+        "push rdi; .cfi_adjust_cfa_offset 8",
+        "call r8",
+        "mov rdi, rax",
+        "pop rdx; .cfi_adjust_cfa_offset -8",
+        "pop rsi; .cfi_adjust_cfa_offset -8",
+        "pop rax; .cfi_adjust_cfa_offset -8",
+        "jmp rax",
+        ".org 2b + {size}, 0xcc",
+        ".cfi_endproc",
+        size = const CALL_THEN_REPORT_SIZE,
+    )
+}
+
+/// Whether `address` is in the stub behind [`Call::followed_by`], whose frame holds no block.
+pub fn is_in_passive_stub(address: usize) -> bool {
+    address.wrapping_sub(call_then_report as *const () as usize) < CALL_THEN_REPORT_SIZE
+}
+
 pub(crate) use {
     answer_call, argument_register, around_handler, export_answered, export_observed,
     export_or_defer, export_with_caller, observe_and_jump, with_call,
