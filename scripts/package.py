@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Builds the release, and packs it as a tarball and as a pip wheel.
 
-Both hold the same files. They need at least the glibc whose symbols the build uses, which the
-wheel's name states. The same binaries and SOURCE_DATE_EPOCH give the same bytes.
+Both hold the same files, linked for glibc 2.28 by the toolchain that scripts/old-toolchain
+installs. The same binaries and SOURCE_DATE_EPOCH give the same bytes.
 """
 
 import argparse
@@ -35,6 +35,10 @@ COMPLETIONS = {
 }
 # What a manylinux wheel may expect of the system, of all that Rust programs link to.
 SYSTEM_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread|util|gcc_s)\.so\.\d|ld-linux.*")
+# The minor version of the glibc that scripts/old-toolchain links against.
+OLDEST_GLIBC = 28
+# The newest symbol versions of libgcc_s that manylinux_2_28 allows are those of GCC 7.
+NEWEST_LIBGCC = 7
 # 1980, before which a zip file knows no dates.
 EPOCH = max(int(os.environ.get("SOURCE_DATE_EPOCH", "0")), 315532800)
 
@@ -102,18 +106,51 @@ def contents(release: Path, metadata: dict[str, Any]) -> dict[str, File]:
     return dict(sorted(files.items()))
 
 
-def platform_tag(files: dict[str, File]) -> str:
-    """The oldest manylinux that the binaries load on."""
+def needed_glibc(name: str, file: File) -> int:
+    """The minor version of the oldest glibc that the binary loads on, if it is fit for a wheel."""
+    with tempfile.NamedTemporaryFile() as binary:
+        Path(binary.name).write_bytes(file.data)
+        text = output("readelf", "--wide", "--dynamic", "--version-info", binary.name).decode()
+    for library in re.findall(r"\(NEEDED\).*\[(.*)\]", text):
+        if not SYSTEM_LIBRARIES.fullmatch(library):
+            raise SystemExit(f"{name} needs {library}, which a wheel may not")
+    for folders in re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", text):
+        raise SystemExit(f"{name} looks for libraries in {folders}, which users do not have")
     minors = [17]
+    for version in re.findall(r"Name: ((?:GLIBC|GCC)_\S+)", text):
+        if glibc := re.match(r"GLIBC_2\.(\d+)", version):
+            minors.append(int(glibc[1]))
+        elif version == "GLIBC_ABI_DT_RELR":
+            minors.append(36)
+        elif not (gcc := re.match(r"GCC_(\d+)", version)) or int(gcc[1]) > NEWEST_LIBGCC:
+            raise SystemExit(f"{name} needs the symbol version {version}, which a wheel may not")
+    return max(minors)
+
+
+def platform_tag(files: dict[str, File], for_host: bool) -> str:
+    """The manylinux to promise. Only a build for the host may need more than the oldest glibc."""
+    minors = [OLDEST_GLIBC]
     for name in ["bin/report-cli", "lib/libleakshim.so"]:
-        with tempfile.NamedTemporaryFile() as binary:
-            Path(binary.name).write_bytes(files[name].data)
-            text = output("readelf", "--wide", "--dynamic", "--version-info", binary.name).decode()
-        for library in re.findall(r"\(NEEDED\).*\[(.*)\]", text):
-            if not SYSTEM_LIBRARIES.fullmatch(library):
-                raise SystemExit(f"{name} needs {library}, which a wheel may not")
-        minors += [int(minor) for minor in re.findall(r"Name: GLIBC_2\.(\d+)", text)]
+        minors.append(needed_glibc(name, files[name]))
+        if minors[-1] > OLDEST_GLIBC and not for_host:
+            raise SystemExit(f"{name} needs glibc 2.{minors[-1]}, and must load on 2.{OLDEST_GLIBC}")
     return f"manylinux_2_{max(minors)}_{platform.machine()}"
+
+
+def build(target: Path, for_host: bool) -> Path:
+    """Gives the folder of the binaries."""
+    command: list[str | Path] = ["cargo", "build", "--release", "--locked", "--package=report-cli"]
+    if not for_host:
+        try:
+            toolchain = os.fsdecode(output(ROOT / "scripts/old-toolchain")).removesuffix("\n")
+        except subprocess.CalledProcessError:
+            raise SystemExit("--host-glibc builds for this machine's glibc instead") from None
+        # Unlike RUSTFLAGS, this reaches the build of the library that report-cli carries.
+        linker = f"CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER={toolchain}/link"
+        target /= "manylinux"
+        command = ["env", linker, *command, "--target-dir", target]
+    output(*command)
+    return target / "release"
 
 
 def tarball(files: dict[str, File], version: str) -> tuple[str, bytes]:
@@ -135,8 +172,8 @@ def fields(*pairs: tuple[str, str], body: bytes = b"") -> File:
     return File("".join(f"{key}: {value}\n" for key, value in pairs).encode() + b"\n" + body)
 
 
-def wheel(files: dict[str, File], version: str, licence: str) -> tuple[str, bytes]:
-    stem, tag = f"{NAME}-{version}", f"py3-none-{platform_tag(files)}"
+def wheel(files: dict[str, File], version: str, licence: str, system: str) -> tuple[str, bytes]:
+    stem, tag = f"{NAME}-{version}", f"py3-none-{system}"
     members, licences = {}, []
     for name, file in files.items():
         if name.startswith("bin/"):
@@ -181,21 +218,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["tarball", "wheel"], help="build just this one")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: target/dist")
+    parser.add_argument(
+        "--host-glibc",
+        action="store_true",
+        help="link against this machine's glibc, which needs no micromamba",
+    )
     arguments = parser.parse_args()
 
-    output("cargo", "build", "--release", "--locked")
     host = output("rustc", "-vV").decode().partition("host: ")[2].split()[0]
     query = ["cargo", "metadata", "--locked", "--format-version=1", f"--filter-platform={host}"]
     metadata = json.loads(output(*query))
     package = next(package for package in metadata["packages"] if package["name"] == "report-cli")
     target = Path(metadata["target_directory"])
-    files = contents(target / "release", metadata)
+    files = contents(build(target, arguments.host_glibc), metadata)
+    system = platform_tag(files, arguments.host_glibc)
 
     archives = []
     if arguments.only != "wheel":
         archives.append(tarball(files, package["version"]))
     if arguments.only != "tarball":
-        archives.append(wheel(files, package["version"], package["license"]))
+        archives.append(wheel(files, package["version"], package["license"], system))
     folder = arguments.out or target / "dist"
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in archives:
