@@ -16,5 +16,6 @@ mod soft_max;
 mod start;
 pub mod totals;
 pub mod usage;
+pub mod valgrind;
 
 pub use start::start;

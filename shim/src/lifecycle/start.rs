@@ -33,7 +33,7 @@ fn start_now() {
     operators::start();
     // Of two copies of the shim, the first does the work.
     let hiding_malloc = next::before_shim(allocator::MALLOC.name);
-    if hiding_malloc.is_some_and(next::is_any_shim) {
+    if hiding_malloc.is_some_and(next::is_any_shim) || super::valgrind::stands_aside() {
         return;
     }
     if hiding_malloc.is_some() {
