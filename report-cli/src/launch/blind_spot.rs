@@ -1,6 +1,7 @@
 //! Recognises, before it starts, a program whose allocations the shim cannot see.
 
 use crate::os::file;
+use leakshim_schema::marks::VALGRIND_TOOL_ENDINGS;
 use nix::unistd::{AccessFlags, access, getgid, getuid};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, Object, ObjectSymbol};
@@ -29,6 +30,7 @@ pub enum BlindSpot {
     SetId,
     OtherArchitecture,
     Musl,
+    Valgrind,
     Sanitizer(&'static str),
 }
 
@@ -36,7 +38,7 @@ impl BlindSpot {
     /// Whether the program runs as usual with the shim in `LD_PRELOAD`, so that whatever it
     /// starts can still be checked.
     pub fn tolerates_preload(&self) -> bool {
-        matches!(self, Self::Static | Self::SetId)
+        matches!(self, Self::Static | Self::SetId | Self::Valgrind)
     }
 }
 
@@ -51,6 +53,10 @@ impl fmt::Display for BlindSpot {
                 "It is a 32-bit or foreign program, so it ran without the shim."
             }
             Self::Musl => "It uses musl, and the shim needs glibc, so it ran without the shim.",
+            Self::Valgrind => {
+                "It ran under Valgrind, which takes over the program and its allocator, so the \
+                 shim stood aside. Run the program without Valgrind."
+            }
             Self::Sanitizer(name) => {
                 return write!(
                     out,
@@ -72,6 +78,15 @@ pub fn find(program: &OsStr) -> Option<BlindSpot> {
     preloaded.or_else(|| examine(&locate(program)?, MAX_INTERPRETERS))
 }
 
+/// Whether the path is that of one of Valgrind's tools, such as `memcheck-amd64-linux`. Other
+/// programs have names of that form, so Valgrind's own library must lie beside it.
+pub fn is_valgrind_tool(path: &Path) -> bool {
+    VALGRIND_TOOL_ENDINGS.iter().any(|ending| {
+        path.as_os_str().as_bytes().ends_with(ending.as_bytes())
+            && path.with_file_name(format!("vgpreload_core{ending}.so")).exists()
+    })
+}
+
 fn locate(program: &OsStr) -> Option<PathBuf> {
     if program.as_bytes().contains(&b'/') {
         return Some(program.into());
@@ -82,6 +97,9 @@ fn locate(program: &OsStr) -> Option<PathBuf> {
 }
 
 fn examine(path: &Path, interpreters: u32) -> Option<BlindSpot> {
+    if is_valgrind_tool(path) {
+        return Some(BlindSpot::Valgrind);
+    }
     let is_set_id = changes_identity(&path.metadata().ok()?).then_some(BlindSpot::SetId);
     let Ok(bytes) = file::open_regular(path).and_then(|opened| file::map(&opened)) else {
         return is_set_id;

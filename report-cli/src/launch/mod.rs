@@ -164,8 +164,8 @@ impl Finished {
                 format!("It was killed by {signal} before it could write a dump.")
             }
             (None, None) => "It left no dump. It may have become a program that cannot be checked \
-                (static, set-user-ID, or without LD_PRELOAD), ended by a raw system call, \
-                or been unable to write the dump."
+                (static, set-user-ID, under Valgrind, or without LD_PRELOAD), ended by a raw \
+                system call, or been unable to write the dump."
                 .to_owned(),
         }
     }

@@ -281,7 +281,11 @@ fn is_of(life: &Life, report: &Report) -> bool {
 }
 
 fn named(life: &Life, reason: String) -> Unchecked {
-    let program = life.program.path.to_string_lossy().into_owned();
+    // Users know neither the tool's name nor, on Debian, that of the launcher behind the script.
+    let program = match blind_spot::is_valgrind_tool(&life.program.path) {
+        true => "valgrind".to_owned(),
+        false => life.program.path.to_string_lossy().into_owned(),
+    };
     let mut command = life.program.arguments.clone();
     if command.is_empty() {
         command.push(program.clone());

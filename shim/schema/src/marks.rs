@@ -70,6 +70,10 @@ pub fn machine_number(boot_id: &[u8]) -> u64 {
     boot_id.iter().fold(0, mix)
 }
 
+/// How the paths of Valgrind's tools end, as `memcheck-amd64-linux` does. Its launcher becomes one
+/// by exec, and the tool then loads the program into its own process.
+pub const VALGRIND_TOOL_ENDINGS: [&str; 2] = ["-amd64-linux", "-x86-linux"];
+
 /// Marks sort by machine and then by time.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Mark {

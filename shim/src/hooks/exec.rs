@@ -1,19 +1,19 @@
-//! The ways of starting processes and programs, watched only to leave marks for the gate. May run
-//! in a signal handler and in a `vfork` child.
+//! The ways of starting processes and programs, watched to leave marks for the gate and to stay
+//! out of Valgrind. May run in a signal handler and in a `vfork` child.
 //!
 //! An exec that fails needs no mark of its own: the process goes on to leave a dump, to try
 //! another exec, or, in a `vfork` child, to end.
 
 use crate::lifecycle::marks::{self, Words};
-use crate::lifecycle::{self, process};
+use crate::lifecycle::{self, process, valgrind};
 use crate::sys::arch::{Call, PAGE, answer_call, export_observed};
 use crate::sys::next::Next;
 use crate::sys::{WORD, kernel};
-use leakshim_schema::marks::Event;
+use leakshim_schema::marks::{Event, VALGRIND_TOOL_ENDINGS};
 use std::iter;
 
 macro_rules! watched {
-    ($($symbol:literal => $next:ident, $watch:expr;)*) => {
+    ($($symbol:literal => $next:ident, $watch:expr $(, $adjust:ident)?;)*) => {
         $(static $next: Next = Next::named(concat!($symbol, "\0"));)*
         pub static NEXT: &[&Next] = &[$(&$next),*];
         $(const _: () = {
@@ -21,6 +21,7 @@ macro_rules! watched {
                 let watch: fn(&Call) -> Option<usize> = $watch;
                 lifecycle::start();
                 let wrapper = if marks::are_on() { watch(call) } else { None };
+                $($adjust(call);)?
                 wrapper.unwrap_or_else(|| $next.address())
             }
             export_observed!($symbol, observe);
@@ -31,7 +32,7 @@ macro_rules! watched {
 // A watcher may answer with a function to jump to in place of libc's.
 watched! {
     "execv" => EXECV, |call| exec_array(Lookup::Path, &call.arguments);
-    "execve" => EXECVE, |call| exec_array(Lookup::Path, &call.arguments);
+    "execve" => EXECVE, |call| exec_array(Lookup::Path, &call.arguments), stay_out_of_valgrind;
     "execvp" => EXECVP, |call| exec_array(Lookup::Search, &call.arguments);
     "execvpe" => EXECVPE, |call| exec_array(Lookup::Search, &call.arguments);
     "execveat" => EXECVEAT, |call| exec_array(Lookup::Search, &call.arguments[1..]);
@@ -55,7 +56,7 @@ enum Lookup {
 
 /// The items from `start` up to the first zero. The kernel answers a bad pointer with `EFAULT`,
 /// so we must not crash on one.
-fn until_zero<T: Copy + Default + PartialEq>(start: usize) -> impl Iterator<Item = T> {
+fn until_zero<T: Copy + Default + PartialEq>(start: usize) -> impl Iterator<Item = T> + Clone {
     let mut readable_page = None;
     let items = (start..usize::MAX).step_by(size_of::<T>());
     items.map_while(move |address| {
@@ -107,6 +108,23 @@ fn exec_list(lookup: Lookup, call: &Call) -> Option<usize> {
     let list = call.arguments[1..].iter().copied();
     let list = list.chain(until_zero(on_stack));
     exec(lookup, call.arguments[0], list.take_while(|&at| at != 0))
+}
+
+/// Only Valgrind's launcher gets as far as allocating here, and it calls exec from `main`.
+fn stay_out_of_valgrind(call: &mut Call) {
+    let [path, _, environment, ..] = call.arguments;
+    let length = until_zero::<u8>(path).count();
+    let ends_with = |ending: &&str| {
+        let start = length.checked_sub(ending.len());
+        start.is_some_and(|start| until_zero::<u8>(path + start).eq(ending.bytes()))
+    };
+    if !VALGRIND_TOOL_ENDINGS.iter().any(ends_with) || !process::owns_its_memory() {
+        return;
+    }
+    let variables = until_zero(environment).map(until_zero::<u8>);
+    if let Some(changed) = valgrind::environment_for_tool(variables) {
+        call.arguments[2] = changed as usize;
+    }
 }
 
 fn shell(call: &Call) -> Option<usize> {
