@@ -116,8 +116,15 @@ LEAKSHIM_FRAME_ leakshim_function_ leakshim_look_up_(const char *name) {
         void *symbol;
         leakshim_finder_ find;
     } shim;
+#ifdef __x86_64__
+    /* Only a reference through the GOT is left to the loader in every kind of executable. */
+    __asm__(".weak leakshim_v1_find\n\t"
+            "{movq leakshim_v1_find@GOTPCREL(%%rip), %0|mov %0, [rip + leakshim_v1_find@GOTPCREL]}"
+            : "=r"(shim.symbol));
+#else
     shim.find = leakshim_v1_find;
-    /* In an executable that is not position-independent, the linker has made that null. */
+#endif
+    /* Some linkers make a weak reference null all the same. */
     if (!shim.find && !__atomic_load_n(&is_absent, __ATOMIC_RELAXED)) {
         int saved = errno;
         if (leakshim_dlsym_ && leakshim_dlerror_) {

@@ -2,6 +2,7 @@
 
 mod allocators;
 mod endings;
+mod platform;
 mod processes;
 mod roots;
 mod runtimes;

@@ -39,6 +39,12 @@ impl Scratch {
 /// Runs the `build` script of a folder, unless an earlier run built the same sources.
 fn build(sources: &str, other_inputs: &[&str]) -> PathBuf {
     let mut hasher = DefaultHasher::new();
+    // `scripts/systems` runs the tests with several compilers and glibcs.
+    let compiler = Command::new("g++")
+        .arg("--version")
+        .finish()
+        .assert_success();
+    compiler.stdout.hash(&mut hasher);
     for input in [&[sources], other_inputs].concat() {
         hash_tree(&repository().join(input), &mut hasher);
     }

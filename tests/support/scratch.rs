@@ -83,8 +83,9 @@ impl Scratch {
             .arg(source_file)
             .arg("-o")
             .arg(&output)
+            .args((!is_c).then_some("-std=gnu++17"))
             .args(flags)
-            .arg("-ldl")
+            .args(["-ldl", "-lrt"])
             .finish()
             .assert_success();
         output

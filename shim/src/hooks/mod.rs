@@ -16,7 +16,10 @@ mod thread;
 mod unwind_tables;
 
 use crate::sys::arch::{Call, export_observed};
+use crate::sys::elf::Object;
+use crate::sys::loader;
 use crate::sys::next::Next;
+use crate::sys::patch::{self, Reference};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -48,11 +51,36 @@ extern "C" fn construct() {
     crate::lifecycle::start();
     cuda::exports::unbind_start_up_references();
     cuda::exports::follow_loader();
-    // Once a function has been redirected, the next definition can no longer be found.
-    for function in libc_functions() {
-        function.find();
-    }
+    // This resolves them all, which could not be done once one has been redirected.
+    withdraw(libc_functions().filter(|function| function.find().is_none()));
     crate::lifecycle::sanitizer::start();
+}
+
+/// A program that probes for a function which its glibc lacks must not find the shim's.
+fn withdraw(missing: impl Iterator<Item = &'static Next>) {
+    let shim = loader::shim();
+    let exports: Vec<_> = missing
+        .filter_map(|function| shim.find(function.name))
+        .collect();
+    if exports.is_empty() {
+        return;
+    }
+    let is_to_export = |reference: &Reference| {
+        let target = reference.target();
+        exports
+            .iter()
+            .any(|export| Some(export.address()) == target)
+    };
+    patch::exclusively(|patcher| {
+        let references = loader::objects().flat_map(Object::references);
+        // SAFETY: the loader would have found nothing, and left a weak reference null.
+        unsafe {
+            for reference in references.filter(is_to_export).filter(Reference::is_weak) {
+                patcher.bind(&reference, 0);
+            }
+            patcher.redirect(shim, exports.iter().map(|&export| (export, None)));
+        }
+    });
 }
 
 // The shim is linked to be initialised first, but only one library can be, and before glibc 2.34

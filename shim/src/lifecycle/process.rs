@@ -10,7 +10,7 @@ use leakshim_schema::Process;
 use leakshim_schema::settings::PathPiece;
 use once_cell::race::OnceBox;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 /// What a forked child shares with its parent.
@@ -19,8 +19,6 @@ struct Image {
     command: Vec<String>,
     directory: Vec<u8>,
     rank: Option<u32>,
-    /// In a page that a fork wipes, by which a copy of the process is told from a `vfork` child.
-    is_original: Option<&'static AtomicBool>,
 }
 
 static IMAGE: OnceBox<Image> = OnceBox::new();
@@ -40,7 +38,6 @@ pub fn start() {
         command: startup::arguments().map(text).collect(),
         directory: file::absolute(b""),
         rank: rank(),
-        is_original: wiped_by_fork(),
     }));
     take_identity();
     let birth = procfs::birth();
@@ -95,13 +92,29 @@ fn rank() -> Option<u32> {
     from_mpi.or_else(|| number("SLURM_PROCID").filter(|_| !is_batch_script))
 }
 
-fn wiped_by_fork() -> Option<&'static AtomicBool> {
-    let page = pages::map(PAGE)?;
-    // SAFETY: the page is new and lasting, and holds nothing but the flag.
+/// The address of a page that a fork does not copy, or zero. A child that lacks the page is a copy
+/// of the process, and one that has it is a `vfork` child. gVisor has no `MADV_WIPEONFORK`.
+static UNCOPIED_PAGE: AtomicUsize = AtomicUsize::new(0);
+
+/// What that page holds. In a child, something else may have been mapped in its place.
+fn signature(page: usize) -> usize {
+    !page
+}
+
+fn map_uncopied_page() -> Option<usize> {
+    let page = pages::map_unlisted(PAGE)?;
+    // SAFETY: the page is new, and holds nothing else.
     unsafe {
-        pages::advise(page..page + PAGE, libc::MADV_WIPEONFORK)
-            .then(|| &*(page as *const AtomicBool))
+        *(page as *mut usize) = signature(page);
+        pages::advise(page..page + PAGE, libc::MADV_DONTFORK).then_some(page)
     }
+}
+
+fn is_unnoticed_copy() -> bool {
+    let page = UNCOPIED_PAGE.load(Relaxed);
+    // SAFETY: the page has just proved readable.
+    let is_intact = || unsafe { (page as *const usize).read_volatile() } == signature(page);
+    page != 0 && !(kernel::is_readable(page) && is_intact())
 }
 
 fn take_identity() {
@@ -111,9 +124,7 @@ fn take_identity() {
         kernel::clock(libc::CLOCK_REALTIME).as_nanos() as u64,
         Relaxed,
     );
-    if let Some(flag) = IMAGE.get().and_then(|image| image.is_original) {
-        flag.store(true, Relaxed);
-    }
+    UNCOPIED_PAGE.store(map_uncopied_page().unwrap_or(0), Relaxed);
 }
 
 pub fn become_child() {
@@ -130,11 +141,11 @@ pub fn pid() -> i32 {
 
 /// False in a `vfork` child, whose memory is its parent's and must be left alone.
 pub fn owns_its_memory() -> bool {
-    let Some(image) = IMAGE.get() else {
+    if IMAGE.get().is_none() {
         return false;
-    };
+    }
     // `_Fork` and the raw system call run no fork handlers.
-    if image.is_original.is_some_and(|flag| !flag.load(Relaxed)) {
+    if is_unnoticed_copy() {
         become_child();
     }
     PID.load(Relaxed) == kernel::pid()

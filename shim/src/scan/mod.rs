@@ -3,6 +3,7 @@
 //! All of it runs inside a check, on the check's own stack and heap, and must never wait for
 //! anything that a stopped thread may hold.
 
+mod blank;
 mod blocks;
 mod classify;
 pub mod device;
@@ -22,6 +23,7 @@ pub mod stop;
 pub mod tally;
 mod tracer;
 mod trend;
+mod written;
 
 use crate::sys::procfs::{self, Mapping};
 use crate::track::{errors, gaps, mappings, thread, thread_stacks};
@@ -97,7 +99,7 @@ fn classify_host(world: &World, findings: &mut Findings) -> Result<(), String> {
     let (Some(stacks), Some(owners)) = (thread_stacks::snapshot(), mappings::all()) else {
         return Err("no block was classified, as the process ended while it was creating a thread or a mapping".into());
     };
-    let memory = Memory::open(&findings.mappings);
+    let memory = Memory::open(&findings.mappings, world.is_stopped());
     let blocks = Blocks::index(&memory);
     let mut roots = roots::find(&memory, &blocks, &world.threads, &stacks, &owners);
     findings

@@ -27,10 +27,15 @@ pub fn subtract(spans: Vec<Span>, mut holes: Vec<Span>) -> Vec<Span> {
     left
 }
 
+/// Those of `spans`, which are in order and apart, that share an address with `area`.
+pub fn overlapping<'a>(spans: &'a [Span], area: &Span) -> &'a [Span] {
+    let rest = &spans[spans.partition_point(|span| span.end <= area.start)..];
+    &rest[..rest.partition_point(|span| span.start < area.end)]
+}
+
 /// Whether one of `spans`, which are in order and apart, has `address`.
 pub fn contain(spans: &[Span], address: usize) -> bool {
-    let index = spans.partition_point(|span| span.end <= address);
-    spans.get(index).is_some_and(|span| span.contains(&address))
+    !overlapping(spans, &(address..address + 1)).is_empty()
 }
 
 /// Appends `span`, joining it to the last one if they touch.

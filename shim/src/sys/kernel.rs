@@ -5,6 +5,7 @@
 
 use super::arch::syscall;
 use super::{Span, WORD};
+use once_cell::race::OnceBool;
 use std::fmt;
 use std::time::Duration;
 
@@ -127,12 +128,36 @@ pub fn process_control(option: libc::c_int, value: usize) {
     unsafe { syscall(libc::SYS_prctl, [option as usize, value]) };
 }
 
-/// Whether the word at `address` can be read. The kernel copies a signal mask before it looks at
-/// what to do with it, and no sandbox forbids this call.
+/// Whether the word at `address` can be read.
 pub fn is_readable(address: usize) -> bool {
+    static MASK_TELLS: OnceBool = OnceBool::new();
+    // The first page is never mapped.
+    let mask_tells = || is_mask_readable(&raw const MASK_TELLS as usize) && !is_mask_readable(WORD);
+    match MASK_TELLS.get_or_init(mask_tells) {
+        true => address != 0 && is_mask_readable(address),
+        false => is_futex_readable(address & !3) && is_futex_readable((address + WORD - 1) & !3),
+    }
+}
+
+/// Linux copies a signal mask before it looks at what to do with it, and no sandbox forbids this call.
+fn is_mask_readable(address: usize) -> bool {
     // SAFETY: with an invalid first argument the call changes nothing.
     let result = unsafe { call(libc::SYS_rt_sigprocmask, [usize::MAX, address, 0, WORD]) };
-    address != 0 && result == Err(Errno(libc::EINVAL))
+    result == Err(Errno(libc::EINVAL))
+}
+
+/// Any kernel must compare the word before it moves no waiters.
+fn is_futex_readable(address: usize) -> bool {
+    let operation = (libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG) as usize;
+    let other = 0_u32;
+    // SAFETY: with counts of zero the call changes nothing.
+    let result = unsafe {
+        call(
+            libc::SYS_futex,
+            [address, operation, 0, 0, &raw const other as _, 0],
+        )
+    };
+    matches!(result, Ok(_) | Err(Errno(libc::EAGAIN)))
 }
 
 /// Sets the low bit of one byte for each resident page of `pages`.
@@ -141,6 +166,16 @@ pub fn resident_pages(pages: Span, answers: &mut [u8]) -> Result<()> {
     let arguments = [pages.start, pages.len(), answers.as_mut_ptr() as usize];
     // SAFETY: `answers` has room, as just checked.
     unsafe { call(libc::SYS_mincore, arguments) }.map(drop)
+}
+
+/// Whether any page of any process has been swapped out, or the kernel will not say.
+pub fn is_swap_in_use() -> bool {
+    // SAFETY: the structure is all integers, and the call fills it in.
+    unsafe {
+        let mut info: libc::sysinfo = std::mem::zeroed();
+        call(libc::SYS_sysinfo, [&raw mut info as usize]).is_err()
+            || info.freeswap != info.totalswap
+    }
 }
 
 pub fn host_name() -> String {

@@ -4,7 +4,8 @@
 use super::Span;
 use super::arch::PAGE;
 use super::chain::{Chain, Link};
-use super::kernel::call;
+use super::kernel::{self, call};
+use once_cell::race::OnceBool;
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -15,7 +16,8 @@ pub const FOOTER: usize = 64;
 
 static MAPPINGS: Chain<Span> = Chain::new();
 
-fn map_unlisted(length: usize) -> Option<usize> {
+/// For memory that holds no pointer, and so need not be left out of a scan.
+pub fn map_unlisted(length: usize) -> Option<usize> {
     let protection = (libc::PROT_READ | libc::PROT_WRITE) as usize;
     let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as usize;
     // SAFETY: a new anonymous mapping disturbs nothing.
@@ -68,6 +70,21 @@ pub fn own_mappings() -> impl Iterator<Item = Span> {
 pub unsafe fn advise(pages: Span, advice: libc::c_int) -> bool {
     // SAFETY: the caller's promise.
     unsafe { call(libc::SYS_madvise, [pages.start, pages.len(), advice as _]) }.is_ok()
+}
+
+/// Whether `mincore` tells untouched pages from others. gVisor's calls every page resident.
+pub fn is_residency_known() -> bool {
+    static IS_KNOWN: OnceBool = OnceBool::new();
+    IS_KNOWN.get_or_init(|| {
+        let Some(page) = map_unlisted(PAGE) else {
+            return true;
+        };
+        let mut answer = [1];
+        let _ = kernel::resident_pages(page..page + PAGE, &mut answer);
+        // SAFETY: nothing else knows of the page.
+        let _ = unsafe { call(libc::SYS_munmap, [page, PAGE]) };
+        answer[0] & 1 == 0
+    })
 }
 
 /// The pages that lie wholly inside `span`.

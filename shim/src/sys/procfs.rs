@@ -55,6 +55,23 @@ pub fn mappings(process: &str) -> Result<Vec<Mapping>> {
     Ok(lines.filter_map(parse_mapping).collect())
 }
 
+/// This process's mappings, each with how many of its bytes are in memory or swapped out. One for
+/// which the kernel does not say counts as full.
+pub fn usage() -> Result<Vec<(Mapping, usize)>> {
+    const FIELDS: [&[u8]; 4] = [b"Rss:", b"Swap:", b"Private_Hugetlb:", b"Shared_Hugetlb:"];
+    let mut all: Vec<(Mapping, Option<usize>)> = Vec::new();
+    for line in file::read(b"/proc/thread-self/smaps")?.split(|&byte| byte == b'\n') {
+        let figure = FIELDS.iter().find_map(|field| line.strip_prefix(*field));
+        let kibibytes = figure.and_then(|figure| decimal::<usize>(figure.strip_suffix(b"kB")?));
+        match (kibibytes, all.last_mut()) {
+            (Some(more), Some((_, used))) => *used.get_or_insert(0) += more << 10,
+            _ => all.extend(parse_mapping(line).map(|mapping| (mapping, None))),
+        }
+    }
+    let or_full = |(mapping, used): (_, Option<_>)| (mapping, used.unwrap_or(usize::MAX));
+    Ok(all.into_iter().map(or_full).collect())
+}
+
 /// The mapping that holds `address`, in a list that is in order.
 pub fn mapping_at(mappings: &[Mapping], address: usize) -> Option<&Mapping> {
     let index = mappings.partition_point(|mapping| mapping.span.end <= address);

@@ -1,6 +1,7 @@
 //! Wipes recycled memory, in which an earlier owner's pointers would hide leaks. May run inside
 //! malloc.
 
+use super::allocator;
 use crate::config;
 use crate::sys::arch::{PAGE, zero_vectors};
 use crate::sys::{Span, WORD, kernel, pages};
@@ -67,6 +68,12 @@ unsafe fn resident_part(span: Span) {
     unsafe {
         fill(span.start..whole.start);
         fill(whole.end..span.end);
+        // Where the kernel will not say which pages were touched, it can still drop them all.
+        let is_cheaper = !pages::is_residency_known() && whole.len() >= 16 * LARGE;
+        let is_own = allocator::is_glibc() && config::get().fill == 0;
+        if is_cheaper && is_own && pages::advise(whole.clone(), libc::MADV_DONTNEED) {
+            return;
+        }
         for start in whole.clone().step_by(BATCH * PAGE) {
             let batch = start..whole.end.min(start + BATCH * PAGE);
             let mut resident = [1; BATCH];

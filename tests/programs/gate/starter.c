@@ -16,9 +16,12 @@ static void become(const char *way, char **words) {
         execvp(path, words);
     else if (IS("execvpe"))
         execvpe(path, words, environ);
+#if __GLIBC_PREREQ(2, 34)
     else if (IS("execveat"))
         execveat(AT_FDCWD, path, words, environ, 0);
-    else if (IS("fexecve"))
+#endif
+    // Before glibc 2.34 this is the only way to that system call.
+    else if (IS("fexecve") || IS("execveat"))
         fexecve(open(path, O_RDONLY), words, environ);
     // More arguments than go in registers.
     else if (IS("execl"))

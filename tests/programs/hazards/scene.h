@@ -59,6 +59,10 @@ HELPER void apply(const char *condition) {
         filter(SYS_ptrace, SECCOMP_RET_TRAP);
     else if (!strcmp(condition, "ioctl"))
         filter(SYS_ioctl, SECCOMP_RET_ERRNO | ENOTTY);
+    else if (!strcmp(condition, "pagemap"))
+        filter(SYS_pread64, SECCOMP_RET_ERRNO | ENOSYS);
+    else if (!strcmp(condition, "mincore"))
+        filter(SYS_mincore, SECCOMP_RET_ERRNO | ENOSYS);
     else if (!strcmp(condition, "clone"))
         atexit(refuse_clone);
     else

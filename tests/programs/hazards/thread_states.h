@@ -6,12 +6,13 @@
 #include "case.h"
 
 #include <dirent.h>
+#include <sys/syscall.h>
 
 // How many threads are in one of these states, as /proc spells them.
 HELPER int threads_in(const char *states) {
     char entries[4096] __attribute__((aligned(8)));
     int tasks = open("/proc/self/task", O_RDONLY), count = 0;
-    ssize_t length = getdents64(tasks, entries, sizeof entries);
+    ssize_t length = syscall(SYS_getdents64, tasks, entries, sizeof entries);
     CHECK(length > 0);
     for (char *next = entries; next < entries + length; next += ((struct dirent64 *)next)->d_reclen) {
         char path[300], line[128] = {0};

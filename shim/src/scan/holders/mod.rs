@@ -42,7 +42,7 @@ impl Holders {
         ) else {
             return Self::default();
         };
-        let memory = Memory::open(&mappings);
+        let memory = Memory::open(&mappings, world.is_stopped());
         let blocks = Blocks::index(&memory);
         let roots = roots::find(&memory, &blocks, &world.threads, &stacks, &owners);
         let (device, makers) = (

@@ -73,10 +73,7 @@ struct RootMemory(Vec<Span>);
 
 impl RootMemory {
     fn origin(&self, root: Root, base: usize, area: Span) -> Origin {
-        let first = self.0.partition_point(|span| span.end <= area.start);
-        let spans = self.0[first..]
-            .iter()
-            .take_while(|span| span.start < area.end);
+        let spans = spans::overlapping(&self.0, &area).iter();
         Origin {
             root,
             base,

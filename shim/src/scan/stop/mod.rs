@@ -113,6 +113,11 @@ impl World {
         }
     }
 
+    /// Whether every other thread is held, so that none can run before the world is dropped.
+    pub fn is_stopped(&self) -> bool {
+        self.is_fully_listed && self.running == 0 && self.asleep.is_empty()
+    }
+
     /// Says what went wrong with stopping. Call it once memory has been read.
     pub fn add_caveats(&self, incomplete: &mut Vec<String>, notes: &mut Vec<String>) {
         let woke = self
