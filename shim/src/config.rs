@@ -8,6 +8,8 @@ use once_cell::race::OnceBox;
 pub struct Config {
     /// The dump's path, or empty for the default. A variable's value stands in place of its name.
     pub out: Vec<PathPiece>,
+    /// The folder that stands in for that of `out` once the process is no longer root.
+    pub spool: Option<Vec<u8>>,
     pub depth: usize,
     pub unwinder: Unwinder,
     /// `None` for the default, which shrinks as the program goes on.
@@ -29,6 +31,7 @@ pub struct Config {
 
 static DEFAULT: Config = Config {
     out: Vec::new(),
+    spool: None,
     depth: settings::DEFAULT_DEPTH,
     unwinder: Unwinder::Fast,
     quarantine: None,
@@ -54,6 +57,11 @@ pub fn load() {
     let has_sanitizer = crate::sys::next::after_shim(c"__lsan_do_leak_check").is_some();
     let _ = CONFIG.set(Box::new(Config {
         out: read(settings::OUT, parse_out).unwrap_or_default(),
+        spool: variable(settings::SPOOL.as_bytes())
+            .filter(|_| {
+                variable(settings::SPOOL_FOR.as_bytes()) == variable(settings::OUT.as_bytes())
+            })
+            .map(<[u8]>::to_vec),
         depth: read_text(settings::DEPTH, settings::parse_depth).unwrap_or(DEFAULT.depth),
         unwinder: read_text(settings::UNWIND, settings::parse_unwinder).unwrap_or_default(),
         // A sanitizer would take a block that is held back for a leak.

@@ -12,6 +12,14 @@ pub const SOFT_MAX: &str = "LEAKSHIM_SOFT_MAX";
 pub const GUARD: &str = "LEAKSHIM_GUARD";
 pub const POISON: &str = "LEAKSHIM_POISON";
 pub const QUIET: &str = "LEAKSHIM_QUIET";
+/// Set by a `report-cli` that runs as root: its folder for the dumps of processes that have become
+/// another user. It copies them to where [`OUT`] says.
+pub const SPOOL: &str = "LEAKSHIM_SPOOL";
+/// The value of [`OUT`] that [`SPOOL`] serves. A process that was given another writes there itself.
+pub const SPOOL_FOR: &str = "LEAKSHIM_SPOOL_FOR";
+
+/// How the name of a dump begins while it is being written.
+pub const TEMPORARY_PREFIX: &str = ".leakshim.";
 
 pub const DEFAULT_DEPTH: usize = 50;
 pub const MAX_DEPTH: usize = 500;

@@ -121,21 +121,26 @@ pub fn close(descriptor: usize) {
 pub struct File(usize);
 
 impl File {
-    fn with_flags(path: &[u8], flags: libc::c_int) -> Result<Self> {
+    fn with_flags(path: &[u8], flags: libc::c_int, mode: usize) -> Result<Self> {
         let flags = flags | libc::O_CLOEXEC | libc::O_NOCTTY;
         let path = terminated(path);
         let directory = libc::AT_FDCWD as usize;
-        let arguments = [directory, path.as_ptr() as usize, flags as usize, 0o666];
+        let arguments = [directory, path.as_ptr() as usize, flags as usize, mode];
         // SAFETY: the path is terminated.
         unsafe { call(libc::SYS_openat, arguments) }.map(Self)
     }
 
     pub fn open(path: &[u8]) -> Result<Self> {
-        Self::with_flags(path, libc::O_RDONLY | libc::O_NONBLOCK)
+        Self::with_flags(path, libc::O_RDONLY | libc::O_NONBLOCK, 0)
     }
 
-    pub fn create_new(path: &[u8]) -> Result<Self> {
-        Self::with_flags(path, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL)
+    pub fn create_new(path: &[u8], mode: usize) -> Result<Self> {
+        Self::with_flags(path, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL, mode)
+    }
+
+    pub fn set_mode(&self, mode: usize) {
+        // SAFETY: takes numbers.
+        let _ = unsafe { call(libc::SYS_fchmod, [self.0, mode]) };
     }
 
     pub fn descriptor(&self) -> usize {

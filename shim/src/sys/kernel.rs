@@ -57,6 +57,10 @@ pub fn parent_pid() -> i32 {
     id(libc::SYS_getppid)
 }
 
+pub fn is_root() -> bool {
+    id(libc::SYS_geteuid) == 0
+}
+
 pub fn tid() -> i32 {
     id(libc::SYS_gettid)
 }
