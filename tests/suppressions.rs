@@ -130,6 +130,90 @@ fn generated_entries_hide_everything() {
     }
 }
 
+/// Each of the program's leaks has a bit of its own in the sum.
+#[test]
+fn entries_from_another_glibc_match_with_and_without_its_debug_symbols() {
+    let scratch = Scratch::new();
+    let flags = ["-fno-optimize-sibling-calls"];
+    scratch.check(scratch.compile("suppress/callbacks.c", &flags), &[]);
+    let whole = scratch.dump();
+    // Debug files are found by build id, so without one glibc has only its own symbols.
+    let mut stripped = whole.clone();
+    for module in &mut stripped.modules {
+        let file = std::fs::metadata(&module.path).unwrap();
+        let modified = file
+            .modified()
+            .unwrap()
+            .duration_since(std::time::UNIX_EPOCH);
+        module.build_id = None;
+        module.size_and_mtime = Some((file.len(), modified.unwrap().as_nanos() as u64));
+    }
+    let cases = [
+        ("... | fun:clone", 1),
+        ("... | fun:__clone3", 1),
+        ("... | fun:__GI___clone3", 1),
+        ("... | fun:in_thread | fun:start_thread | fun:__clone", 1),
+        ("... | fun:in_thread | fun:start_thread | fun:clone*", 1),
+        (
+            "... | fun:in_thread | obj:*/libpthread-2.31.so | obj:*/libc-2.31.so",
+            1,
+        ),
+        (
+            "... | fun:in_constructor | fun:__libc_csu_init | fun:(below main)",
+            4,
+        ),
+        (
+            "... | fun:in_constructor | fun:call_init | fun:__libc_start_main@@GLIBC_2.34",
+            4,
+        ),
+        (
+            "... | fun:at_exit | fun:__run_exit_handlers | fun:__GI_exit | fun:main",
+            8,
+        ),
+        ("fun:malloc | fun:__GI___strdup | fun:copies", 16),
+        (
+            "fun:malloc | obj:*/libc-2.*.so | fun:copies | fun:main | fun:__libc_start_main",
+            16,
+        ),
+        (
+            "... | fun:copies | fun:main | fun:__libc_start_main | fun:_start",
+            16,
+        ),
+        (
+            "... | fun:copies | fun:main | fun:__libc_start_call_main | fun:__libc_start_main_impl",
+            16,
+        ),
+        (
+            "... | fun:copies | fun:main | obj:*/libc.so.6 | fun:__libc_start_main | fun:_start",
+            16,
+        ),
+        // None of that lets an entry hide what it does not describe.
+        ("... | fun:in_thread | fun:clone", 0),
+        ("... | fun:compares | fun:start_thread", 0),
+        ("... | fun:compares | fun:__libc_start_call_main", 0),
+        ("... | fun:in_once | fun:__run_exit_handlers", 0),
+        ("fun:malloc | fun:copies", 0),
+        ("fun:malloc | fun:_dlerror_run", 0),
+        ("fun:malloc | fun:_dlerror_run | fun:block", 0),
+        ("fun:malloc | obj:*/libc.so.6 | fun:block", 0),
+        ("fun:malloc | obj:*/libpthread.so.0", 0),
+        ("fun:malloc | fun:_IO_*", 0),
+        ("... | fun:__recurses", 0),
+        ("... | fun:recurses | fun:recurses", 0),
+    ];
+    for dump in [whole, stripped] {
+        scratch.write("dump.json", serde_json::to_vec(&dump).unwrap());
+        for (lines, bytes) in cases {
+            let report = apply(&scratch, leak(lines), &["--num-callers=30"]);
+            assert_eq!(
+                report.host.suppressed.bytes, bytes,
+                "{lines}\n{}",
+                report.text
+            );
+        }
+    }
+}
+
 #[test]
 fn a_hostile_name_cannot_add_lines_to_a_generated_entry() {
     let scratch = with_sample();

@@ -1,6 +1,7 @@
 //! `report-cli`: its formats, its symbols, its handling of bad dumps, and `run`.
 
 mod bad_dumps;
+mod bounds;
 mod mismatches;
 mod records;
 mod run;

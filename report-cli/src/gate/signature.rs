@@ -2,8 +2,10 @@
 
 use crate::escape::Escaped;
 use crate::report::{Error, Memory};
+use crate::symbolize::glibc::{self, ThreadStart};
 use crate::symbolize::{Frame, Stack, authorship, names};
 use leakshim_schema::Kind;
+use std::cell::OnceCell;
 use std::fmt;
 
 /// How many of the user's frames are kept. More would make old leaks new whenever a distant
@@ -107,7 +109,18 @@ pub struct Signature {
 
 impl Signature {
     pub fn new(subject: Subject, stack: &Stack) -> Self {
-        let mut callers: Vec<_> = authorship::own_frames(stack).map(Caller::new).collect();
+        // A runtime's own thread has no frame of the user's, and glibc's differ between systems.
+        let thread = OnceCell::new();
+        let starts_thread = |frame: Frame<'_>| {
+            glibc::owns(frame)
+                && thread
+                    .get_or_init(|| ThreadStart::of(stack))
+                    .name(frame.site)
+                    .is_some()
+        };
+        let frames = authorship::own_frames(stack).enumerate();
+        let frames = frames.filter(|&(depth, frame)| depth == 0 || !starts_thread(frame));
+        let mut callers: Vec<_> = frames.map(|(_, frame)| Caller::new(frame)).collect();
         // Neither recursion nor an optimiser that splits a function makes another site.
         callers.dedup();
         callers.truncate(DEPTH);

@@ -6,15 +6,18 @@ mod validate;
 use crate::os::file::open_regular;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 pub use folder::{expand_folders, is_dump};
-use leakshim_schema::{Dump, FORMAT_KEY, FORMAT_VERSION};
+use leakshim_schema::{Dump, FORMAT_KEY, FORMAT_VERSION, settings};
 use serde::Deserialize;
 use std::io::Read;
 use std::path::Path;
 
 /// The largest dump that is read.
-const MAX_BYTES: u64 = 1 << 30;
+pub const MAX_BYTES: u64 = 1 << 30;
 /// The deepest nesting that is read. A dump needs less than ten levels.
 const MAX_NESTING: usize = 64;
+/// The most frames of a stack that are read: twice what the shim can record. Every record repeats
+/// its stack, so without a limit a report could be the square of its dump.
+const MAX_FRAMES: usize = 2 * settings::MAX_DEPTH;
 /// Enough of a file to tell whether it can be a dump.
 const HEAD_BYTES: u64 = 4096;
 
@@ -70,10 +73,23 @@ fn parse(text: &[u8]) -> Result<Dump> {
         !is_too_deep(text),
         "not a leakshim dump: nested more than {MAX_NESTING} levels deep"
     );
-    let dump: Dump = serde_json::from_slice(text).map_err(|error| diagnose(text, &error))?;
+    let mut dump: Dump = serde_json::from_slice(text).map_err(|error| diagnose(text, &error))?;
     check_version(dump.leakshim_dump.into())?;
     validate::dump(&dump).context("damaged dump")?;
+    cut_long_stacks(&mut dump);
     Ok(dump)
+}
+
+fn cut_long_stacks(dump: &mut Dump) {
+    let longest = dump.stacks.iter().map(|stack| stack.frames.len()).max();
+    if let Some(longest) = longest.filter(|&longest| longest > MAX_FRAMES) {
+        dump.stacks
+            .iter_mut()
+            .for_each(|stack| stack.frames.truncate(MAX_FRAMES));
+        dump.notes.push(format!(
+            "stacks of up to {longest} frames were cut to their innermost {MAX_FRAMES}"
+        ));
+    }
 }
 
 /// serde_json limits only the nesting of the fields that it knows.

@@ -3,7 +3,24 @@
 use anyhow::{Context, Result, ensure};
 use leakshim_schema::{Dump, Frame, HeldFrom, SiteAmount};
 
+/// A report repeats a path for each frame, and a function's name for each record. This is room for
+/// the longest path that can be opened, even if no byte of it is UTF-8.
+const MAX_NAME_BYTES: usize = 16 << 10;
+/// A report repeats a holder's path for each of its steps. The shim records at most 16.
+const MAX_PATH_STEPS: u8 = 64;
+
 pub fn dump(dump: &Dump) -> Result<()> {
+    let paths = dump.modules.iter().map(|module| {
+        let exact = module.path_bytes.as_ref().map_or(0, Vec::len);
+        exact.max(module.path.len())
+    });
+    let functions = dump.stacks.iter().map(|stack| stack.function.len());
+    ensure!(
+        paths
+            .chain(functions)
+            .all(|length| length <= MAX_NAME_BYTES),
+        "a module's path or a function's name is longer than 16 KiB"
+    );
     for module in &dump.modules {
         let id = module.build_id.as_deref().unwrap_or_default();
         ensure!(
@@ -56,6 +73,7 @@ fn diagnostics(dump: &Dump) -> Result<()> {
         Ok(())
     };
     sites(&mut dump.holders.iter().map(|holder| &holder.site))?;
+    let mut path_lengths: Vec<u8> = Vec::new();
     for (place, holder) in dump.holders.iter().enumerate() {
         match holder.from {
             // Only an earlier one, or a path could go round for ever.
@@ -65,6 +83,15 @@ fn diagnostics(dump: &Dump) -> Result<()> {
             }
             _ => {}
         }
+        let before = match holder.from {
+            HeldFrom::Blocks(index) => path_lengths[index as usize],
+            _ => 0,
+        };
+        ensure!(
+            before < MAX_PATH_STEPS,
+            "a holder's path has more than {MAX_PATH_STEPS} steps"
+        );
+        path_lengths.push(before + 1);
     }
     sites(&mut dump.losses.iter().map(|loss| &loss.site))?;
     for loss in &dump.losses {

@@ -7,7 +7,7 @@ use super::object::Identity;
 use super::symbol_table::SymbolTable;
 use super::variables::{Storage, Variable, Variables};
 use super::{SearchPaths, Symbol};
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSegment, ObjectSymbol};
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -96,6 +96,11 @@ impl Binary {
         };
         let calls = self.calls.get_or_init(|| Calls::new(&elf.file));
         calls.callee(address, &self.table)
+    }
+
+    pub fn has_code_at(&self, address: u64, code: &[u8]) -> bool {
+        let mut segments = self.elf.iter().flat_map(|elf| elf.file.segments());
+        segments.any(|segment| segment.data_range(address, code.len() as u64) == Ok(Some(code)))
     }
 
     pub fn links_to_cxx_operators(&self) -> bool {

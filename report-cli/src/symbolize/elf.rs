@@ -1,8 +1,9 @@
 //! One ELF file in memory.
 
+use super::decompress;
+use crate::escape::complain;
 use crate::os::file;
-use object::{Object, ObjectSection};
-use std::borrow::Cow;
+use object::{CompressionFormat, Object, ObjectSection};
 use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -37,21 +38,40 @@ impl Elf {
         section.is_some_and(|section| section.file_range().is_some())
     }
 
-    /// A section's contents, decompressed. It is empty if it is absent or damaged.
+    /// A section's contents, decompressed. It is empty if it is absent, damaged or too large.
     pub fn section(&self, name: &str) -> &'static [u8] {
         let section = self.file.section_by_name(name);
-        match section.and_then(|section| section.uncompressed_data().ok()) {
-            Some(Cow::Borrowed(bytes)) => bytes,
-            Some(Cow::Owned(bytes)) => bytes.leak(),
+        match section.and_then(|section| section.compressed_data().ok()) {
+            Some(plain) if plain.format == CompressionFormat::None => plain.data,
+            Some(packed) => self.kept(name, decompress::section(packed, self.limit(packed.data))),
             None => &[],
         }
     }
 
     /// The compressed symbol table that some distributions leave in stripped files.
     pub fn mini_debug_info(&self) -> Option<object::File<'static>> {
-        let mut bytes = Vec::new();
-        lzma_rs::xz_decompress(&mut self.section(".gnu_debugdata"), &mut bytes).ok()?;
-        object::File::parse(&*bytes.leak()).ok()
+        const NAME: &str = ".gnu_debugdata";
+        // Not through `section`: compressing it twice would square the limit.
+        let packed = self.file.section_by_name(NAME)?.data().ok();
+        let packed = packed.filter(|bytes| !bytes.is_empty())?;
+        object::File::parse(self.kept(NAME, decompress::xz(packed, self.limit(packed)))).ok()
+    }
+
+    fn limit(&self, packed: &[u8]) -> u64 {
+        decompress::limit(packed.len(), self.bytes.len())
+    }
+
+    fn kept(&self, name: &str, unpacked: Result<Vec<u8>, String>) -> &'static [u8] {
+        match unpacked {
+            Ok(bytes) => Box::leak(bytes.into_boxed_slice()),
+            Err(cause) => {
+                let path = self.path.display();
+                complain(format_args!(
+                    "warning: {path}: {name} {cause}, so it is not used"
+                ));
+                &[]
+            }
+        }
     }
 }
 

@@ -4,9 +4,11 @@
 pub mod authorship;
 mod binary;
 mod calls;
+mod decompress;
 mod demangle;
 mod dwarf;
 mod elf;
+pub mod glibc;
 pub mod names;
 mod object;
 mod search;

@@ -101,6 +101,11 @@ impl Object {
             .map_or(Callee::Unknown, |binary| binary.callee(offset))
     }
 
+    pub(super) fn has_code_at(&self, offset: u64, code: &[u8]) -> bool {
+        self.binary()
+            .is_some_and(|binary| binary.has_code_at(offset, code))
+    }
+
     /// Whether the object imports or exports a global `operator new` or `operator delete`.
     pub fn links_to_cxx_operators(&self) -> bool {
         self.binary().is_some_and(Binary::links_to_cxx_operators)

@@ -132,6 +132,11 @@ impl Stack {
         &self.sites[..self.length]
     }
 
+    /// The same, with those that were cut off.
+    pub(super) fn uncut_sites(&self) -> &[Rc<Site>] {
+        &self.sites
+    }
+
     pub fn callers(&self) -> &[Rc<Site>] {
         &self.sites()[1..]
     }

@@ -15,6 +15,9 @@ const ROOT: &str = "(heap allocation functions) malloc/new/new[], --alloc-fns, e
 const THRESHOLD_DIVISOR: u64 = 100;
 /// Massif's default, too. `ms_print` prints every tree, so more would bury the peak's.
 const DETAILED_EVERY: usize = 10;
+/// A line is indented by its depth, so a tree's size is the square of that. Inlining can make a
+/// stack of any depth from a few addresses. Massif itself stops at 200.
+const MAX_DEPTH: usize = 600;
 
 struct Snapshot<'a> {
     time: u64,
@@ -112,9 +115,10 @@ struct Branch<'a> {
 }
 
 fn write_tree(out: &mut dyn Write, shares: &[Share<'_>], total: u64) -> io::Result<()> {
-    let stacks = shares
-        .iter()
-        .map(|share| (share.stack.frames_to_main().skip(1).collect(), share.weight));
+    let stacks = shares.iter().map(|share| {
+        let callers = share.stack.frames_to_main().skip(1);
+        (callers.take(MAX_DEPTH).collect(), share.weight)
+    });
     let stacks: Vec<_> = stacks.collect();
     let mut pending = vec![Branch {
         label: ROOT.to_owned(),

@@ -1,8 +1,10 @@
 //! Compares patterns with frames, allowing for what Valgrind would have called the same frames.
 
+use super::across_glibc::{self, GlibcFrame};
+use crate::symbolize::glibc::{self, ThreadStart};
 use crate::symbolize::{Frame, Site, Stack};
 use crate::wildcard::{covers, glob};
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
 /// What Valgrind calls a function or object with no name.
 const UNKNOWN: &str = "???";
@@ -18,6 +20,8 @@ pub enum Location {
     /// `...`
     Gap,
     Function(String),
+    /// The same for a frame of glibc's alone. No file has such a line: only an outline does.
+    GlibcFunction(String),
     Object(String),
     Source(String, Option<u32>),
 }
@@ -50,17 +54,17 @@ pub fn may_lose_inlined_frames(site: &Site) -> bool {
 
 /// The frames after the shim's, each named only when it is reached.
 #[derive(Clone)]
-struct Callers<'a> {
+struct Callers<'a, 'b> {
     sites: &'a [std::rc::Rc<Site>],
     /// How many of the first site's frames have been given.
     given: usize,
     loses_inlined: bool,
     /// Set on reaching a site where `loses_inlined` makes a difference.
-    could_lose: &'a Cell<bool>,
+    could_lose: &'b Cell<bool>,
 }
 
-impl<'a> Iterator for Callers<'a> {
-    type Item = Seen<'a>;
+impl<'a> Iterator for Callers<'a, '_> {
+    type Item = Frame<'a>;
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
@@ -75,61 +79,131 @@ impl<'a> Iterator for Callers<'a> {
             }
             if let Some(frame) = site.frames().nth(self.given) {
                 self.given += 1;
-                return Some(Seen::Caller(frame));
+                return Some(frame);
             }
             (self.sites, self.given) = (rest, 0);
         }
     }
 }
 
-/// Whether the stack begins with the pattern, of which Valgrind keeps only `longest` lines.
-///
-/// The pattern ends with a gap, which stands for the rest of the stack.
-pub fn begins(stack: &Stack, pattern: &[Location], longest: usize) -> bool {
-    let Some(first) = stack.frames().next() else {
-        return false;
-    };
-    let shortened;
-    let pattern = if pattern.len() > longest + 1 {
-        shortened = [&pattern[..longest], &[Location::Gap]].concat();
-        &shortened
-    } else {
-        pattern
-    };
-    let could_lose = Cell::new(false);
-    let begins_as = |names: &[&str], loses_inlined| {
-        let head = names.iter().map(|name| Seen::Allocator(name, first));
-        let callers = Callers {
-            sites: stack.callers(),
+/// One stack, to be compared with many patterns.
+pub struct Comparison<'a> {
+    stack: &'a Stack,
+    /// Valgrind keeps only this many lines of a pattern.
+    longest: usize,
+    thread: OnceCell<ThreadStart<'a>>,
+    /// `None` if no caller is glibc's.
+    outline: OnceCell<Option<Vec<Frame<'a>>>>,
+}
+
+/// The lines of an entry. They end with a gap, which stands for the rest of the stack.
+#[derive(Debug, Default)]
+pub struct Pattern {
+    lines: Vec<Location>,
+    outline: Vec<Location>,
+}
+
+impl From<Vec<Location>> for Pattern {
+    fn from(lines: Vec<Location>) -> Self {
+        let outline = across_glibc::pattern_outline(&lines);
+        Self { lines, outline }
+    }
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(stack: &'a Stack, longest: usize) -> Self {
+        Self {
+            stack,
+            longest,
+            thread: OnceCell::new(),
+            outline: OnceCell::new(),
+        }
+    }
+
+    pub fn begins_with(&self, pattern: &Pattern) -> bool {
+        let shortened: Pattern;
+        let pattern = if pattern.lines.len() > self.longest + 1 {
+            shortened = [&pattern.lines[..self.longest], &[Location::Gap]]
+                .concat()
+                .into();
+            &shortened
+        } else {
+            pattern
+        };
+        let could_lose = Cell::new(false);
+        let callers = |loses_inlined| Callers {
+            sites: self.stack.callers(),
             given: 0,
             loses_inlined,
             could_lose: &could_lose,
         };
-        let is_gap = |location: &Location| matches!(location, Location::Gap);
-        let beyond = std::iter::repeat_n(Seen::Beyond, longest.saturating_sub(stack.sites().len()));
-        covers(
-            pattern,
-            head.chain(callers).chain(beyond),
-            is_gap,
-            Location::fits,
-        )
-    };
-    let function = [stack.function()];
-    let mut heads = std::iter::once(&function[..]).chain(disguises(function[0]).iter().copied());
-    heads.any(|head| begins_as(head, false) || (could_lose.get() && begins_as(head, true)))
+        let in_outline = |frames: &[Frame<'a>]| {
+            // The pattern's outline fails where `obj:` names libc before one of the program's functions.
+            self.matches(&pattern.outline, frames.iter().copied())
+                || pattern.outline.len() < pattern.lines.len()
+                    && self.matches(&pattern.lines, frames.iter().copied())
+        };
+        self.matches(&pattern.lines, callers(false))
+            || could_lose.get() && self.matches(&pattern.lines, callers(true))
+            || self.outline().is_some_and(in_outline)
+    }
+
+    fn thread(&self) -> ThreadStart<'a> {
+        *self.thread.get_or_init(|| ThreadStart::of(self.stack))
+    }
+
+    fn outline(&self) -> Option<&[Frame<'a>]> {
+        let make = || {
+            let mut sites = self.stack.callers().iter();
+            let has_glibc = sites.any(|site| glibc::library_of(site).is_some());
+            has_glibc
+                .then(|| across_glibc::stack_outline(self.stack.frames().skip(1), self.thread()))
+        };
+        self.outline.get_or_init(make).as_deref()
+    }
+
+    fn matches(
+        &self,
+        lines: &[Location],
+        callers: impl Iterator<Item = Frame<'a>> + Clone,
+    ) -> bool {
+        let Some(first) = self.stack.frames().next() else {
+            return false;
+        };
+        let (function, thread) = ([self.stack.function()], self.thread());
+        let beyond = self.longest.saturating_sub(self.stack.sites().len());
+        let mut heads =
+            std::iter::once(&function[..]).chain(disguises(function[0]).iter().copied());
+        heads.any(|names| {
+            let head = names.iter().map(|name| Seen::Allocator(name, first));
+            let seen = head
+                .chain(callers.clone().map(Seen::Caller))
+                .chain(std::iter::repeat_n(Seen::Beyond, beyond));
+            let is_gap = |location: &Location| matches!(location, Location::Gap);
+            covers(lines, seen, is_gap, |line, seen| line.fits(seen, thread))
+        })
+    }
 }
 
 impl Location {
-    fn fits(&self, seen: &Seen<'_>) -> bool {
+    fn fits<'a>(&self, seen: &Seen<'a>, thread: ThreadStart<'a>) -> bool {
+        let in_glibc = |frame| GlibcFrame::new(frame, thread);
         match (self, *seen) {
             (Self::Function(pattern), Seen::Allocator(name, _)) => glob(pattern, name),
-            (Self::Function(pattern), Seen::Caller(frame)) => names_function(pattern, frame),
+            (Self::Function(pattern), Seen::Caller(frame)) => {
+                names_function(pattern, frame)
+                    || in_glibc(frame).is_some_and(|it| it.is_function(pattern))
+            }
+            (Self::GlibcFunction(pattern), Seen::Caller(frame)) => in_glibc(frame)
+                .is_some_and(|it| it.is_function(pattern) || names_function(pattern, frame)),
+            (Self::GlibcFunction(_), Seen::Allocator(..)) => false,
             (Self::Object(pattern), Seen::Allocator(_, frame)) => {
                 let mut paths = VALGRIND_PRELOADS.into_iter().chain(frame.object());
                 paths.any(|path| glob(pattern, path))
             }
             (Self::Object(pattern), Seen::Caller(frame)) => {
                 glob(pattern, frame.object().unwrap_or(UNKNOWN))
+                    || in_glibc(frame).is_some_and(|it| it.is_in(pattern))
             }
             (Self::Source(pattern, _), Seen::Allocator(..)) => glob(pattern, "vg_replace_malloc.c"),
             (Self::Source(pattern, line), Seen::Caller(frame)) => {
@@ -162,8 +236,6 @@ fn names_function(pattern: &str, Frame { symbol, .. }: Frame<'_>) -> bool {
         || (bare == name && bare_pattern == name)
         || (symbol.is_cold && glob(pattern, &format!("{name}.cold")))
         || (symbol.is_below_main() && pattern == "(below main)")
-        // Valgrind refuses the newer system call, so that glibc starts threads the older way.
-        || (bare == "clone3" && glob(pattern, "clone"))
 }
 
 fn unversioned(name: &str) -> &str {

@@ -4,7 +4,7 @@ use super::frames::may_lose_inlined_frames;
 use super::{Subject, Target};
 use crate::escape::is_active;
 use crate::report::kind_name;
-use crate::symbolize::{Frame, Stack};
+use crate::symbolize::{Frame, Stack, glibc};
 use std::fmt::{self, Display};
 
 const GAP: &str = "...";
@@ -57,7 +57,9 @@ fn caller(frame: Frame<'_>) -> String {
         // With a version after it, Valgrind does not take this for `(below main)`.
         (Some(name), _) if name.starts_with("__libc_start_main") => "fun:__libc_start_main*".into(),
         _ if frame.symbol.is_below_main() => "fun:(below main)".into(),
-        (Some("clone3"), _) => "fun:clone*".into(),
+        (Some(name), _) if glibc::owns(frame) && glibc::canonical(name) == "clone" => {
+            "fun:clone*".into()
+        }
         (Some(name), _) if frame.symbol.is_cold => location("fun", name) + "*",
         (Some(name), _) => location("fun", name),
         (None, object) => location("obj", object.unwrap_or("*")),

@@ -1,5 +1,6 @@
 //! Suppressions, in Valgrind's format and LeakSanitizer's. `docs/suppressions.md` has the rules.
 
+mod across_glibc;
 mod frames;
 mod generate;
 mod held;
@@ -9,7 +10,7 @@ use super::policy::Kinds;
 use super::{Amount, Error, LossRecord, Report};
 use crate::symbolize::{Site, Stack};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use frames::{Location, Template};
+use frames::{Comparison, Pattern, Template};
 pub use generate::Proposal;
 pub(super) use held::hide_held;
 use leakshim_schema::{Fault, Kind};
@@ -60,7 +61,7 @@ pub struct Suppression {
 #[derive(Debug)]
 enum Rule {
     /// Valgrind's: the frames that a stack begins with.
-    Prefix(Target, Vec<Location>),
+    Prefix(Target, Pattern),
     /// LeakSanitizer's: text in any frame of a leak.
     Anywhere(Template),
 }
@@ -114,7 +115,7 @@ impl Suppression {
                 name: "cuda-driver-noise".into(),
                 file: "built-in".into(),
                 line: 0,
-                rule: Rule::Prefix(Target::Leaks(Kinds::ALL), Vec::new()),
+                rule: Rule::Prefix(Target::Leaks(Kinds::ALL), Pattern::default()),
                 used: AtomicBool::new(true),
             })
         });
@@ -191,9 +192,10 @@ impl Matcher<'_> {
     }
 
     fn by_prefix(&mut self, subject: Subject<'_>, stack: &Stack) -> Option<Arc<Suppression>> {
+        let comparison = Comparison::new(stack, self.longest);
         let place = self.prefixes.iter().position(|entry| match &entry.rule {
             Rule::Prefix(target, pattern) => {
-                target.takes(subject) && frames::begins(stack, pattern, self.longest)
+                target.takes(subject) && comparison.begins_with(pattern)
             }
             Rule::Anywhere(_) => false,
         })?;

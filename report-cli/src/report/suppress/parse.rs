@@ -235,7 +235,7 @@ impl Parser {
             pattern.remove(1);
         }
         pattern.push(Location::Gap);
-        self.add(*name, Rule::Prefix(target, pattern));
+        self.add(*name, Rule::Prefix(target, pattern.into()));
         Ok(())
     }
 
