@@ -4,6 +4,8 @@ mod baselines;
 mod formats;
 mod merging;
 mod processes;
+mod real_valgrind;
+mod users;
 mod verdicts;
 
 use crate::cli::{assert_has, assert_lacks};

@@ -114,12 +114,8 @@ fn gate(arguments: &Arguments) -> Result<Outcome> {
     run.settle(arguments.wait, |process| {
         arguments.rules.allows(process) || arguments.rules.ignores(process)
     })?;
-    judge(
-        arguments,
-        run.findings(analysis),
-        baseline,
-        Some(run.status()),
-    )
+    let findings = run.findings(analysis);
+    judge(arguments, findings, baseline, Some(run.status()))
 }
 
 fn failure(status: ExitStatus) -> Option<String> {

@@ -83,7 +83,9 @@ pub fn find(program: &OsStr) -> Option<BlindSpot> {
 pub fn is_valgrind_tool(path: &Path) -> bool {
     VALGRIND_TOOL_ENDINGS.iter().any(|ending| {
         path.as_os_str().as_bytes().ends_with(ending.as_bytes())
-            && path.with_file_name(format!("vgpreload_core{ending}.so")).exists()
+            && path
+                .with_file_name(format!("vgpreload_core{ending}.so"))
+                .exists()
     })
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// Two marks cut a long script at different places, but both keep this much of it.
@@ -17,10 +18,12 @@ pub struct Words {
     /// A program, or a dump.
     pub path: PathBuf,
     pub arguments: Vec<String>,
+    /// Who left the mark, unless that is the folder's owner.
+    pub user: Option<u32>,
 }
 
 impl Words {
-    fn parse(target: &[u8]) -> Self {
+    fn parse(target: &[u8], user: Option<u32>) -> Self {
         let text = |word| String::from_utf8_lossy(word).into_owned();
         let whole = target.strip_suffix(&[SEPARATOR]);
         let mut words = whole.unwrap_or(target).split(|&byte| byte == SEPARATOR);
@@ -34,6 +37,7 @@ impl Words {
             host,
             path: path.components().collect(),
             arguments,
+            user,
         }
     }
 
@@ -52,7 +56,7 @@ pub struct Life {
     /// For a shell or a daemon that was never heard from, this is its parent's mark.
     pub last: Mark,
     pub program: Words,
-    pub dump: Option<PathBuf>,
+    pub dump: Option<Words>,
 }
 
 impl Life {
@@ -92,12 +96,14 @@ impl Census {
     /// Reads the marks that are new in `folder`, and says whether there were any.
     pub fn update(&mut self, folder: &Path) -> io::Result<bool> {
         let before = self.marks.len();
+        let owner = folder.metadata()?.uid();
         for entry in folder.read_dir()? {
             let entry = entry?;
             let mark = entry.file_name().to_str().and_then(Mark::parse);
             if let Some(mark) = mark.filter(|mark| !self.marks.contains_key(mark)) {
                 let target = entry.path().read_link()?.into_os_string().into_vec();
-                self.add(mark, Words::parse(&target));
+                let user = Some(entry.metadata()?.uid()).filter(|&user| user != owner);
+                self.add(mark, Words::parse(&target, user));
             }
         }
         Ok(self.marks.len() > before)
@@ -128,7 +134,7 @@ impl Census {
             let life = &mut lives[index];
             life.last = mark;
             match mark.event {
-                Event::Dumped => life.dump = Some(words.path.clone()),
+                Event::Dumped => life.dump = Some(words.clone()),
                 _ => life.program = words.clone(),
             }
         }

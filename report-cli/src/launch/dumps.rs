@@ -1,17 +1,20 @@
 //! Where a run's dumps go, and which of the files there are this run's.
 
+use super::run_folder::{self, RunFolder};
+use super::spool;
+use crate::escape::complain;
 use crate::load;
 use anyhow::{Context, Result, anyhow, ensure};
 use leakshim_schema::Process;
 use leakshim_schema::settings::{PathPiece, parse_path};
-use std::collections::HashSet;
+use nix::unistd::geteuid;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{env, path};
-use tempfile::TempDir;
+use std::{env, io};
 
 /// Stands for any text in a pattern. No path can contain it.
 const ANY: u8 = 0;
@@ -24,7 +27,13 @@ pub struct Dumps {
     pattern: Vec<u8>,
     earlier: HashSet<Version>,
     started: SystemTime,
-    private_folder: Option<TempDir>,
+    /// `--out` placed them.
+    are_kept: bool,
+    /// It holds all the dumps, unless they are kept. Then it is a spool for those of processes that
+    /// are no longer root, and only root has one.
+    folder: Option<RunFolder>,
+    /// For each file of the spool that has been dealt with, where it is to be read.
+    delivered: HashMap<PathBuf, PathBuf>,
 }
 
 /// Changes whenever a file is written or replaced.
@@ -37,10 +46,14 @@ fn version(path: &Path) -> Option<Version> {
 
 impl Dumps {
     pub fn prepare(out: Option<&OsStr>) -> Result<Self> {
-        let (template, private_folder) = match out {
-            Some(out) => (naming_a_file(anchored(out)?)?, None),
+        let (template, folder) = match out {
+            Some(out) => {
+                let spool = run_folder::may_change_user().then(temporary_folder);
+                let spool = spool.and_then(Result::ok).filter(RunFolder::is_shared);
+                (naming_a_file(anchored(out)?)?, spool)
+            }
             None => {
-                let folder = private_folder()?;
+                let folder = temporary_folder()?;
                 (under(folder.path(), "dump.%p.json".as_ref()), Some(folder))
             }
         };
@@ -55,7 +68,9 @@ impl Dumps {
             template,
             pattern,
             started: SystemTime::now(),
-            private_folder,
+            are_kept: out.is_some(),
+            folder,
+            delivered: HashMap::new(),
         })
     }
 
@@ -64,30 +79,125 @@ impl Dumps {
         &self.template
     }
 
+    /// The value of `LEAKSHIM_SPOOL`.
+    pub fn spool(&self) -> Option<&Path> {
+        let shared = self.folder.as_ref().filter(|folder| folder.is_shared());
+        shared.map(RunFolder::path)
+    }
+
+    pub fn has_deliveries(&self) -> bool {
+        self.are_kept && self.spool().is_some()
+    }
+
+    /// The other dumps wait for the end, so that the first process can take the plain name.
+    pub fn deliver_snapshots(&mut self) {
+        self.deliver(|name| name.to_string_lossy().contains(".snapshot-"));
+    }
+
+    /// Copies what is new in the spool, and has a name that is due, to where `--out` says.
+    fn deliver(&mut self, is_due: fn(&OsStr) -> bool) {
+        let Some(spool) = self.spool().filter(|_| self.are_kept) else {
+            return;
+        };
+        for dump in spool::finished(spool) {
+            if dump.file_name().is_some_and(is_due) && !self.delivered.contains_key(&dump) {
+                let kept = self.keep(&dump).unwrap_or_else(|error| {
+                    let name = dump.file_name().unwrap_or_default().display();
+                    complain(format_args!("warning: cannot keep {name}: {error}"));
+                    dump.clone()
+                });
+                self.delivered.insert(dump, kept);
+            }
+        }
+    }
+
+    fn keep(&self, dump: &Path) -> io::Result<PathBuf> {
+        let pattern = Path::new(OsStr::from_bytes(&self.pattern));
+        let [name, allowed] = [dump, pattern].map(|path| path.file_name().unwrap_or_default());
+        let wanted = pattern.with_file_name(name);
+        if !matches(allowed.as_bytes(), name.as_bytes()) {
+            return Err(io::Error::other("--out gives no such name"));
+        }
+        if wanted.as_os_str().as_bytes().contains(&ANY) {
+            return Err(io::Error::other(
+                "its process was no longer root, and --out gives each process its own folder",
+            ));
+        }
+        let is_earlier = version(&wanted).is_some_and(|found| self.earlier.contains(&found));
+        spool::deliver(dump, &wanted, is_earlier && load::is_dump(&wanted))
+    }
+
+    /// Takes no more dumps from other users. Gives a sentence for each file that is refused.
+    pub fn close(&mut self) -> Vec<String> {
+        self.folder.iter().for_each(RunFolder::seal);
+        let refused = self.spool().map(spool::sweep).unwrap_or_default();
+        self.deliver(|_| true);
+        let sentence = |name: OsString| {
+            format!(
+                "{}, among the run's dumps, is not a plain file",
+                name.display()
+            )
+        };
+        refused.into_iter().map(sentence).collect()
+    }
+
+    /// Whether a process wrote its dump as another user.
+    pub fn has_other_users(&self) -> bool {
+        let mut dumps = self.spool().into_iter().flat_map(spool::finished);
+        dumps.any(|dump| dump.metadata().is_ok_and(|file| file.uid() != 0))
+    }
+
     /// The dumps that have appeared or changed since [`Self::prepare`].
     pub fn written(&self) -> Vec<PathBuf> {
         let mut paths = matching(&self.pattern);
         paths.retain(|path| version(path).is_some_and(|found| !self.earlier.contains(&found)));
-        // The user's folder may have gained files of the program's own that match as well.
-        paths.retain(|path| self.private_folder.is_some() || load::is_dump(path));
+        if self.are_kept {
+            // The user's folder may have gained files of the program's own that match as well.
+            paths.retain(|path| load::is_dump(path));
+            for path in paths.extract_if(.., |path| is_another_users(path)) {
+                let path = path.display();
+                complain(format_args!(
+                    "warning: passing over {path}, which is another user's"
+                ));
+            }
+            let not_kept = self.delivered.iter().filter(|(from, to)| from == to);
+            paths.extend(not_kept.map(|(path, _)| path.clone()));
+        }
         paths
+    }
+
+    /// Where to read the dump that a mark names, or `None` if it cannot be that process's. `user`
+    /// is the mark's owner, unless that is this user.
+    pub fn named_by_mark(&self, path: &Path, user: Option<u32>) -> Option<PathBuf> {
+        if self.folder.as_ref().map(RunFolder::path) == path.parent() {
+            return Some(self.delivered.get(path).map_or(path, Path::new).to_owned());
+        }
+        let is_genuine = match (user, path.symlink_metadata()) {
+            (Some(user), Ok(file)) => file.is_file() && file.uid() == user,
+            _ => !is_another_users(path),
+        };
+        is_genuine.then(|| path.to_owned())
     }
 
     /// A daemon of an earlier run may end, and write its dump, during this one.
     pub fn may_be_ours(&self, process: &Process) -> bool {
         let started = UNIX_EPOCH + Duration::from_millis(process.started_unix_ms);
-        self.private_folder.is_some() || started + CLOCK_SLACK >= self.started
+        !self.are_kept || started + CLOCK_SLACK >= self.started
     }
 }
 
-fn private_folder() -> Result<TempDir> {
-    let make = |parent: &Path| TempDir::with_prefix_in("leakshim-run-", path::absolute(parent)?);
-    make(&env::temp_dir())
-        .or_else(|error| {
-            make("/tmp".as_ref())
-                .or(make("/dev/shm".as_ref()))
-                .or(Err(error))
-        })
+/// Others can put files in a folder such as `/tmp`, under names that match ours.
+fn is_another_users(path: &Path) -> bool {
+    // A network disk may record this user's files under another owner, as NFS does for root.
+    let owner_there = || tempfile::tempfile_in(path.parent()?).ok()?.metadata().ok();
+    path.symlink_metadata().is_ok_and(|file| {
+        ![0, geteuid().as_raw()].contains(&file.uid())
+            && owner_there().is_none_or(|ours| ours.uid() != file.uid())
+    })
+}
+
+fn temporary_folder() -> Result<RunFolder> {
+    run_folder::in_temporary_place(|parent| RunFolder::new(parent, "leakshim-run-"))
         .context("cannot make a temporary folder for the dumps; name a file with --out")
 }
 

@@ -1,5 +1,6 @@
 //! The copy of `libleakshim.so` that `report-cli` carries, made loadable.
 
+use super::run_folder::{drawbacks, may_change_user};
 use anyhow::{Context, Result, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::statvfs::{FsFlags, statvfs};
@@ -59,8 +60,12 @@ pub fn cached() -> Result<PathBuf> {
     let shared = [env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
     let shared = shared.map(|folder| folder.join(format!("leakshim-{}", user())));
 
+    // Root's processes may become another user and then call exec, and root's home is closed to them.
+    let mut caches: Vec<_> = own.chain(shared).collect();
+    caches.sort_by_cached_key(|cache| cache.parent().map(drawbacks));
+
     let mut causes = Vec::new();
-    for cache in own.chain(shared) {
+    for cache in caches {
         match cached_in(&cache) {
             Ok(path) => return Ok(path),
             Err(error) => causes.push(format!("{}: {error}", cache.display())),
@@ -88,7 +93,9 @@ fn cached_in(cache: &Path) -> Result<PathBuf> {
     );
     if let Some(parent) = cache.parent() {
         // One level only: a missing home is not ours to create. The next step reports a failure.
-        let _ = DirBuilder::new().mode(0o700).create(parent);
+        if DirBuilder::new().mode(0o700).create(parent).is_ok() && may_change_user() {
+            fs::set_permissions(parent, Permissions::from_mode(0o711))?;
+        }
     }
     make_private_folder(cache)?;
     ensure!(
@@ -131,6 +138,10 @@ fn make_private_folder(path: &Path) -> Result<()> {
         metadata.is_dir() && is_private(&metadata),
         "other users can change it"
     );
+    if may_change_user() && metadata.mode() & 0o055 != 0o055 {
+        // The umask, of this run or an earlier one, has closed it.
+        fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    }
     Ok(())
 }
 

@@ -4,7 +4,9 @@ mod blind_spot;
 mod census;
 mod dumps;
 pub mod library;
+mod run_folder;
 mod settings;
+mod spool;
 mod supervise;
 mod watched;
 
@@ -13,7 +15,7 @@ use crate::signal_name;
 use anyhow::Result;
 use blind_spot::BlindSpot;
 use dumps::Dumps;
-use leakshim_schema::settings::{OUT, QUIET};
+use leakshim_schema::settings::{OUT, QUIET, SPOOL, SPOOL_FOR};
 use library::Library;
 pub use settings::ShimSettings;
 use std::ffi::{OsStr, OsString};
@@ -76,7 +78,7 @@ pub struct Finished {
 fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Result<Finished> {
     settings.check_environment()?;
     let library = Library::extract()?;
-    let dumps = Dumps::prepare(settings.value(OUT).as_deref())?;
+    let mut dumps = Dumps::prepare(settings.value(OUT).as_deref())?;
     let blind_spot = blind_spot::find(program);
 
     let mut command = Command::new(program);
@@ -84,6 +86,10 @@ fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Resu
     if blind_spot.as_ref().is_none_or(BlindSpot::tolerates_preload) {
         command.envs(settings.given());
         command.env(OUT, dumps.template()).env(QUIET, "1");
+        match dumps.spool() {
+            Some(spool) => command.env(SPOOL, spool).env(SPOOL_FOR, dumps.template()),
+            None => command.env_remove(SPOOL).env_remove(SPOOL_FOR),
+        };
         command.env("LD_PRELOAD", preload_list(library.path()));
         // Else a descendant built with ASan would refuse to start behind a preloaded library.
         let asan = [
@@ -92,7 +98,12 @@ fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Resu
         ];
         command.env("ASAN_OPTIONS", joined(asan.into_iter().flatten()));
     }
-    let (pid, status) = supervise::run(command)?;
+    // A server's snapshots are wanted while it runs.
+    let has_deliveries = dumps.has_deliveries();
+    let (pid, status) = supervise::run(
+        command,
+        has_deliveries.then_some(|| dumps.deliver_snapshots()),
+    )?;
 
     let words = std::iter::once(program).chain(arguments.iter().map(OsString::as_os_str));
     Ok(Finished {
@@ -131,8 +142,10 @@ fn preload_list(library: &Path) -> OsString {
 }
 
 impl Finished {
-    fn findings(&self, options: &AnalysisOptions) -> Findings {
+    fn findings(&mut self, options: &AnalysisOptions) -> Findings {
+        let refused = self.dumps.close();
         let mut findings = Findings::from_dumps(&self.dumps.written(), options);
+        findings.unreadable.extend(refused);
         findings.started_pid = Some(self.pid);
         let reports = &mut findings.reports;
         reports.retain(|report| self.dumps.may_be_ours(&report.dump.process));

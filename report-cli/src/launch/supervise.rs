@@ -10,8 +10,11 @@ use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
 
-/// Runs the command, passing on the signals that arrive meanwhile. Gives its pid and status.
-pub fn run(mut command: Command) -> Result<(u32, ExitStatus)> {
+const CHORE_INTERVAL_MS: u16 = 200;
+
+/// Runs the command, passing on the signals that arrive meanwhile and doing any `chore` now and
+/// then. Gives its pid and status.
+pub fn run(mut command: Command, chore: Option<impl FnMut()>) -> Result<(u32, ExitStatus)> {
     // Blocking leaves each signal's action as it was inherited, for the command to inherit in turn.
     let mut taken = SigSet::all();
     // Job control must stop and continue this process too, or the shell would wait for it.
@@ -32,14 +35,18 @@ pub fn run(mut command: Command) -> Result<(u32, ExitStatus)> {
         signals::set_ignored(libc::SIGCHLD, false),
     );
 
-    let outcome = relay(&mut command, &arrivals);
+    let outcome = relay(&mut command, &arrivals, chore);
     // What was sent to the whole process group was meant for the command, not for its report.
     while let Ok(Some(_)) = arrivals.read_signal() {}
     mask.thread_set_mask()?;
     outcome
 }
 
-fn relay(command: &mut Command, arrivals: &SignalFd) -> Result<(u32, ExitStatus)> {
+fn relay(
+    command: &mut Command,
+    arrivals: &SignalFd,
+    mut chore: Option<impl FnMut()>,
+) -> Result<(u32, ExitStatus)> {
     let mut child = command.spawn().map_err(|cause| StartError {
         program: command.get_program().to_owned(),
         cause,
@@ -53,9 +60,13 @@ fn relay(command: &mut Command, arrivals: &SignalFd) -> Result<(u32, ExitStatus)
         if let Some(status) = child.try_wait()? {
             return Ok((child.id(), status));
         }
+        let timeout = chore.as_mut().map_or(PollTimeout::NONE, |chore| {
+            chore();
+            CHORE_INTERVAL_MS.into()
+        });
         match poll(
             &mut [PollFd::new(arrivals.as_fd(), PollFlags::POLLIN)],
-            PollTimeout::NONE,
+            timeout,
         ) {
             Ok(_) | Err(nix::Error::EINTR) => {}
             Err(error) => return Err(error.into()),

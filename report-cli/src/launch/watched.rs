@@ -1,6 +1,7 @@
 //! A run in which every process leaves marks, so that one that leaves no dump can be named.
 
 use super::census::{Census, Life, Words};
+use super::run_folder::{self, RunFolder};
 use super::{Finished, ShimSettings, blind_spot};
 use crate::pipeline::{AnalysisOptions, Findings, Unchecked};
 use crate::report::Report;
@@ -12,8 +13,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
-use std::{env, fs, path, process, thread};
-use tempfile::TempDir;
+use std::{fs, process, thread};
 
 /// A link whose making shows that marks can be left, and whose loss that some may have been lost.
 const WITNESS: &str = "witness";
@@ -46,7 +46,7 @@ pub fn run_and_read(
     };
     let (mut findings, finished) = match folder {
         None => {
-            let finished = super::run(&command[0], &command[1..], &settings)?;
+            let mut finished = super::run(&command[0], &command[1..], &settings)?;
             (finished.findings(options), finished)
         }
         Some(folder) => {
@@ -61,7 +61,7 @@ pub fn run_and_read(
                     let mut findings = run.finished.findings(options);
                     findings.unreadable.push(format!(
                         "{} was emptied or cannot be read, so a descendant may be unchecked",
-                        run.folder.path().display()
+                        run.folder.shown()
                     ));
                     findings
                 }
@@ -80,7 +80,7 @@ pub fn run_and_read(
 
 pub struct Watched {
     finished: Finished,
-    folder: TempDir,
+    folder: RunFolder,
     census: Census,
     here: PidSpace,
 }
@@ -99,7 +99,7 @@ impl Watched {
         Self::run_with(folder, command, settings)
     }
 
-    fn run_with(folder: TempDir, command: &[OsString], settings: ShimSettings) -> Result<Self> {
+    fn run_with(folder: RunFolder, command: &[OsString], settings: ShimSettings) -> Result<Self> {
         let settings = settings.with(marks::VARIABLE, folder.path().into());
         let finished = super::run(&command[0], &command[1..], &settings)?;
         let here = PidSpace {
@@ -118,6 +118,7 @@ impl Watched {
             host: String::new(),
             path: command[0].clone().into(),
             arguments: finished.command.clone(),
+            user: None,
         };
         census.add(first, words);
         Ok(Self {
@@ -155,15 +156,14 @@ impl Watched {
     }
 
     fn read_marks(&mut self) -> Result<bool> {
-        let folder = self.folder.path();
+        let (folder, shown) = (self.folder.path(), self.folder.shown());
         ensure!(
             folder.join(WITNESS).is_symlink(),
-            "{} was emptied during the run, so its processes cannot be accounted for; \
-             name another place with --marks-in",
-            folder.display()
+            "{shown} was emptied during the run, so its processes cannot be accounted for; \
+             name another place with --marks-in"
         );
         let has_news = self.census.update(folder);
-        has_news.with_context(|| format!("cannot read the marks in {}", folder.display()))
+        has_news.with_context(|| format!("cannot read the marks in {shown}"))
     }
 
     /// `None` for a process that cannot be asked after from here.
@@ -180,14 +180,29 @@ impl Watched {
     }
 
     /// Reads the last dump of each process, and names every process that has none.
-    pub fn findings(&self, options: &AnalysisOptions) -> Findings {
+    pub fn findings(&mut self, options: &AnalysisOptions) -> Findings {
+        self.folder.seal();
+        let refused = self.finished.dumps.close();
         let (dumps, lives) = (&self.finished.dumps, self.census.lives());
         let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
-        let marked: HashSet<_> = lives.iter().flat_map(|life| &life.dump).map(real).collect();
+        let dump_of = |life: &Life| {
+            let named = life.dump.as_ref()?;
+            Some(real(&dumps.named_by_mark(&named.path, named.user)?))
+        };
+        let lives = Vec::from_iter(lives.iter().map(|life| (life, dump_of(life))));
+        let marked: HashSet<_> = lives.iter().filter_map(|(_, dump)| dump.clone()).collect();
         let mut paths: BTreeSet<_> = dumps.written().iter().map(real).collect();
         paths.extend(marked.iter().cloned());
         let mut findings = Findings::from_dumps(&Vec::from_iter(paths), options);
         findings.started_pid = Some(self.finished.pid);
+        findings.unreadable.extend(refused);
+        if !self.folder.admits_other_users() && dumps.has_other_users() {
+            findings.unreadable.push(format!(
+                "a process became a user who cannot reach {}, so its descendants cannot be \
+                 accounted for; name another place with --marks-in",
+                self.folder.shown()
+            ));
+        }
         findings.reports.retain(|report| {
             marked.contains(&report.path) || dumps.may_be_ours(&report.dump.process)
         });
@@ -202,22 +217,25 @@ impl Watched {
         // Pids are reused, so of those that wrote to one path only the last can be its owner.
         let writers = lives
             .iter()
-            .filter_map(|life| Some((life.dump.as_ref()?, life.last)));
+            .filter_map(|(life, dump)| Some((dump.as_ref()?, life.last)));
         let mut last_writers = HashMap::new();
         for (path, mark) in writers {
-            let last = last_writers.entry((real(path), mark.pid)).or_insert(mark);
+            let last = last_writers.entry((path, mark.pid)).or_insert(mark);
             *last = mark.max(*last);
         }
-        for life in &lives {
-            let reason = if let Some(path) = life.dump.as_ref().map(real) {
-                let is_last = last_writers[&(path.clone(), life.last.pid)] == life.last;
-                match owners.get(&path) {
+        for (life, dump) in &lives {
+            let reason = if let Some(path) = dump {
+                let is_last = last_writers[&(path, life.last.pid)] == life.last;
+                match owners.get(path) {
                     Some(report) if pid_of(report) != life.last.pid || !is_last => {
                         "Another process's dump replaced its own. Put %p in the dumps' path."
                             .to_owned()
                     }
                     _ => continue,
                 }
+            } else if let Some(named) = &life.dump {
+                let path = named.path.display();
+                format!("Its dump, {path}, was not written by the user that it ran as.")
             } else if life.is_accounted_for() {
                 continue;
             } else if let Some(index) = unmarked.iter().position(|report| is_of(life, report)) {
@@ -303,15 +321,13 @@ fn named(life: &Life, reason: String) -> Unchecked {
     }
 }
 
-fn temporary_marks_folder() -> Result<TempDir> {
-    marks_folder(&env::temp_dir())
-        .or_else(|_| marks_folder("/tmp".as_ref()))
-        .or_else(|error| marks_folder("/dev/shm".as_ref()).or(Err(error)))
+fn temporary_marks_folder() -> Result<RunFolder> {
+    run_folder::in_temporary_place(marks_folder)
 }
 
-fn marks_folder(parent: &Path) -> Result<TempDir> {
+fn marks_folder(parent: &Path) -> Result<RunFolder> {
     let make = || {
-        let folder = TempDir::with_prefix_in("leakshim-marks-", path::absolute(parent)?)?;
+        let folder = RunFolder::new(parent, "leakshim-marks-")?;
         ensure!(
             folder.path().as_os_str().len() <= marks::MAX_FOLDER,
             "the path is too long"

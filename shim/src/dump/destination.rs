@@ -1,10 +1,11 @@
 //! Names the dump, and puts it in place whole or not at all, without overwriting anything of the
 //! user's or of this run's. Safe code; runs in a check.
 
+use crate::config;
 use crate::sys::file::{self, File, Status};
 use crate::sys::kernel::{self, Errno, Result};
 use crate::sys::procfs::{self, TICK};
-use leakshim_schema::settings::PathPiece;
+use leakshim_schema::settings::{PathPiece, TEMPORARY_PREFIX};
 use leakshim_schema::{Dump, Ending, FORMAT_KEY, Reason, Snapshot};
 use std::io::{BufWriter, Write};
 use std::time::Duration;
@@ -19,6 +20,21 @@ pub struct Destination<'a> {
     pub is_first_process: bool,
     /// The latest moment at which the process can have started.
     pub started: Duration,
+}
+
+/// Who may read a dump. Nobody but its owner may write to it, although daemons clear their umask.
+#[derive(Clone, Copy)]
+enum Readers {
+    /// Those whom the umask allows.
+    Usual,
+    /// The owner and `report-cli`, whatever the umask is.
+    Spool,
+}
+
+/// The folder with its final slash, and the file's name.
+fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    let slash = path.iter().rposition(|&byte| byte == b'/');
+    path.split_at(slash.map_or(0, |slash| slash + 1))
 }
 
 /// Puts `.label` before the extension.
@@ -47,8 +63,18 @@ fn snapshot_label(snapshot: &Snapshot) -> String {
 }
 
 impl Destination<'_> {
-    /// The path that was asked for.
+    /// The path that was asked for, fit for a message: the spool's name is a secret.
     pub fn path(&self, pid: u32) -> Vec<u8> {
+        let path = self.wanted(pid);
+        match &config::get().spool {
+            Some(spool) if path.starts_with(spool) => {
+                [split(spool).0, b"...", &path[spool.len()..]].concat()
+            }
+            _ => path,
+        }
+    }
+
+    fn wanted(&self, pid: u32) -> Vec<u8> {
         let mut path = Vec::new();
         for piece in self.pattern {
             match piece {
@@ -69,9 +95,8 @@ impl Destination<'_> {
     }
 
     /// The names to try, best first.
-    fn names(&self, dump: &Dump) -> impl Iterator<Item = Vec<u8>> {
+    fn names(&self, path: Vec<u8>, dump: &Dump) -> impl Iterator<Item = Vec<u8>> {
         let process = &dump.process;
-        let path = self.path(process.pid);
         let has = |wanted: fn(&PathPiece) -> bool| self.pattern.iter().any(wanted);
         let is_one_of_ranks =
             process.rank.is_some() && !has(|piece| matches!(piece, PathPiece::Variable(_)));
@@ -95,20 +120,38 @@ impl Destination<'_> {
 
     /// Returns the path that the dump got.
     pub fn write(&self, dump: &Dump) -> Result<Vec<u8>> {
-        let path = self.path(dump.process.pid);
+        let path = self.wanted(dump.process.pid);
         if path == b"/dev/null" {
             return Ok(path);
         }
-        let now = kernel::clock(libc::CLOCK_REALTIME);
-        let folder = path
-            .iter()
-            .rposition(|&byte| byte == b'/')
-            .map_or(0, |slash| slash + 1);
-        let name = format!(".leakshim.{}.{:x}.tmp", dump.process.pid, now.as_nanos());
-        let temporary = [&path[..folder], name.as_bytes()].concat();
-        let placed = write_new(&temporary, dump).and_then(|()| {
+        // Only root's `report-cli` has a spool, and it is gone if the process has outlived the run.
+        let spool = config::get().spool.as_ref();
+        let Some(spool) = spool.filter(|spool| Status::of(spool).is_ok()) else {
+            return self.write_as(path, dump, Readers::Usual);
+        };
+        if path.starts_with(spool) {
+            return self.write_as(path, dump, Readers::Spool);
+        }
+        if kernel::is_root() {
+            return self.write_as(path, dump, Readers::Usual);
+        }
+        // All that the spool holds is this run's, so nothing there counts as an earlier dump.
+        let in_spool = Self {
+            started: Duration::ZERO,
+            ..*self
+        };
+        let spooled = [spool, &b"/"[..], split(&path).1].concat();
+        let written = in_spool.write_as(spooled, dump, Readers::Spool);
+        written.or_else(|_| self.write_as(path, dump, Readers::Usual))
+    }
+
+    fn write_as(&self, path: Vec<u8>, dump: &Dump, readers: Readers) -> Result<Vec<u8>> {
+        let (pid, now) = (dump.process.pid, kernel::clock(libc::CLOCK_REALTIME));
+        let name = format!("{TEMPORARY_PREFIX}{pid}.{:x}.tmp", now.as_nanos());
+        let temporary = [split(&path).0, name.as_bytes()].concat();
+        let placed = write_new(&temporary, dump, readers).and_then(|()| {
             let mut attempts = self
-                .names(dump)
+                .names(path, dump)
                 .map(|name| self.place(&temporary, &name, dump).map(|()| name));
             attempts
                 .find(|attempt| *attempt != Err(Errno(libc::EEXIST)))
@@ -163,8 +206,17 @@ impl Destination<'_> {
     }
 }
 
-fn write_new(path: &[u8], dump: &Dump) -> Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, File::create_new(path)?);
+fn create(path: &[u8], readers: Readers) -> Result<File> {
+    match readers {
+        Readers::Usual => File::create_new(path, 0o644),
+        // The file has the spool's group, through which a root without capabilities can read it.
+        Readers::Spool => File::create_new(path, 0o600)
+            .inspect(|file| file.set_mode(if kernel::is_root() { 0o600 } else { 0o640 })),
+    }
+}
+
+fn write_new(path: &[u8], dump: &Dump, readers: Readers) -> Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, create(path, readers)?);
     let written = serde_json::to_writer(&mut out, dump).map_err(std::io::Error::from);
     let written = written
         .and_then(|()| out.write_all(b"\n"))

@@ -54,6 +54,8 @@ fn without_shim(list: &[u8]) -> Vec<u8> {
         name == loader::shim().file_name() || name.starts_with(b"libleakshim")
     };
     let entries = list.split(|byte| b": ".contains(byte));
-    let others: Vec<_> = entries.filter(|it| !it.is_empty() && !is_shim(it)).collect();
+    let others: Vec<_> = entries
+        .filter(|it| !it.is_empty() && !is_shim(it))
+        .collect();
     others.join(&b':')
 }
