@@ -133,7 +133,9 @@ def platform_tag(files: dict[str, File], for_host: bool) -> str:
     for name in ["bin/report-cli", "lib/libleakshim.so"]:
         minors.append(needed_glibc(name, files[name]))
         if minors[-1] > OLDEST_GLIBC and not for_host:
-            raise SystemExit(f"{name} needs glibc 2.{minors[-1]}, and must load on 2.{OLDEST_GLIBC}")
+            raise SystemExit(
+                f"{name} needs glibc 2.{minors[-1]}, and must load on 2.{OLDEST_GLIBC}"
+            )
     return f"manylinux_2_{max(minors)}_{platform.machine()}"
 
 

@@ -12,7 +12,7 @@ use crate::symbolize::glibc::{self, ThreadStart};
 use crate::wildcard::glob;
 
 /// Functions that only pass a call on, and that some versions lack, by their canonical names.
-const GO_BETWEENS: [&str; 15] = [
+const GO_BETWEENS: [&str; 17] = [
     "csu_init",
     "call_init",
     "call_dl_init",
@@ -25,6 +25,8 @@ const GO_BETWEENS: [&str; 15] = [
     "dlopen_doit",
     "dlopen_implementation",
     "allocate_stack",
+    "msort_with_tmp",
+    "qsort_r_mergesort",
     "syscall_cancel",
     "syscall_cancel_arch",
     "internal_syscall_cancel",
