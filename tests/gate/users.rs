@@ -38,7 +38,8 @@ fn with_server_as_root() -> Option<Scratch> {
     if !(is_root() && can_change_user) {
         let test = std::thread::current();
         let test = test.name().unwrap_or_default();
-        writeln!(std::io::stderr(), "NOT TESTED, as it needs root: {test}").unwrap();
+        let line = format!("NOT TESTED, as it needs root: {test}\n");
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
         return None;
     }
     Some(with_server())
