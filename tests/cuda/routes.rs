@@ -98,6 +98,7 @@ fn uncached_turns_the_frameworks_caches_off() {
     for setting in [
         "PYTORCH_NO_CUDA_MEMORY_CACHING=1",
         "TF_GPU_ALLOCATOR=cuda_malloc",
+        "XLA_PYTHON_CLIENT_ALLOCATOR=platform",
         "NUMBA_CUDA_MAX_PENDING_DEALLOCS_COUNT=0",
     ] {
         assert!(

@@ -103,9 +103,10 @@ const SETTINGS: &[Setting] = &[
 ];
 
 /// The switches with which frameworks pass each allocation and free on to the driver.
-const UNCACHED: [(&str, &str); 3] = [
+const UNCACHED: [(&str, &str); 4] = [
     ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),
     ("TF_GPU_ALLOCATOR", "cuda_malloc"),
+    ("XLA_PYTHON_CLIENT_ALLOCATOR", "platform"),
     ("NUMBA_CUDA_MAX_PENDING_DEALLOCS_COUNT", "0"),
 ];
 
@@ -196,7 +197,7 @@ impl clap::Args for ShimSettings {
         let uncached = Arg::new("uncached")
             .long("uncached")
             .action(clap::ArgAction::SetTrue)
-            .help("Turn off the device memory caches of PyTorch, TensorFlow and numba")
+            .help("Turn off the device memory caches of PyTorch, TensorFlow, JAX and numba")
             .help_heading("Recording");
         command
             .args(SETTINGS.iter().map(Setting::argument))
