@@ -3,6 +3,7 @@
 mod bad_frees;
 mod guards;
 mod noise;
+mod ownership;
 mod resources;
 mod routes;
 mod small_drivers;

@@ -70,3 +70,30 @@ fn a_runtime_that_is_linked_in_is_known_by_its_names() {
     assert_eq!(report.section("DEVICE").lost(), total(1000, 1));
     report.assert_contains("suppressed: 2 handles");
 }
+
+#[test]
+fn the_stripped_runtime_in_cuda_bindings_is_known_by_its_file() {
+    // The same code under another name is the program's own.
+    for (folder, host_leaks) in [("cuda/bindings/_internal", 0), ("mine", 1)] {
+        let module = format!("{folder}/runtime.cpython-311-x86_64-linux-gnu.so");
+        let libraries = |scratch: &Scratch| {
+            std::fs::create_dir_all(scratch.join(folder)).unwrap();
+            scratch.compile_library("cuda/library.cpp", "libcublas.so", &["-lcuda"]);
+            scratch.compile_library("cuda/runtime.cpp", &module, &["-s", "-lcuda"]);
+        };
+        let flags = ["-lcublas", &module, "-Wl,--no-as-needed", "-lcuda"];
+        let (_, report) = Stage::with("library_user.cpp", libraries, &flags).play("destroyed");
+        assert_eq!(
+            report.host.lost(),
+            total(80 * host_leaks, host_leaks),
+            "{folder}"
+        );
+        // The module keeps a copy of the buffer's address, which holds it only for the program.
+        let kind = [Kind::Definite, Kind::Reachable][host_leaks as usize];
+        assert_eq!(
+            report.section("DEVICE").total(kind),
+            total(1000, 1),
+            "{folder}"
+        );
+    }
+}

@@ -4,7 +4,7 @@ use super::{Stage, sized};
 use crate::support::{Dump, Kind, Totals, total};
 use leakshim_schema::Resource::{self, *};
 
-fn unreleased(dump: &Dump) -> Vec<(Resource, u64, Kind)> {
+pub fn unreleased(dump: &Dump) -> Vec<(Resource, u64, Kind)> {
     let heaps = [&dump.device, &dump.pinned, &dump.handles]
         .into_iter()
         .flatten();
@@ -54,12 +54,18 @@ fn each_kind_is_tracked_with_its_size_and_its_release() {
         Pool,
         Reservation,
         Mapping,
+        LinkState,
+        UserObject,
+        Multicast,
+        ExternalSemaphore,
+        GraphicsResource,
     ];
     let lost = memory.into_iter().chain(handles.map(|handle| (handle, 0)));
     let mut expected: Vec<_> = lost
         .map(|(resource, bytes)| (resource, bytes, Kind::Definite))
         .collect();
     expected.push((PrimaryContext, 0, Kind::Reachable));
+    expected.extend([TextureObject, SurfaceObject].map(|index| (index, 0, Kind::Possible)));
     expected.sort();
     assert_eq!(unreleased(&dump), expected);
     assert_eq!(sized(&dump.device, 500).device, Some(1));
@@ -67,7 +73,7 @@ fn each_kind_is_tracked_with_its_size_and_its_release() {
 
     let (dump, report) = stage.play("released");
     assert_eq!(unreleased(&dump), []);
-    report.assert_contains("total handle usage: 11 created, 11 destroyed");
+    report.assert_contains("total handle usage: 18 created, 18 destroyed");
     report.assert_contains("ERROR SUMMARY: 0 errors");
 
     let (dump, _) = stage.play("kept_reservation");

@@ -150,3 +150,19 @@ fn releases_are_counted_where_the_driver_leaves_a_contexts_state_unsaid() {
         );
     }
 }
+
+#[test]
+fn a_free_counts_if_it_fails_with_any_error_that_breaks_the_context() {
+    let (dump, _) = Stage::new("verdicts.cpp").play("broken_contexts");
+    assert_eq!(sized(&dump.device, 999).kind, Kind::Definite);
+    let device = dump.device.unwrap();
+    assert_eq!((device.frees, device.records.len()), (4, 1));
+}
+
+#[test]
+fn pointers_among_numbers_outlast_their_context() {
+    let (dump, report) = Stage::new("verdicts.cpp").play("numbers_torn_down");
+    assert_eq!(report.host.total(Kind::Reachable), total(111, 1));
+    let kinds = [1000, 2000].map(|bytes| sized(&dump.device, bytes).kind);
+    assert_eq!(kinds, [Kind::Reachable, Kind::Definite]);
+}

@@ -152,6 +152,13 @@ pub fn describe(resource: Resource) -> &'static str {
         ExternalMemory => "external memory",
         Reservation => "address reservation",
         Mapping => "virtual memory mapping",
+        TextureObject => "texture object",
+        SurfaceObject => "surface object",
+        LinkState => "link state",
+        UserObject => "user object",
+        Multicast => "multicast object",
+        ExternalSemaphore => "external semaphore",
+        GraphicsResource => "graphics resource",
     }
 }
 
@@ -159,7 +166,7 @@ pub(super) fn releasing_function(resource: Resource) -> &'static str {
     use Resource::*;
     match resource {
         Ipc => "cuIpcCloseMemHandle",
-        Physical => "cuMemRelease",
+        Physical | Multicast => "cuMemRelease",
         Array => "cuArrayDestroy",
         MipmappedArray => "cuMipmappedArrayDestroy",
         Pinned => "cuMemFreeHost",

@@ -36,6 +36,16 @@ pub enum Resource {
     ExternalMemory,
     Reservation,
     Mapping,
+    TextureObject,
+    SurfaceObject,
+    LinkState,
+    /// It counts for as long as the program, rather than a graph, owns a reference.
+    UserObject,
+    /// As physical memory, it lasts until it is both released and unmapped.
+    Multicast,
+    ExternalSemaphore,
+    /// An OpenGL, EGL or VDPAU object that is registered with CUDA.
+    GraphicsResource,
 }
 
 /// Which of NVIDIA's code a record may belong to, rather than to the program.
@@ -140,9 +150,24 @@ const LIBRARY_PREFIXES: [&str; 22] = [
     "nvshmem",
 ];
 
+/// Extension modules of NVIDIA's cuda-bindings that are a stripped copy of the static runtime,
+/// with no other code than wrappers around its functions.
+const EMBEDDED_RUNTIMES: [&str; 4] = [
+    "/cuda/bindings/_internal/runtime",
+    "/cuda/bindings/_internal/runtime_ptds",
+    "/cuda/bindings/_bindings/cyruntime",
+    "/cuda/bindings/_bindings/cyruntime_ptds",
+];
+
 impl Nvidia {
     pub fn of(path: &[u8]) -> Option<Self> {
         let name = path.rsplit(|&byte| byte == b'/').next()?;
+        let extension = name.iter().skip_while(|&&byte| byte != b'.').count();
+        let module = &path[..path.len() - extension];
+        let is_module = |known: &&str| module.ends_with(known.as_bytes());
+        if EMBEDDED_RUNTIMES.iter().any(is_module) {
+            return Some(Self::Runtime);
+        }
         // Python's wheels put a hash after a hyphen.
         let mut parts = name
             .strip_prefix(b"lib")?
@@ -171,6 +196,11 @@ mod tests {
             ("libnvidia-ptxjitcompiler.so.1", Some(Nvidia::Driver)),
             ("libcudart-9335f6a2.so.12", Some(Nvidia::Runtime)),
             ("libcublasLt.so.13", Some(Nvidia::Library)),
+            (
+                "/env/cuda/bindings/_internal/runtime.cpython-311-x86_64-linux-gnu.so",
+                Some(Nvidia::Runtime),
+            ),
+            ("/env/mine/_internal/runtime.abi3.so", None),
             ("libcuda_kernels.so", None),
             ("libcuda-kernels.so", None),
             ("/opt/libcuda.so.1/program", None),

@@ -26,6 +26,9 @@ typedef void (*CUstreamCallback)(CUstream, CUresult, void *);
 // CUDA_ERROR_ILLEGAL_ADDRESS.
 CUresult standInLaunchWrite(CUdeviceptr address, const void *bytes, size_t size, CUstream);
 
+// From now on the current context's calls fail with `error`, as they do after a fault.
+CUresult standInBreakContext(CUresult error);
+
 // Reads device memory as it is now, allocated or not, without waiting for any stream.
 CUresult standInPeek(void *bytes, CUdeviceptr address, size_t size);
 

@@ -81,6 +81,7 @@ ENTRY(cuMemPoolTrimTo, 11020, (CUmemoryPool, size_t))
 ENTRY(cuMemPoolSetAttribute, 11020, (CUmemoryPool, int attribute, void *))
 ENTRY(cuDeviceGetDefaultMemPool, 11020, (CUmemoryPool *, CUdevice))
 ENTRY(cuDeviceGetMemPool, 11020, (CUmemoryPool *, CUdevice))
+ENTRY(cuMemGetDefaultMemPool, 13000, (CUmemoryPool *, CUmemLocation *, int type))
 ENTRY(cuDeviceSetMemPool, 11020, (CUdevice, CUmemoryPool))
 
 // Virtual memory
@@ -100,6 +101,7 @@ ENTRY(cuMemMap, 10020,
       (CUdeviceptr, size_t, size_t offset, CUmemGenericAllocationHandle, unsigned long long flags))
 ENTRY(cuMemUnmap, 10020, (CUdeviceptr, size_t))
 ENTRY(cuMemSetAccess, 10020, (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t count))
+ENTRY(cuMulticastCreate, 12010, (CUmemGenericAllocationHandle *, const CUmulticastObjectProp *))
 
 // Memory of other processes and other APIs
 ENTRY(cuIpcGetMemHandle, 4010, (CUipcMemHandle *, CUdeviceptr))
@@ -116,6 +118,12 @@ ENTRY(cuImportExternalMemory, 10000, (CUexternalMemory *, const CUDA_EXTERNAL_ME
 ENTRY(cuExternalMemoryGetMappedBuffer, 10000,
       (CUdeviceptr *, CUexternalMemory, const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *))
 ENTRY(cuDestroyExternalMemory, 10000, (CUexternalMemory))
+ENTRY(cuImportExternalSemaphore, 10000, (CUexternalSemaphore *, const void *description))
+ENTRY(cuDestroyExternalSemaphore, 10000, (CUexternalSemaphore))
+ENTRY(cuGraphicsGLRegisterBuffer, 3000, (CUgraphicsResource *, unsigned buffer, unsigned flags))
+ENTRY(cuGraphicsGLRegisterImage, 3000,
+      (CUgraphicsResource *, unsigned image, unsigned target, unsigned flags))
+ENTRY(cuGraphicsUnregisterResource, 3000, (CUgraphicsResource))
 
 // Arrays
 ENTRY(cuArrayCreate_v2, 3020, (CUarray *, const CUDA_ARRAY_DESCRIPTOR *))
@@ -124,6 +132,12 @@ ENTRY(cuArrayDestroy, 2000, (CUarray))
 ENTRY(cuMipmappedArrayCreate, 5000,
       (CUmipmappedArray *, const CUDA_ARRAY3D_DESCRIPTOR *, unsigned levels))
 ENTRY(cuMipmappedArrayDestroy, 5000, (CUmipmappedArray))
+TWINNED(cuMemMapArrayAsync, 11010, _ptsz, 3, (CUarrayMapInfo *, unsigned count, CUstream))
+ENTRY(cuTexObjectCreate, 5000,
+      (CUtexObject *, const void *resource, const void *sampling, const void *view))
+ENTRY(cuTexObjectDestroy, 5000, (CUtexObject))
+ENTRY(cuSurfObjectCreate, 5000, (CUsurfObject *, const void *resource))
+ENTRY(cuSurfObjectDestroy, 5000, (CUsurfObject))
 
 // Copies
 TWINNED(cuMemcpy, 4000, _ptds, 3, (CUdeviceptr to, CUdeviceptr from, size_t))
@@ -184,6 +198,8 @@ ENTRY(cuEventSynchronize, 2000, (CUevent))
 // Capture
 TWINNED(cuStreamBeginCapture, 10000, _ptsz, 1, (CUstream))
 TWINNED(cuStreamBeginCapture_v2, 10010, _ptsz, 2, (CUstream, int mode))
+TWINNED(cuStreamBeginRecaptureToGraph, 13030, _ptsz, 5,
+        (CUstream, int mode, CUgraph, void *callback, void *data))
 TWINNED(cuStreamEndCapture, 10000, _ptsz, 2, (CUstream, CUgraph *))
 TWINNED(cuStreamIsCapturing, 10000, _ptsz, 2, (CUstream, int *status))
 ENTRY(cuThreadExchangeStreamCaptureMode, 10010, (int *mode))
@@ -208,7 +224,13 @@ ENTRY(cuGraphInstantiateWithFlags, 11040, (CUgraphExec *, CUgraph, unsigned long
 TWINNED(cuGraphInstantiateWithParams, 12000, _ptsz, 3,
         (CUgraphExec *, CUgraph, CUDA_GRAPH_INSTANTIATE_PARAMS *))
 TWINNED(cuGraphLaunch, 10000, _ptsz, 2, (CUgraphExec, CUstream))
+ENTRY(cuGraphExecUpdate_v2, 12000, (CUgraphExec, CUgraph, void *result))
 ENTRY(cuGraphExecDestroy, 10000, (CUgraphExec))
+ENTRY(cuUserObjectCreate, 11030,
+      (CUuserObject *, void *data, CUhostFn destroy, unsigned count, unsigned flags))
+ENTRY(cuUserObjectRetain, 11030, (CUuserObject, unsigned count))
+ENTRY(cuUserObjectRelease, 11030, (CUuserObject, unsigned count))
+ENTRY(cuGraphRetainUserObject, 11030, (CUgraph, CUuserObject, unsigned count, unsigned flags))
 
 // Code. Any image loads, it has every function, and only the kernel write_bytes does anything.
 ENTRY(cuModuleLoad, 2000, (CUmodule *, const char *path))
@@ -224,6 +246,9 @@ ENTRY(cuLibraryLoadFromFile, 12000,
       (CUlibrary *, const char *path, int *, void **, unsigned, int *, void **, unsigned))
 ENTRY(cuLibraryUnload, 12000, (CUlibrary))
 ENTRY(cuLibraryGetKernel, 12000, (CUkernel *, CUlibrary, const char *name))
+ENTRY(cuLinkCreate, 5050, (unsigned count, int *options, void **values, CUlinkState *))
+ENTRY(cuLinkCreate_v2, 6050, (unsigned count, int *options, void **values, CUlinkState *))
+ENTRY(cuLinkDestroy, 5050, (CUlinkState))
 TWINNED(cuLaunchKernel, 4000, _ptsz, 11,
         (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned
          shared_bytes, CUstream, void **arguments, void **extra))

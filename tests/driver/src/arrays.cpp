@@ -65,6 +65,7 @@ CUresult cuArray3DCreate_v2(CUarray *out, const CUDA_ARRAY3D_DESCRIPTOR *shape) 
         Array &array = create<Array>(&context);
         array.address = address;
         array.size = size;
+        array.is_mappable = shape->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING);
         array.row_bytes = row_bytes(*shape, 0);
         *out = handle(&array);
     });

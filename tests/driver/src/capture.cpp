@@ -101,6 +101,13 @@ CUresult cuStreamBeginCapture(CUstream name) {
     return cuStreamBeginCapture_v2(name, CU_STREAM_CAPTURE_MODE_GLOBAL);
 }
 
+// The new recording is not compared with the old one.
+CUresult cuStreamBeginRecaptureToGraph(CUstream name, int mode, CUgraph graph, void *, void *) {
+    CUresult result = entry([&] { recording_of(graph); });
+    result = result ? result : cuStreamBeginCapture_v2(name, mode);
+    return result ? result : entry([&] { stream_named(name).capture->target = graph; });
+}
+
 CUresult cuStreamEndCapture(CUstream name, CUgraph *out) {
     return entry([&] {
         Stream &stream = stream_named(name);
@@ -109,10 +116,16 @@ CUresult cuStreamEndCapture(CUstream name, CUgraph *out) {
         require(capture.origin == &stream, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
         require(capture.thread == pthread_self() || capture.mode == CU_STREAM_CAPTURE_MODE_RELAXED,
                 CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
-        require(out);
-        *out = capture.invalidated ? nullptr : make_graph(std::move(capture.recording));
+        require(out || capture.target);
+        CUgraph graph = nullptr;
+        if (!capture.invalidated) {
+            graph = capture.target ? capture.target : make_graph({});
+            recording_of(graph) = std::move(capture.recording);
+        }
         end_capture(capture);
-        require(*out, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+        if (out)
+            *out = graph;
+        require(graph, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     });
 }
 

@@ -209,3 +209,7 @@ CUresult cuCtxSynchronize_v2(CUcontext context) {
 }
 
 CUresult cuCtxSynchronize() { return cuCtxSynchronize_v2(nullptr); }
+
+CUresult standInBreakContext(CUresult error) {
+    return entry([&] { current_context().fault = error; });
+}

@@ -24,7 +24,25 @@ template <class Add> CUresult add_node(CUgraphNode *out, CUgraph graph, Add add)
     });
 }
 
+// A child that is moved is gone as far as the program is concerned.
+void add_child(Recording &parent, CUgraph name, bool is_moved) {
+    Graph &child = object<Graph>(name, CUDA_ERROR_INVALID_VALUE);
+    Recording &added = child.recording;
+    require(is_moved || !added.has_memory_nodes, CUDA_ERROR_NOT_SUPPORTED);
+    auto append = [](auto &to, auto &from) { to.insert(to.end(), from.begin(), from.end()); };
+    append(parent.steps, added.steps);
+    append(parent.allocated, added.allocated);
+    append(parent.user_objects, added.user_objects);
+    parent.has_memory_nodes |= added.has_memory_nodes;
+    if (is_moved)
+        destroy(child);
+}
+
 } // namespace
+
+Recording &recording_of(CUgraph graph) {
+    return object<Graph>(graph, CUDA_ERROR_INVALID_VALUE).recording;
+}
 
 CUgraph make_graph(Recording recording) {
     Graph &graph = create<Graph>(nullptr);
@@ -97,8 +115,11 @@ CUresult cuGraphAddNode(CUgraphNode *out, CUgraph graph, const CUgraphNode *afte
         return cuGraphAddMemAllocNode(out, graph, after, count, &node->alloc);
     if (node && node->type == CU_GRAPH_NODE_TYPE_MEM_FREE)
         return cuGraphAddMemFreeNode(out, graph, after, count, node->free.dptr);
-    return add_node(out, graph, [&](Recording &) {
-        require(checked(node).type == CU_GRAPH_NODE_TYPE_EMPTY, CUDA_ERROR_NOT_SUPPORTED);
+    return add_node(out, graph, [&](Recording &recording) {
+        if (checked(node).type == CU_GRAPH_NODE_TYPE_GRAPH)
+            return add_child(recording, node->graph.graph,
+                             node->graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE);
+        require(node->type == CU_GRAPH_NODE_TYPE_EMPTY, CUDA_ERROR_NOT_SUPPORTED);
     });
 }
 
@@ -151,6 +172,15 @@ CUresult cuGraphLaunch(CUgraphExec name, CUstream on) {
             require(executable.frees_on_launch || containing(address)->status != Status::Live);
         for (Step &step : executable.recording.steps)
             step(stream);
+    });
+}
+
+// Two graphs count as alike if they have as many nodes.
+CUresult cuGraphExecUpdate_v2(CUgraphExec name, CUgraph graph, void *) {
+    return entry([&] {
+        Recording &old = object<Executable>(name, CUDA_ERROR_INVALID_VALUE).recording;
+        require(old.steps.size() == recording_of(graph).steps.size());
+        old = recording_of(graph);
     });
 }
 

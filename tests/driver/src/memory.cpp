@@ -57,11 +57,15 @@ void release(Allocation &allocation) {
         close(allocation.file);
         state->addresses.give(address, allocation.size);
         break;
+    case Kind::HostPooled:
     case Kind::Managed:
     case Kind::Pinned:
         munmap(reinterpret_cast<void *>(address), allocation.size);
         break;
     case Kind::Mapped:
+        // Takes the host's access away, if it had any.
+        mmap(reinterpret_cast<void *>(address), allocation.size, PROT_NONE,
+             MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         drop_mapping(*allocation.physical);
         break;
     case Kind::Registered:
@@ -76,23 +80,23 @@ void release_memory_of(const Context &context) {
             release(allocation);
 }
 
-namespace {
-
-CUdeviceptr record_host_memory(void *memory, size_t size, Kind kind, Context &context) {
-    auto address = reinterpret_cast<CUdeviceptr>(memory);
-    keep_copies(address);
-    return record({address, size, kind, context.device, &context}).address;
-}
-
-// Neither kind counts against the device's capacity.
-CUdeviceptr map_host_memory(size_t size, Kind kind) {
-    Context &context = current_context();
-    forbid_during_strict_capture();
+// It does not count against the device's capacity.
+CUdeviceptr map_host_memory(size_t size, Kind kind, CUdevice ordinal, Context *owner) {
     require(size > 0);
-    int sharing = kind == Kind::Pinned ? MAP_SHARED : MAP_PRIVATE;
+    int sharing = kind == Kind::Managed ? MAP_PRIVATE : MAP_SHARED;
     void *memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
     require(memory != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
-    return record_host_memory(memory, size, kind, context);
+    auto address = reinterpret_cast<CUdeviceptr>(memory);
+    keep_copies(address);
+    return record({address, size, kind, ordinal, owner}).address;
+}
+
+namespace {
+
+CUdeviceptr map_in_context(size_t size, Kind kind) {
+    Context &context = current_context();
+    forbid_during_strict_capture();
+    return map_host_memory(size, kind, context.device, &context);
 }
 
 // A free waits for the work of the memory's context.
@@ -132,7 +136,7 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *out, size_t *pitch, size_t width, size_
 CUresult cuMemAllocManaged(CUdeviceptr *out, size_t size, unsigned flags) {
     return entry([&] {
         require(out && (flags == 1 || flags == 2));
-        *out = map_host_memory(size, Kind::Managed);
+        *out = map_in_context(size, Kind::Managed);
     });
 }
 
@@ -152,7 +156,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
         Allocation &allocation = starting_at(address);
         Kind kind = allocation.kind;
         require(kind == Kind::Plain || kind == Kind::Pooled || kind == Kind::Graph ||
-                kind == Kind::Managed || kind == Kind::Imported);
+                kind == Kind::Managed || kind == Kind::Imported || kind == Kind::HostPooled);
         wait_and_release(allocation);
     });
 }
@@ -160,7 +164,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
 CUresult cuMemHostAlloc(void **out, size_t size, unsigned) {
     return entry([&] {
         require(out);
-        *out = reinterpret_cast<void *>(map_host_memory(size, Kind::Pinned));
+        *out = reinterpret_cast<void *>(map_in_context(size, Kind::Pinned));
     });
 }
 
@@ -186,7 +190,8 @@ CUresult cuMemHostRegister_v2(void *memory, size_t size, unsigned) {
         require(!containing(address) &&
                     (next == allocations().end() || next->first - address >= size),
                 CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
-        record_host_memory(memory, size, Kind::Registered, context);
+        keep_copies(address);
+        record({address, size, Kind::Registered, context.device, &context});
     });
 }
 

@@ -11,11 +11,19 @@ struct Stream;
 struct Pool : Object {
     using Handle = CUmemoryPool;
     CUdevice device = 0;
+    bool on_host = false, managed = false;
 };
+
+inline bool is_host(CUmemLocation location) {
+    return location.type == CU_MEM_LOCATION_TYPE_HOST ||
+           location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+}
 
 enum class Kind {
     Plain,
     Pooled,
+    // From a pool that is on the host, or managed.
+    HostPooled,
     // It keeps its address from one launch to the next.
     Graph,
     Managed,
@@ -56,7 +64,8 @@ struct Allocation {
     unsigned times_opened = 1;
 
     bool host_can_read() const {
-        return kind == Kind::Managed || kind == Kind::Pinned || kind == Kind::Registered;
+        return kind == Kind::Managed || kind == Kind::Pinned || kind == Kind::Registered ||
+               kind == Kind::HostPooled;
     }
 };
 
@@ -67,6 +76,7 @@ Allocation *containing(CUdeviceptr address);
 Allocation &starting_at(CUdeviceptr address);
 
 Allocation &allocate_on_device(size_t size, Kind kind, CUdevice device, Context *owner);
+CUdeviceptr map_host_memory(size_t size, Kind kind, CUdevice device, Context *owner);
 void release(Allocation &allocation);
 void release_memory_of(const Context &context);
 void drop_mapping(Physical &physical);
@@ -86,6 +96,8 @@ struct Array : Object {
     ~Array() override;
     CUdeviceptr address = 0;
     size_t size = 0, row_bytes = 0;
+    // Whether it is sparse, or has deferred mapping.
+    bool is_mappable = false;
 };
 
 } // namespace driver

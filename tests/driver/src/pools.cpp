@@ -8,6 +8,16 @@ namespace {
 
 Pool &pool_named(CUmemoryPool pool) { return object<Pool>(pool, CUDA_ERROR_INVALID_VALUE); }
 
+Pool &make_pool(CUmemLocation location, int type) {
+    require(type == CU_MEM_ALLOCATION_TYPE_PINNED || type == CU_MEM_ALLOCATION_TYPE_MANAGED);
+    device(location.id);
+    Pool &pool = create<Pool>(nullptr);
+    pool.device = location.id;
+    pool.on_host = is_host(location);
+    pool.managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
+    return pool;
+}
+
 // Like the real driver, hands out again at once what the same stream is going to free.
 Allocation *take_over(Stream &stream, size_t size, Pool &pool) {
     for (auto address = stream.freeing.begin(); address != stream.freeing.end(); ++address) {
@@ -29,6 +39,12 @@ CUdeviceptr allocate_in_order(Stream &stream, size_t size, Pool &pool) {
         return 0;
     if (stream.capture)
         return add_allocation(recording_of(stream), size, pool.device);
+    if (pool.on_host || pool.managed) {
+        CUdeviceptr address = map_host_memory(size, Kind::HostPooled, pool.device, nullptr);
+        // No device has been given access to a host pool.
+        containing(address)->accessible = pool.managed;
+        return address;
+    }
     if (Allocation *old = take_over(stream, size, pool))
         return old->address;
     if (size > state->capacity - device(pool.device).used)
@@ -45,7 +61,7 @@ void free_in_order(Stream &stream, CUdeviceptr address) {
     Kind kind = allocation.kind;
     require(kind != Kind::Managed, CUDA_ERROR_NOT_SUPPORTED);
     require(kind == Kind::Plain || kind == Kind::Pooled || kind == Kind::Graph ||
-            kind == Kind::Imported);
+            kind == Kind::Imported || kind == Kind::HostPooled);
     allocation.status = Status::Freeing;
     stream.freeing.push_back(address);
     submit(stream, [address, id = allocation.id, &freeing = stream.freeing] {
@@ -90,11 +106,20 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream on) {
 
 CUresult cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *properties) {
     return entry([&] {
-        require(out && checked(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
-        device(properties->location.id);
-        Pool &pool = create<Pool>(nullptr);
-        pool.device = properties->location.id;
-        *out = handle(&pool);
+        require(out && properties);
+        *out = handle(&make_pool(properties->location, properties->allocType));
+    });
+}
+
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *out, CUmemLocation *location, int type) {
+    return entry([&] {
+        static Pool *host_pool, *managed_pool;
+        require(out && location);
+        Pool *&pool = type == CU_MEM_ALLOCATION_TYPE_MANAGED ? managed_pool
+                      : is_host(*location)                   ? host_pool
+                                                             : device(location->id).default_pool;
+        pool = pool ? pool : &make_pool(*location, type);
+        *out = handle(pool);
     });
 }
 

@@ -11,17 +11,11 @@ CUresult cuMemFree(unsigned) { return CUDA_ERROR_INVALID_CONTEXT; }
 #define REFUSED(symbol) \
     extern "C" CUresult symbol() { return CUDA_ERROR_NOT_SUPPORTED; }
 REFUSED(cuGLGetDevices_v2)
-REFUSED(cuGraphicsGLRegisterImage)
 REFUSED(cuGraphicsMapResources)
 REFUSED(cuGraphicsResourceGetMappedPointer_v2)
 REFUSED(cuGraphicsSubResourceGetMappedArray)
 REFUSED(cuGraphicsUnmapResources)
-REFUSED(cuGraphicsUnregisterResource)
 REFUSED(cuLinkAddData)
 REFUSED(cuLinkComplete)
-REFUSED(cuLinkCreate)
-REFUSED(cuLinkDestroy)
 REFUSED(cuModuleGetGlobal)
-REFUSED(cuTexObjectCreate)
-REFUSED(cuTexObjectDestroy)
 #undef REFUSED

@@ -25,6 +25,8 @@ struct Recording {
     std::vector<Step> steps;
     std::vector<CUdeviceptr> allocated;
     bool has_memory_nodes = false;
+    // Each releases its references when the last graph that shares it goes.
+    std::vector<std::shared_ptr<void>> user_objects;
 };
 
 struct Capture {
@@ -34,6 +36,8 @@ struct Capture {
     int mode;
     pthread_t thread;
     bool invalidated = false;
+    // The graph that is being captured anew, if any.
+    CUgraph target = nullptr;
 };
 
 struct Stream : Object {
@@ -87,6 +91,7 @@ void forbid_during_blocking_capture_in(const Context &context);
 void forbid_during_strict_capture();
 
 CUgraph make_graph(Recording recording);
+Recording &recording_of(CUgraph graph);
 CUdeviceptr add_allocation(Recording &recording, size_t size, CUdevice device);
 void add_free(Recording &recording, CUdeviceptr address);
 

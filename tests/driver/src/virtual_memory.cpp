@@ -12,7 +12,7 @@ struct Physical : Object {
     size_t size = 0;
     CUdevice device = 0;
     // Imported memory is its exporter's to account for.
-    bool charged = false;
+    bool charged = false, on_host = false;
     unsigned references = 1, mappings = 0;
 };
 
@@ -86,16 +86,27 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long) {
     return entry([&] {
         require(out && is_whole(size) && checked(properties).type == CU_MEM_ALLOCATION_TYPE_PINNED);
-        charge(properties->location.id, size);
+        bool on_host = is_host(properties->location);
+        charge(properties->location.id, on_host ? 0 : size);
         Physical &physical = make_physical(memfd_create("physical", MFD_CLOEXEC), size);
         physical.device = properties->location.id;
-        physical.charged = true;
+        physical.on_host = on_host;
+        physical.charged = !on_host;
         if (ftruncate(physical.file, size) != 0) {
             physical.references = 0;
             destroy_if_unused(physical);
             throw Failure{CUDA_ERROR_OPERATING_SYSTEM};
         }
         *out = number_of(physical);
+    });
+}
+
+// It can be mapped and released, and nothing can be bound to it.
+CUresult cuMulticastCreate(CUmemGenericAllocationHandle *out,
+                           const CUmulticastObjectProp *properties) {
+    return entry([&] {
+        require(out && is_whole(checked(properties).size));
+        *out = number_of(make_physical(memfd_create("multicast", MFD_CLOEXEC), properties->size));
     });
 }
 
@@ -172,8 +183,16 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t) {
     return entry([&] {
-        for (Allocation *mapping : mappings_of(address, size))
-            mapping->accessible = checked(access).flags != 0;
+        for (Allocation *mapping : mappings_of(address, size)) {
+            if (!is_host(checked(access).location)) {
+                mapping->accessible = access->flags != 0;
+                continue;
+            }
+            require(mapping->physical->on_host);
+            int protection = access->flags ? PROT_READ | PROT_WRITE : PROT_NONE;
+            mmap(reinterpret_cast<void *>(mapping->address), mapping->size, protection,
+                 MAP_FIXED | MAP_SHARED, mapping->file, 0);
+        }
     });
 }
 
@@ -181,5 +200,19 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
     return entry([&] {
         for (Allocation *mapping : mappings_of(address, size))
             release(*mapping);
+    });
+}
+
+// The list is checked, and no array gets any bytes by it.
+CUresult cuMemMapArrayAsync(CUarrayMapInfo *list, unsigned count, CUstream) {
+    return entry([&] {
+        require(list);
+        for (CUarrayMapInfo *change = list; change < list + count; change++) {
+            require(object<Array>(change->array).is_mappable);
+            if (change->memOperationType == CU_MEM_OPERATION_TYPE_MAP)
+                physical_numbered(change->memHandle);
+            else
+                require(change->memOperationType == CU_MEM_OPERATION_TYPE_UNMAP && !change->memHandle);
+        }
     });
 }

@@ -1,5 +1,6 @@
 // What holds a device block, and what only seems to.
 #include "scenes.h"
+#include <initializer_list>
 
 static volatile CUdeviceptr kept, kept_too;
 static void *volatile kept_host;
@@ -154,6 +155,30 @@ SCENE(too_late) {
     CUdeviceptr address = buffer(1000);
     OK(standInLaunchWrite(8, "x", 1, nullptr));
     CHECK(cuMemFree_v2(address) == CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+// Each of the first four errors breaks its context for good. The last is an ordinary failure.
+SCENE(broken_contexts) {
+    for (CUresult error : {226, 721, 810, 911, 999}) {
+        CUcontext context;
+        OK(cuCtxCreate_v2(&context, 0, 0));
+        CUdeviceptr address = buffer(error);
+        OK(standInBreakContext(error));
+        CHECK(cuMemFree_v2(address) == error);
+    }
+}
+
+// The one pointer of each kind lies at the end of many numbers, some as large as addresses.
+SCENE(numbers_torn_down) {
+    const size_t count = 1 << 20;
+    OK(cuMemAllocHost_v2((void **)&kept_host, count * sizeof(size_t)));
+    size_t *words = (size_t *)kept_host;
+    for (size_t index = 0; index < count; index++)
+        words[index] = index % 2 ? index : index * 0x9e3779b97f4a7c15;
+    words[count - 1] = (size_t)block(111);
+    words[count - 2] = buffer(1000);
+    buffer(2000);
+    OK(cuDevicePrimaryCtxRelease(0));
 }
 
 int main(int, char **argv) {

@@ -1,8 +1,8 @@
 //! The driver's allocations, in a program that has a GC handler. Runs in the driver hooks.
 
+use super::memory::space_asked;
 use super::{Action, Request, perform};
 use crate::track::callbacks::collector;
-use crate::track::device::block::space_of;
 use crate::track::device::driver::Status;
 use cudarc::driver::sys::CUresult;
 use leakshim_schema::{Resource, Space};
@@ -14,11 +14,9 @@ fn wanted(request: &Request<'_>) -> Option<(Space, usize)> {
         Action::Allocate(Resource::Pitched) => {
             (Space::Device, argument(2).saturating_mul(argument(3)))
         }
-        Action::Allocate(Resource::MipmappedArray) | Action::CreateArray { .. } => {
-            (Space::Device, 0)
-        }
-        Action::Allocate(resource) => (space_of(resource), argument(1)),
-        Action::AllocateInOrder { .. } => (Space::Device, argument(1)),
+        Action::CreateArray(_) => (Space::Device, 0),
+        Action::Allocate(resource) => (space_asked(request, resource), argument(1)),
+        Action::AllocateInOrder { .. } => (space_asked(request, Resource::Async), argument(1)),
         _ => return None,
     };
     (space != Space::Handles && size as isize >= 0).then_some((space, size))

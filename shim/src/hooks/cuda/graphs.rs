@@ -2,26 +2,38 @@
 
 use super::Request;
 use super::sizes::{self, field};
-use crate::track::device::block::{Block, Place};
+use crate::track::device::block::{Block, Place, key};
 use crate::track::device::driver::Status;
 use crate::track::device::graphs::{self, Step};
 use crate::track::device::{ledger, queries};
 use cudarc::driver::sys::{
-    CUDA_MEM_ALLOC_NODE_PARAMS, CUgraphNodeParams, CUgraphNodeType, CUresult,
+    CUDA_CHILD_GRAPH_NODE_PARAMS, CUDA_MEM_ALLOC_NODE_PARAMS, CUgraphChildGraphNodeOwnership,
+    CUgraphNodeParams, CUgraphNodeType, CUresult,
 };
 use leakshim_schema::Resource;
 use std::mem::offset_of;
 
-pub fn begin_capture(request: &Request<'_>, into_graph: bool) -> Status {
+/// `graph_at` is the argument with the graph to capture into, if the program gives one.
+pub fn begin_capture(request: &Request<'_>, graph_at: Option<u8>) -> Status {
     let mut status = Status::SUCCESS;
     graphs::begin_capture(
         request.stream(0),
-        into_graph.then(|| request.argument(1)),
+        graph_at.map(|index| request.argument(index.into())),
         || {
             status = request.forward();
             status == Status::SUCCESS
         },
     );
+    status
+}
+
+/// The capture allocates and frees anew all that the graph did.
+pub fn recapture(request: &Request<'_>) -> Status {
+    const GRAPH: u8 = 2;
+    let status = begin_capture(request, Some(GRAPH));
+    if status == Status::SUCCESS {
+        graphs::forget(request.argument(GRAPH.into()));
+    }
     status
 }
 
@@ -31,7 +43,8 @@ pub fn end_capture(request: &Request<'_>) -> Status {
     let is_wrong_thread = status.is(CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
     if status == Status::SUCCESS || !queries::is_capturing(stream).unwrap_or(is_wrong_thread) {
         let graph = request.result(1, status);
-        let is_new = graphs::end_capture(stream, graph);
+        let outcome = status.ok().ok().map(|()| graph.unwrap_or(0));
+        let is_new = graphs::end_capture(stream, outcome);
         if let Some(graph) = graph.filter(|_| is_new) {
             ledger::add(Block::new(
                 Resource::Graph,
@@ -50,15 +63,14 @@ pub fn end_capture(request: &Request<'_>) -> Status {
 unsafe fn allocation(request: &Request<'_>, at: usize) -> Step {
     type Node = CUDA_MEM_ALLOC_NODE_PARAMS;
     // SAFETY: the caller's promise.
-    let (address, size, device) = unsafe {
-        let device = sizes::device_at(at + offset_of!(Node, poolProps.location));
+    let (address, size, place) = unsafe {
+        let place = sizes::place_of_pool(at + offset_of!(Node, poolProps));
         (
             field!(at, Node, dptr, usize),
             field!(at, Node, bytesize, usize),
-            device,
+            place,
         )
     };
-    let place = Place { context: 0, device };
     Step::Allocate(Block::new(
         Resource::GraphMemory,
         address,
@@ -93,6 +105,9 @@ pub fn add_free_node(request: &Request<'_>) -> Status {
 pub fn add_node(request: &Request<'_>, parameters_at: usize) -> Status {
     const ALLOCATES: u32 = CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC as u32;
     const FREES: u32 = CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEM_FREE as u32;
+    const CHILD: u32 = CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH as u32;
+    const MOVED: u32 = CUgraphChildGraphNodeOwnership::CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE as u32;
+    type Child = CUDA_CHILD_GRAPH_NODE_PARAMS;
     let at = request.argument(parameters_at);
     let details = at.wrapping_add(offset_of!(CUgraphNodeParams, __bindgen_anon_1));
     // SAFETY: the call has succeeded, and the type says what the details are.
@@ -100,9 +115,21 @@ pub fn add_node(request: &Request<'_>, parameters_at: usize) -> Status {
         match field!(at, CUgraphNodeParams, type_, u32) {
             ALLOCATES => Some(allocation(request, details)),
             FREES => Some(Step::Free(*(details as *const usize), request.stack())),
+            CHILD if field!(details, Child, ownership, u32) == MOVED => {
+                move_child(request, field!(details, Child, graph, usize));
+                None
+            }
             _ => None,
         }
     })
+}
+
+/// The parent owns the child from now on, so the program must not destroy it.
+fn move_child(request: &Request<'_>, child: usize) {
+    graphs::copy_steps(child, request.argument(1));
+    graphs::forget(child);
+    let call = Some(request.as_call());
+    ledger::take(key(Resource::Graph, child), request.stack(), call);
 }
 
 pub fn instantiate(request: &Request<'_>) -> Status {
@@ -114,8 +141,18 @@ pub fn instantiate(request: &Request<'_>) -> Status {
             stack,
             Place::default(),
         ));
-        graphs::instantiate(request.argument(1), handle);
+        graphs::copy_steps(request.argument(1), handle);
     })
+}
+
+/// The executable graph takes over the other's allocations, with their addresses.
+pub fn update(request: &Request<'_>) -> Status {
+    let status = request.forward();
+    if status == Status::SUCCESS {
+        graphs::forget(request.argument(0));
+        graphs::copy_steps(request.argument(1), request.argument(0));
+    }
+    status
 }
 
 pub fn launch(request: &Request<'_>) -> Status {

@@ -3,13 +3,16 @@
 //! [`table`] has a row for each function, and all of them come through [`serve`]. The driver's
 //! result is the program's, and only [`guarded`] ever changes an argument.
 
+mod arrays;
 mod collecting;
 mod contexts;
 pub mod exports;
 mod graphs;
 mod guarded;
+mod handles;
 pub mod lookup;
 mod memory;
+mod pools;
 mod routes;
 mod sizes;
 mod table;
@@ -49,9 +52,15 @@ pub enum Action {
     },
     FreeInOrder,
     CreatePool,
-    CreateArray {
-        dimensions: u8,
-    },
+    /// Gives a pool that need not be destroyed.
+    FindPool,
+    CreateArray(arrays::Shape),
+    MapArray,
+    CreateLinkState,
+    CreateUserObject,
+    RetainUserObject,
+    ReleaseUserObject,
+    AttachUserObject,
     Register,
     Map,
     Unmap,
@@ -66,8 +75,9 @@ pub enum Action {
     ReleasePrimary,
     ResetPrimary,
     BeginCapture {
-        into_graph: bool,
+        graph_at: Option<u8>,
     },
+    Recapture,
     EndCapture,
     AddAllocationNode,
     AddFreeNode,
@@ -75,6 +85,7 @@ pub enum Action {
         parameters_at: u8,
     },
     Instantiate,
+    Update,
     Launch,
     /// Takes an address, which guards or the quarantine may have changed the meaning of.
     Ask(guarded::Question),
@@ -258,10 +269,17 @@ fn perform(request: &Request<'_>) -> Status {
         Allocate(resource) => memory::allocate(request, resource),
         Import(resource) => memory::import(request, resource),
         Release(resource) => memory::release(request, resource, None),
-        AllocateInOrder { from_pool } => memory::allocate_in_order(request, from_pool),
-        FreeInOrder => memory::free_in_order(request),
-        CreatePool => memory::create_pool(request),
-        CreateArray { dimensions } => memory::create_array(request, dimensions),
+        AllocateInOrder { from_pool } => pools::allocate(request, from_pool),
+        FreeInOrder => pools::free(request),
+        CreatePool => pools::create(request),
+        FindPool => pools::find(request),
+        CreateArray(shape) => arrays::create(request, shape),
+        MapArray => arrays::map(request),
+        CreateLinkState => handles::create_link_state(request),
+        CreateUserObject => handles::create_user_object(request),
+        RetainUserObject => handles::retain_user_object(request),
+        ReleaseUserObject => handles::release_user_object(request, 0),
+        AttachUserObject => handles::attach_user_object(request),
         Register => memory::register(request),
         Map => memory::map(request),
         Unmap => memory::unmap(request),
@@ -273,12 +291,14 @@ fn perform(request: &Request<'_>) -> Status {
         RetainPrimary => contexts::retain_primary(request),
         ReleasePrimary => contexts::release_primary(request),
         ResetPrimary => contexts::reset_primary(request),
-        BeginCapture { into_graph } => graphs::begin_capture(request, into_graph),
+        BeginCapture { graph_at } => graphs::begin_capture(request, graph_at),
+        Recapture => graphs::recapture(request),
         EndCapture => graphs::end_capture(request),
         AddAllocationNode => graphs::add_allocation_node(request),
         AddFreeNode => graphs::add_free_node(request),
         AddNode { parameters_at } => graphs::add_node(request, parameters_at.into()),
         Instantiate => graphs::instantiate(request),
+        Update => graphs::update(request),
         Launch => graphs::launch(request),
         Ask(question) => guarded::ask(request, question),
     }

@@ -1,13 +1,16 @@
-//! Sizes and devices, from the structures that the driver's functions take. May run anywhere.
+//! Sizes and places, from the structures that the driver's functions take. May run anywhere.
 //!
 //! Fields are read one by one, as integers, since a newer driver has values that the enumerations
 //! lack. Each function needs the address of a structure that the driver has just accepted.
 
+use crate::sys::{WORD, kernel};
+use crate::track::device::block::{Place, Residence};
 use cudarc::driver::sys::{
     CUDA_ARRAY_DESCRIPTOR, CUDA_ARRAY3D_CUBEMAP, CUDA_ARRAY3D_DEFERRED_MAPPING,
     CUDA_ARRAY3D_DESCRIPTOR, CUDA_ARRAY3D_LAYERED, CUDA_ARRAY3D_SPARSE, CUarray_format,
-    CUmemLocation, CUmemLocationType,
+    CUmemAllocationProp, CUmemLocation, CUmemLocationType, CUmemPoolProps,
 };
+use std::mem::offset_of;
 
 /// Reads one field, as `$as`, of the `$type` at `$address`, in an `unsafe` block.
 macro_rules! field {
@@ -17,8 +20,12 @@ macro_rules! field {
 }
 pub(super) use field;
 
-/// The device that a `CUmemLocation` names.
-pub unsafe fn device_at(location: usize) -> Option<u16> {
+/// Where memory of this `CUmemAllocationType` lies, at the `CUmemLocation` at `location`.
+pub unsafe fn place_at(location: usize, allocation_type: u32) -> Place {
+    use CUmemLocationType::*;
+    // CUDA 13 added these two.
+    const MANAGED: u32 = 2;
+    const LOCALITY_DOMAIN: u32 = 6;
     // SAFETY: the caller's promise.
     let (kind, id) = unsafe {
         (
@@ -26,8 +33,35 @@ pub unsafe fn device_at(location: usize) -> Option<u16> {
             field!(location, CUmemLocation, id, i32),
         )
     };
-    let is_device = kind == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as u32;
-    id.try_into().ok().filter(|_| is_device)
+    let host = CU_MEM_LOCATION_TYPE_HOST as u32..=CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT as u32;
+    Place {
+        context: 0,
+        device: match kind {
+            // The first byte is the device, and the second its domain.
+            LOCALITY_DOMAIN => Some(id.to_ne_bytes()[0].into()),
+            _ if kind == CU_MEM_LOCATION_TYPE_DEVICE as u32 => id.try_into().ok(),
+            _ => None,
+        },
+        residence: match allocation_type {
+            MANAGED => Residence::Managed,
+            _ if host.contains(&kind) => Residence::Host,
+            _ => Residence::Device,
+        },
+    }
+}
+
+/// From a `CUmemPoolProps`.
+pub unsafe fn place_of_pool(at: usize) -> Place {
+    let location = at + offset_of!(CUmemPoolProps, location);
+    // SAFETY: the caller's promise.
+    unsafe { place_at(location, field!(at, CUmemPoolProps, allocType, u32)) }
+}
+
+/// From a `CUmemAllocationProp`.
+pub unsafe fn place_of_physical(at: usize) -> Place {
+    let location = at + offset_of!(CUmemAllocationProp, location);
+    // SAFETY: the caller's promise.
+    unsafe { place_at(location, field!(at, CUmemAllocationProp, type_, u32)) }
 }
 
 /// Video formats, which vary, count as a byte for each channel.
@@ -114,4 +148,10 @@ pub unsafe fn array_3d(at: usize, levels: u32) -> usize {
     (0..levels.clamp(1, longest.ilog2() + 1))
         .map(level)
         .fold(0, usize::saturating_add)
+}
+
+/// For a structure of a call that failed, which the driver may never have looked at.
+pub fn can_read<T>(at: usize) -> bool {
+    let ends = [at, at.wrapping_add(size_of::<T>() - WORD)];
+    ends.into_iter().all(kernel::is_readable)
 }

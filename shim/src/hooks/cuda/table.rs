@@ -14,6 +14,7 @@ macro_rules! entries {
         #[allow(non_snake_case, unused_imports)]
         mod $symbol {
             use super::{Action::*, Entry, enter, jump_with_tag};
+            use crate::hooks::cuda::arrays::Shape;
             use crate::hooks::cuda::guarded::Question::*;
             use crate::track::device::contexts::Switch;
             use leakshim_schema::Resource::*;
@@ -46,6 +47,7 @@ entries! {
     cuMemFreeAsync 11020 | cuMemFreeAsync_ptsz 11020 => FreeInOrder;
     cuMemPoolCreate 11020 => CreatePool;
     cuMemPoolImportFromShareableHandle 11020 => Create(Pool);
+    cuMemGetDefaultMemPool 13000 | cuMemGetMemPool 13000 => FindPool;
     cuMemPoolDestroy 11020 => Release(Pool);
 
     cuMemAllocHost_v2 3020 | cuMemHostAlloc 2020 => Allocate(Pinned);
@@ -55,6 +57,7 @@ entries! {
 
     cuMemCreate 10020 => Allocate(Physical);
     cuMemRetainAllocationHandle 11000 | cuMemImportFromShareableHandle 10020 => Create(Physical);
+    cuMulticastCreate 12010 => Create(Multicast);
     cuMemRelease 10020 => Release(Physical);
     cuMemAddressReserve 10020 => Allocate(Reservation);
     cuMemAddressFree 10020 => Release(Reservation);
@@ -67,20 +70,32 @@ entries! {
     cuIpcGetMemHandle 4010 => Ask(Export);
     cuStreamAttachMemAsync 6000 | cuStreamAttachMemAsync_ptsz 6000 => Ask(Attach);
 
-    cuArrayCreate_v2 3020 => CreateArray { dimensions: 2 };
-    cuArray3DCreate_v2 3020 => CreateArray { dimensions: 3 };
+    cuArrayCreate_v2 3020 => CreateArray(Shape::Flat);
+    cuArray3DCreate_v2 3020 => CreateArray(Shape::Solid);
     cuArrayDestroy 2000 => Release(Array);
-    cuMipmappedArrayCreate 5000 => Allocate(MipmappedArray);
+    cuMipmappedArrayCreate 5000 => CreateArray(Shape::Mipmapped);
     cuExternalMemoryGetMappedMipmappedArray 10000 => Create(MipmappedArray);
     cuMipmappedArrayDestroy 5000 => Release(MipmappedArray);
+    cuMemMapArrayAsync 11010 | cuMemMapArrayAsync_ptsz 11010 => MapArray;
+    cuTexObjectCreate 5000 => Create(TextureObject);
+    cuTexObjectDestroy 5000 => Release(TextureObject);
+    cuSurfObjectCreate 5000 => Create(SurfaceObject);
+    cuSurfObjectDestroy 5000 => Release(SurfaceObject);
 
     cuIpcOpenMemHandle 4010 | cuIpcOpenMemHandle_v2 11000 => Import(Ipc), + 8;
     cuIpcCloseMemHandle 4010 => Release(Ipc);
     cuMemPoolImportPointer 11020 | cuExternalMemoryGetMappedBuffer 10000 => Import(Imported);
     cuImportExternalMemory 10000 => Create(ExternalMemory);
     cuDestroyExternalMemory 10000 => Release(ExternalMemory);
+    cuImportExternalSemaphore 10000 => Create(ExternalSemaphore);
+    cuDestroyExternalSemaphore 10000 => Release(ExternalSemaphore);
+    cuGraphicsGLRegisterBuffer 3000 | cuGraphicsGLRegisterImage 3000
+        | cuGraphicsEGLRegisterImage 7000 | cuGraphicsVDPAURegisterVideoSurface 3010
+        | cuGraphicsVDPAURegisterOutputSurface 3010 => Create(GraphicsResource);
+    cuGraphicsUnregisterResource 3000 => Release(GraphicsResource);
 
-    cuCtxCreate 2000 | cuCtxCreate_v2 3020 => CreateContext { device_at: 2 };
+    cuCtxCreate 2000 | cuCtxCreate_v2 3020 | cuGLCtxCreate 2000 | cuGLCtxCreate_v2 3020
+        | cuVDPAUCtxCreate 3010 | cuVDPAUCtxCreate_v2 3020 => CreateContext { device_at: 2 };
     cuCtxCreate_v3 11040 => CreateContext { device_at: 4 };
     cuCtxCreate_v4 12050 => CreateContext { device_at: 3 };
     cuCtxDestroy 2000 | cuCtxDestroy_v2 4000 => DestroyContext;
@@ -100,20 +115,23 @@ entries! {
     cuModuleUnload 2000 => Release(Module);
     cuLibraryLoadData 12000 | cuLibraryLoadFromFile 12000 => Create(Library), + 2;
     cuLibraryUnload 12000 => Release(Library);
+    cuLinkCreate 5050 | cuLinkCreate_v2 6050 => CreateLinkState;
+    cuLinkDestroy 5050 => Release(LinkState);
 
     cuStreamCreate 2000 | cuStreamCreateWithPriority 5050 | cuGreenCtxStreamCreate 12050
         => Create(Stream);
     cuStreamDestroy 2000 | cuStreamDestroy_v2 4000 => Release(Stream);
-    cuEventCreate 2000 => Create(Event);
+    cuEventCreate 2000 | cuEventCreateFromEGLSync 9000 => Create(Event);
     cuIpcOpenEventHandle 4010 => Create(Event), + 8;
     cuEventDestroy 2000 | cuEventDestroy_v2 4000 => Release(Event);
 
     cuGraphCreate 10000 | cuGraphClone 10000 => Create(Graph);
     cuGraphDestroy 10000 => Release(Graph);
     cuStreamBeginCapture 10000 | cuStreamBeginCapture_ptsz 10000 | cuStreamBeginCapture_v2 10010
-        | cuStreamBeginCapture_v2_ptsz 10010 => BeginCapture { into_graph: false };
+        | cuStreamBeginCapture_v2_ptsz 10010 => BeginCapture { graph_at: None };
     cuStreamBeginCaptureToGraph 12030 | cuStreamBeginCaptureToGraph_ptsz 12030
-        => BeginCapture { into_graph: true };
+        => BeginCapture { graph_at: Some(1) };
+    cuStreamBeginRecaptureToGraph 13030 | cuStreamBeginRecaptureToGraph_ptsz 13030 => Recapture;
     cuStreamEndCapture 10000 | cuStreamEndCapture_ptsz 10000 => EndCapture;
     cuGraphAddMemAllocNode 11040 => AddAllocationNode;
     cuGraphAddMemFreeNode 11040 => AddFreeNode;
@@ -122,6 +140,11 @@ entries! {
     cuGraphInstantiate 10000 | cuGraphInstantiate_v2 11000 | cuGraphInstantiateWithFlags 11040
         | cuGraphInstantiateWithParams 12000 | cuGraphInstantiateWithParams_ptsz 12000
         => Instantiate;
+    cuGraphExecUpdate 10020 | cuGraphExecUpdate_v2 12000 => Update;
     cuGraphLaunch 10000 | cuGraphLaunch_ptsz 10000 => Launch;
     cuGraphExecDestroy 10000 => Release(GraphExec);
+    cuUserObjectCreate 11030 => CreateUserObject;
+    cuUserObjectRetain 11030 => RetainUserObject;
+    cuUserObjectRelease 11030 => ReleaseUserObject;
+    cuGraphRetainUserObject 11030 => AttachUserObject;
 }

@@ -3,7 +3,7 @@
 use super::makers::Makers;
 use crate::scan::blocks::{Blocks, Mark};
 use crate::sys::Span;
-use crate::track::device::block::Block;
+use crate::track::device::block::{Block, is_index};
 use crate::track::device::ledger::{Reclaimed, Snapshot};
 use crate::unwind::StackId;
 use leakshim_schema::{Nvidia, Resource};
@@ -89,7 +89,7 @@ impl<'a> Graph<'a> {
             {
                 graph.add_drivers(block, reclaimed, blocks, makers);
             }
-            graph.link_virtual_memory();
+            graph.link_virtual_memory(&snapshot.array_backings);
         }
         if makers.has_libraries {
             blocks.for_each(|found| {
@@ -129,8 +129,9 @@ impl<'a> Graph<'a> {
         makers: &Makers<'_>,
     ) {
         let index = self.nodes.len();
-        // The handle of released physical memory means nothing any more.
-        if block.references > 0 {
+        // The handle of released physical memory means nothing any more, and every process has
+        // words that equal a small index.
+        if block.references > 0 && !is_index(block.resource) {
             self.aim(block.span(), index);
         }
         // Registered memory is often an aligned part of the block whose address the program keeps.
@@ -150,6 +151,7 @@ impl<'a> Graph<'a> {
                 // The device's number is all that it takes to release it.
                 Resource::PrimaryContext => Level::Reachable,
                 _ if block.is_ignored => Level::Reachable,
+                resource if is_index(resource) => Level::Possible,
                 _ => Level::Unheld,
             },
             owner: None,
@@ -178,7 +180,8 @@ impl<'a> Graph<'a> {
     }
 
     /// A reservation, its mappings and their physical memory can all be released from one address.
-    fn link_virtual_memory(&mut self) {
+    /// So can an array's physical memory, from the array's handle.
+    fn link_virtual_memory(&mut self, array_backings: &[(usize, usize)]) {
         let blocks = self.nodes.iter().enumerate();
         let blocks: Vec<_> = blocks
             .filter_map(|(index, node)| Some((node.block?, index)))
@@ -189,8 +192,14 @@ impl<'a> Graph<'a> {
                 .filter(move |(block, _)| block.resource == resource)
         };
         let physicals: FxHashMap<usize, usize> = all(Resource::Physical)
+            .chain(all(Resource::Multicast))
             .map(|(block, index)| (block.value, *index))
             .collect();
+        for &(array, physical) in array_backings {
+            if let Some(&physical) = physicals.get(&physical) {
+                self.aim(array..array + 1, physical);
+            }
+        }
         let reservations: BTreeMap<usize, (&Block, usize)> = all(Resource::Reservation)
             .map(|&pair| (pair.0.value, pair))
             .collect();

@@ -15,12 +15,32 @@ pub fn space_of(resource: Resource) -> Space {
     }
 }
 
+/// Where the bytes of a pool or of `cuMemCreate` are. Every other resource implies that by its kind.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub enum Residence {
+    #[default]
+    Device,
+    Host,
+    Managed,
+}
+
 /// Where a block was made.
 #[derive(Clone, Copy, Default)]
 pub struct Place {
     /// The context's number, or zero.
     pub context: u32,
     pub device: Option<u16>,
+    pub residence: Residence,
+}
+
+impl Place {
+    /// The section for such a resource, if it is made here.
+    pub fn space(&self, resource: Resource) -> Space {
+        match space_of(resource) {
+            Space::Device if self.residence == Residence::Host => Space::Pinned,
+            space => space,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +56,7 @@ pub struct Block {
     pub place: Place,
     /// How many releases the driver expects.
     pub references: u32,
-    /// For physical memory, how many mappings keep it.
+    /// For physical memory and multicast objects, how many mappings keep it, those of arrays too.
     pub mappings: u32,
     /// All zero, except under `--guard` or `--poison`.
     pub padding: Padding,
@@ -48,12 +68,23 @@ pub struct Block {
 pub type Key = (Resource, usize);
 
 pub fn key(resource: Resource, value: usize) -> Key {
-    let space = if is_memory_address(resource) {
-        Resource::Plain
-    } else {
-        resource
+    let space = match resource {
+        _ if is_memory_address(resource) => Resource::Plain,
+        // The same functions map and release both.
+        Resource::Multicast => Resource::Physical,
+        _ => resource,
     };
     (space, value)
+}
+
+/// Whether the handle is an index into a table of its context's, and so a small integer.
+pub fn is_index(resource: Resource) -> bool {
+    matches!(resource, Resource::TextureObject | Resource::SurfaceObject)
+}
+
+/// Two contexts give out the same indexes, so the context's number goes into the upper half.
+pub fn index_key(resource: Resource, value: usize, place: Place) -> Key {
+    (resource, value ^ (place.context as usize) << 32)
 }
 
 fn is_memory_address(resource: Resource) -> bool {
@@ -84,11 +115,14 @@ impl Block {
     }
 
     pub fn key(&self) -> Key {
-        key(self.resource, self.value)
+        match is_index(self.resource) {
+            true => index_key(self.resource, self.value, self.place),
+            false => key(self.resource, self.value),
+        }
     }
 
     pub fn space(&self) -> Space {
-        space_of(self.resource)
+        self.place.space(self.resource)
     }
 
     /// What it adds to its section. The bytes behind a mapping count as physical memory.
@@ -109,20 +143,27 @@ impl Block {
 
     /// Whether it is the driver's memory and the host can keep pointers in it.
     pub fn is_host_readable(&self) -> bool {
-        matches!(self.resource, Resource::Pinned | Resource::Managed)
+        use Resource::*;
+        match self.resource {
+            Pinned | Managed => true,
+            Async | GraphMemory | Mapping => self.place.residence != Residence::Device,
+            _ => false,
+        }
     }
 
     /// Whether asking for it again gives the same value, with one more release to make.
     pub fn is_counted(&self) -> bool {
         use Resource::*;
-        matches!(self.resource, Ipc | Physical | PrimaryContext)
+        matches!(self.resource, Ipc | Physical | Multicast | PrimaryContext)
     }
 
     pub fn ends_with_its_context(&self) -> bool {
         use Resource::*;
         match self.resource {
             Plain | Pitched | Managed | Ipc | Array | MipmappedArray | Pinned | Registered => true,
-            other => matches!(other, Module | Stream | Event | ExternalMemory),
+            Module | Stream | Event | ExternalMemory | ExternalSemaphore => true,
+            TextureObject | SurfaceObject | LinkState | GraphicsResource => true,
+            _ => false,
         }
     }
 }

@@ -53,7 +53,11 @@ impl Contexts {
         self.all.retain(|context| context.handle != handle);
         self.numbered += 1;
         let context = self.numbered;
-        let place = Place { context, device };
+        let place = Place {
+            context,
+            device,
+            ..Place::default()
+        };
         self.all.push(Context {
             handle,
             place,

@@ -33,7 +33,7 @@ impl Status {
         }
     }
 
-    /// Whether no call could have succeeded: the driver has shut down, or a kernel has broken the
+    /// Whether no call could have succeeded: the driver has shut down, or a fault has broken the
     /// context for good.
     pub fn is_final(self) -> bool {
         use CUresult::*;
@@ -43,6 +43,10 @@ impl Status {
             CUDA_ERROR_ILLEGAL_ADDRESS,
             CUDA_ERROR_LAUNCH_TIMEOUT,
             CUDA_ERROR_ASSERT,
+            CUDA_ERROR_CONTAINED,
+            CUDA_ERROR_TENSOR_MEMORY_LEAK,
+            CUDA_ERROR_MPS_CLIENT_TERMINATED,
+            CUDA_ERROR_EXTERNAL_DEVICE,
         ];
         let kernel_faults =
             CUDA_ERROR_HARDWARE_STACK_ERROR as u32..=CUDA_ERROR_LAUNCH_FAILED as u32;

@@ -61,7 +61,7 @@ pub fn may_be_capturing(stream: usize) -> bool {
     any_capture() && queries::is_capturing(stream) != Ok(false)
 }
 
-/// Whether a graph allocates or frees. An update of one can bring addresses that were never seen.
+/// Whether a graph allocates or frees. A launch from the device, or from another graph, is not seen.
 pub fn any_has_memory() -> bool {
     HAS_STEPS.load(Relaxed)
 }
@@ -80,7 +80,8 @@ pub fn capture(stream: usize, step: Step) {
     ledger::with(|ledger| ledger.graphs.captured.push((stream_key(stream), step)));
 }
 
-/// The capture has ended, with no graph if it failed. Returns whether the graph is a new one.
+/// The capture has ended, with no graph if it failed. The graph is zero if the program did not ask
+/// for it. Returns whether it is a new one.
 pub fn end_capture(stream: usize, graph: Option<usize>) -> bool {
     let origin = stream_key(stream);
     let (begun, streams) = ledger::with(|ledger| {
@@ -101,7 +102,7 @@ pub fn end_capture(stream: usize, graph: Option<usize>) -> bool {
         let steps = captured.extract_if(.., |(stream, _)| ended.contains(stream));
         steps.map(|(_, step)| step).collect()
     });
-    if let Some(graph) = graph {
+    if let Some(graph) = graph.map(|graph| begun.flatten().unwrap_or(graph)) {
         steps.into_iter().for_each(|step| add_step(graph, step));
     }
     begun.flatten().is_none()
@@ -121,9 +122,10 @@ fn steps_of(graph: usize) -> Vec<Step> {
         .unwrap_or_default()
 }
 
-pub fn instantiate(graph: usize, executable: usize) {
+/// For an executable graph that is made or updated from `graph`, or a parent that takes it in.
+pub fn copy_steps(graph: usize, to: usize) {
     for step in steps_of(graph) {
-        add_step(executable, step);
+        add_step(to, step);
     }
 }
 

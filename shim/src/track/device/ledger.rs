@@ -3,11 +3,12 @@
 //! The map's own locks park in libc and know nothing of `fork`. They are taken only under the
 //! shim's lock, so they never wait, and are free whenever a fork or a check has frozen that one.
 
-use super::block::{Block, Key, key};
+use super::block::{Block, Key, Place, key};
 use super::contexts::Contexts;
 use super::graphs::Graphs;
 use super::guards::quarantine::Quarantine;
 use super::guards::{self, Unchecked};
+use super::sparse_arrays::SparseArrays;
 use crate::sys::lock::{Lock, RawLock};
 use crate::track::usage;
 use crate::track::watch::{self, Allocation, Call};
@@ -15,7 +16,7 @@ use crate::unwind::StackId;
 use dashmap::{DashMap, Entry};
 use leakshim_schema::{Resource, Space};
 use rustc_hash::FxBuildHasher;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -55,6 +56,9 @@ pub struct Ledger {
     pub freed: VecDeque<Freed>,
     pub contexts: Contexts,
     pub graphs: Graphs,
+    pub sparse_arrays: SparseArrays,
+    /// The pools that the program was shown and need not own, such as the default ones.
+    pub shown_pools: BTreeMap<usize, Place>,
     pub quarantine: Quarantine,
     pub unchecked: Unchecked,
     /// By space.
@@ -85,6 +89,8 @@ impl Ledger {
             freed: VecDeque::new(),
             contexts: Contexts::default(),
             graphs: Graphs::default(),
+            sparse_arrays: SparseArrays::default(),
+            shown_pools: BTreeMap::new(),
             quarantine: Quarantine::default(),
             unchecked: Unchecked::new(),
             usage: Default::default(),
@@ -241,7 +247,12 @@ enum Fate {
 
 #[inline(always)]
 pub fn take(key: Key, at: StackId, call: Option<Call>) -> Option<Taken> {
-    let release = |references: u32, mappings| (references.saturating_sub(1), mappings);
+    take_several(key, 1, at, call)
+}
+
+#[inline(always)]
+pub fn take_several(key: Key, count: u32, at: StackId, call: Option<Call>) -> Option<Taken> {
+    let release = |references: u32, mappings| (references.saturating_sub(count), mappings);
     let taken = with(|ledger| ledger.loosen(key, at, release));
     if let Some(gone) = taken.as_ref().filter(|taken| taken.fate == Fate::Gone) {
         announce_release(&allocation(&gone.block), call);
@@ -259,7 +270,7 @@ impl Taken {
     }
 }
 
-/// Physical memory now has one more mapping.
+/// Physical memory or a multicast object now has one more mapping.
 pub fn map(mapping: Block) {
     let device = with(|ledger| {
         let mut physical = ledger
@@ -267,7 +278,8 @@ pub fn map(mapping: Block) {
             .get_mut(&key(Resource::Physical, mapping.backing))?;
         physical.mappings += 1;
         // The size of imported memory shows only here.
-        let unknown = if physical.size == 0 { mapping.size } else { 0 };
+        let is_unsized = physical.resource == Resource::Physical && physical.size == 0;
+        let unknown = if is_unsized { mapping.size } else { 0 };
         let before = *physical;
         physical.size += unknown;
         ledger.usage[Space::Device as usize].bytes_allocated += unknown as u64;
@@ -291,12 +303,16 @@ pub fn unmap(mut address: usize, size: usize, at: StackId) {
         && let Some(mapping) = take(key(Resource::Mapping, address), at, None)
     {
         address += mapping.block.size.max(1);
-        let physical = key(Resource::Physical, mapping.block.backing);
-        let unmap = |references, mappings: u32| (references, mappings.saturating_sub(1));
-        let physical = with(|ledger| ledger.loosen(physical, at, unmap));
-        if let Some(physical) = physical.filter(|taken| taken.fate == Fate::Gone) {
-            announce_end(&physical.block);
-        }
+        drop_mapping(mapping.block.backing, at);
+    }
+}
+
+/// The physical memory with this handle has one mapping less.
+pub fn drop_mapping(handle: usize, at: StackId) {
+    let unmap = |references, mappings: u32| (references, mappings.saturating_sub(1));
+    let physical = with(|ledger| ledger.loosen(key(Resource::Physical, handle), at, unmap));
+    if let Some(physical) = physical.filter(|taken| taken.fate == Fate::Gone) {
+        announce_end(&physical.block);
     }
 }
 
@@ -314,6 +330,8 @@ pub struct Snapshot {
     pub live: Vec<Block>,
     /// The latest last.
     pub reclaimed: Vec<Reclaimed>,
+    /// Each array, with the handle of physical memory that is mapped into it.
+    pub array_backings: Vec<(usize, usize)>,
     pub usage: [Usage; 4],
     pub unchecked: Unchecked,
 }
@@ -327,6 +345,7 @@ pub fn snapshot() -> Option<Snapshot> {
     LEDGER.frozen()?.as_ref().map(|ledger| Snapshot {
         live: ledger.blocks().collect(),
         reclaimed: ledger.reclaimed.clone(),
+        array_backings: ledger.sparse_arrays.backings(),
         usage: ledger.usage,
         unchecked: guards::unchecked(ledger),
     })

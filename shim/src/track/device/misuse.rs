@@ -24,6 +24,7 @@ impl Release {
         use Resource::*;
         match block.resource {
             Pitched | Managed | Async | GraphMemory | Imported => self.resource == Plain,
+            Multicast => self.resource == Physical,
             other => self.resource == other,
         }
     }

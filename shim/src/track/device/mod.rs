@@ -9,6 +9,7 @@ pub mod guards;
 pub mod ledger;
 pub mod misuse;
 pub mod queries;
+pub mod sparse_arrays;
 pub mod teardown;
 
 use crate::sys::{loader, tls};

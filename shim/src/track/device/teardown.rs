@@ -1,14 +1,17 @@
 //! The end of a context, which frees its blocks and must not hide them. Runs in the driver hooks.
 
-use super::block::{Block, Key};
+use super::block::{Block, Key, is_index};
 use super::contexts::Context;
 use super::guards::{self, Patience, quarantine};
 use super::ledger::{self, Reclaimed};
-use crate::sys::arch::PAGE;
+use super::sparse_arrays;
+use crate::sys::arch::{ADDRESS_BITS, PAGE};
 use crate::sys::{Span, WORD, kernel, pages};
 use crate::track::table::{Granule, Leaf};
 use crate::unwind::StackId;
-use std::collections::{BTreeMap, BTreeSet};
+use leakshim_schema::Resource;
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
 
 /// Contexts that a call may be about to end.
 pub struct Teardown {
@@ -45,9 +48,17 @@ impl Teardown {
             guards::await_others();
         }
         let blocks: Vec<Block> = ledger::with(|ledger| ledger.blocks().collect());
-        let values: BTreeSet<usize> = blocks.iter().map(|block| block.value).collect();
-        let is_pointer =
-            |word| Leaf::of(word, Granule::chosen()).is_some() || values.contains(&word);
+        let held = blocks.iter().filter(|block| !is_index(block.resource));
+        let values: FxHashSet<usize> = held.map(|block| block.value).collect();
+        let lowest = values.iter().copied().min().unwrap_or(0);
+        let range = lowest..=values.iter().copied().max().unwrap_or(0);
+        let granule = Granule::chosen();
+        // Pinned memory can be gigabytes of numbers, and nearly all fail the comparisons that come
+        // before each lookup.
+        let is_pointer = |word| {
+            (PAGE..1 << ADDRESS_BITS).contains(&word) && Leaf::of(word, granule).is_some()
+                || range.contains(&word) && values.contains(&word)
+        };
         for block in blocks.iter().filter(|block| block.is_host_readable()) {
             if self.takes(block) {
                 let pointers = words_in(block.span(), is_pointer);
@@ -74,14 +85,19 @@ impl Teardown {
                     pointers: self.pointers.remove(&block.key()).unwrap_or_default(),
                 }));
         });
-        taken.iter().for_each(ledger::announce_end);
+        for block in &taken {
+            ledger::announce_end(block);
+            if matches!(block.resource, Resource::Array | Resource::MipmappedArray) {
+                sparse_arrays::forget(block.value, at);
+            }
+        }
     }
 }
 
 /// Reads only the pages that the host has now: touching others would fetch them from the device.
 fn words_in(span: Span, is_wanted: impl Fn(usize) -> bool) -> Vec<usize> {
     const BATCH: usize = 64 * PAGE;
-    let (mut found, mut words) = (BTreeSet::new(), vec![0_usize; BATCH / WORD]);
+    let (mut found, mut words) = (FxHashSet::default(), vec![0_usize; BATCH / WORD]);
     let all = pages::around(span.clone());
     for start in all.clone().step_by(BATCH) {
         let batch = start..all.end.min(start + BATCH);
