@@ -2,6 +2,7 @@
 
 mod bad_frees;
 mod guards;
+mod namespaces;
 mod noise;
 mod ownership;
 mod resources;

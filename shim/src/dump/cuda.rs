@@ -3,11 +3,13 @@
 use super::stacks::StackTable;
 use crate::scan::device::CudaFindings;
 use crate::track::device::guards::Obstacle;
+use crate::track::namespaces;
 use crate::unwind::StackId;
 use leakshim_schema::{Dump, Ending, Heap, Record, UncheckedBuffers};
 use rustc_hash::FxHashMap;
 
 pub fn add(findings: &CudaFindings, stacks: &mut StackTable<'_>, dump: &mut Dump) {
+    dump.notes.extend(namespaces::note().map(String::from));
     let Some(heaps) = &findings.heaps else { return };
     let mut named = FxHashMap::default();
     let mut name = |id| {

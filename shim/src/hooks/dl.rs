@@ -69,10 +69,8 @@ extern "C" fn dlopen(call: &mut Call) -> usize {
 }
 
 extern "C" fn dlmopen(call: &mut Call) -> usize {
-    if call.arguments[0] as libc::Lmid_t != libc::LM_ID_BASE {
-        Gap::OtherNamespace.open();
-    }
     prepare_for(call.arguments[2] as i32);
+    crate::track::namespaces::note_dlmopen(call.arguments[0] as libc::Lmid_t, call.caller());
     DLMOPEN.address()
 }
 

@@ -103,6 +103,7 @@ extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
         })
     }
     if loader::contains(caller.pc()) {
+        crate::track::namespaces::loader_is_working(caller);
         operators::loader_is_working();
         super::cuda::exports::follow_loader();
     }

@@ -14,6 +14,7 @@ pub mod hot;
 pub mod ignored;
 pub mod last_holder;
 pub mod mappings;
+pub mod namespaces;
 mod quarantine;
 pub mod table;
 pub mod thread;
