@@ -1,6 +1,11 @@
 //! The scenes of `scripts/gpu-check`, played through cudarc on whichever driver is installed.
 //! The argument names one. Each block has a size of its own, by which the script finds its record.
 
+mod cublas;
+mod handles;
+mod pinned;
+mod threads;
+
 use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
 use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DriverError, result};
 use std::hint::black_box;
@@ -12,6 +17,11 @@ type Outcome = Result<(), DriverError>;
 type Stream = Arc<CudaStream>;
 
 static KEPT: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+/// Whether the scene is to lose something, rather than be its own clean twin.
+fn is_leaking() -> bool {
+    std::env::args().any(|argument| argument == "leak")
+}
 
 fn plain(size: usize) -> Result<CUdeviceptr, DriverError> {
     // SAFETY: nothing reads the memory as a Rust value.
@@ -40,6 +50,18 @@ fn leaks(stream: &Stream) -> Outcome {
     unsafe { result::malloc_host(10_004, 0) }?;
     result::stream::create(result::stream::StreamKind::NonBlocking)?;
     Ok(())
+}
+
+/// One block of each kind that compute-sanitizer lists too, held or not, and one that is freed.
+fn unfreed(_: &Stream) -> Outcome {
+    plain(10_011)?;
+    KEPT[0].store(plain(10_012)?, Relaxed);
+    // SAFETY: nothing reads the memory.
+    unsafe {
+        result::malloc_managed(10_013, sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL)?;
+        result::malloc_host(10_014, 0)?;
+        result::free_sync(plain(10_015)?)
+    }
 }
 
 /// The only pointers to two host blocks are in pinned and in managed memory.
@@ -154,6 +176,15 @@ fn main() -> Outcome {
         Some("graph") => graph,
         Some("write-at") => write_at,
         Some("poison") => poison,
+        Some("unfreed") => unfreed,
+        Some("threads") => threads::play,
+        Some("pinned") => pinned::kinds,
+        Some("pinned-large") => pinned::large,
+        Some("host-pool") => pinned::pool,
+        Some("host-physical") => pinned::physical,
+        Some("handles") => handles::play,
+        Some("moved-graph") => handles::moved_graph,
+        Some("cublas") => cublas::play,
         other => panic!("no such scene: {other:?}"),
     };
     let stream = CudaContext::new(0)?.new_stream()?;
