@@ -2,7 +2,9 @@
 
 mod bad_frees;
 mod guards;
+mod namespaces;
 mod noise;
+mod ownership;
 mod resources;
 mod routes;
 mod small_drivers;

@@ -52,6 +52,20 @@ fn device_blocks_get_the_four_verdicts() {
 }
 
 #[test]
+fn a_tagged_address_holds_a_block_but_the_low_bits_of_a_double_do_not() {
+    let (dump, _) = Stage::new("verdicts.cpp").play("tagged_addresses");
+    assert_eq!(sized(&dump.device, 1000).kind, Kind::Possible);
+    assert_eq!(sized(&dump.device, 2000).kind, Kind::Definite);
+}
+
+#[test]
+fn no_driver_hook_needs_the_loaders_lock() {
+    let (dump, _) = Stage::new("verdicts.cpp").play("loaders_lock_is_held");
+    assert_eq!(sized(&dump.device, 1000).kind, Kind::Reachable);
+    assert_eq!(sized(&dump.device, 2000).kind, Kind::Definite);
+}
+
+#[test]
 fn threads_hold_blocks_and_race_safely() {
     let stage = Stage::new("verdicts.cpp");
     let (dump, _) = stage.play("threads");
@@ -149,4 +163,20 @@ fn releases_are_counted_where_the_driver_leaves_a_contexts_state_unsaid() {
             "{scene}"
         );
     }
+}
+
+#[test]
+fn a_free_counts_if_it_fails_with_any_error_that_breaks_the_context() {
+    let (dump, _) = Stage::new("verdicts.cpp").play("broken_contexts");
+    assert_eq!(sized(&dump.device, 999).kind, Kind::Definite);
+    let device = dump.device.unwrap();
+    assert_eq!((device.frees, device.records.len()), (4, 1));
+}
+
+#[test]
+fn pointers_among_numbers_outlast_their_context() {
+    let (dump, report) = Stage::new("verdicts.cpp").play("numbers_torn_down");
+    assert_eq!(report.host.total(Kind::Reachable), total(111, 1));
+    let kinds = [1000, 2000].map(|bytes| sized(&dump.device, bytes).kind);
+    assert_eq!(kinds, [Kind::Reachable, Kind::Definite]);
 }

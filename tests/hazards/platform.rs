@@ -94,9 +94,8 @@ fn the_check_follows_an_exit_handler_that_a_library_registered_first_of_all() {
 
 #[test]
 fn untouched_memory_is_skipped_however_little_the_kernel_tells() {
-    let stage = stage();
     for conditions in ["", " pagemap", " pagemap mincore"] {
-        stage.finds_planted(&format!("touches_little_of_much{conditions}"));
+        stage().finds_planted(&format!("touches_little_of_much{conditions}"));
     }
 }
 

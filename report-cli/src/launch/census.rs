@@ -53,7 +53,7 @@ impl Words {
 /// One process, through all the programs that it became.
 #[derive(Clone, Debug)]
 pub struct Life {
-    /// For a shell or a daemon that was never heard from, this is its parent's mark.
+    /// For a shell that was never heard from, this is its parent's mark.
     pub last: Mark,
     pub program: Words,
     pub dump: Option<Words>,
@@ -65,7 +65,7 @@ impl Life {
     }
 
     pub fn has_known_pid(&self) -> bool {
-        !matches!(self.last.event, Event::Shell | Event::Daemon)
+        self.last.event != Event::Shell
     }
 
     /// Whether a mark with this life's pid is its own, rather than a later holder's of the pid.
@@ -74,7 +74,7 @@ impl Life {
         let (last, has_same_parent) = (self.last.event, self.last.parent == mark.parent);
         match mark.event {
             _ if self.is_accounted_for() => false,
-            WillFork | WillSpawn | Event::Shell | Event::Daemon => false,
+            WillFork | WillSpawn | Event::Shell => false,
             Event::Forked => last == WillFork,
             BorrowerExec | Event::BorrowerExit => last == BorrowerExec && has_same_parent,
             Event::Started => matches!(last, WillSpawn | Exec | BorrowerExec) || has_same_parent,
@@ -119,7 +119,7 @@ impl Census {
                 program: words.clone(),
                 dump: None,
             };
-            if matches!(mark.event, Event::Shell | Event::Daemon) {
+            if mark.event == Event::Shell {
                 expected.push(new());
                 continue;
             }
@@ -143,15 +143,14 @@ impl Census {
     }
 }
 
-/// Strikes off the shell or daemon that a process which nobody announced turns out to be.
+/// Strikes off the shell that a process which nobody announced turns out to be.
 fn meet_expectation(expected: &mut Vec<Life>, first: &Mark, words: &Words) {
     let is_child = |life: &Life| life.last.pid == first.parent;
-    let fits = |life: &Life| match (life.last.event, first.event) {
-        _ if life.last.space.machine != first.space.machine => false,
-        (Event::Daemon, Event::Forked) => is_child(life),
-        // The caller of `popen` may have ended before its shell has started.
-        (Event::Shell, Event::Started) => life.program.has_script_of(words),
-        _ => false,
+    // The caller of `popen` may have ended before its shell has started.
+    let fits = |life: &Life| {
+        first.event == Event::Started
+            && life.last.space.machine == first.space.machine
+            && life.program.has_script_of(words)
     };
     let best = expected
         .iter()

@@ -104,7 +104,7 @@ impl Watched {
         let finished = super::run(&command[0], &command[1..], &settings)?;
         let here = PidSpace {
             machine: marks::machine_number(&fs::read(marks::BOOT_ID).unwrap_or_default()),
-            namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino()),
+            namespace: marks::namespace_number(|| Some(fs::metadata("/proc/self/ns/pid").ok()?.ino())),
         };
         let mut census = Census::default();
         let first = Mark {
@@ -266,7 +266,6 @@ impl Watched {
                 "Process {pid} started it with system or popen, and it did not start with the \
                  shim. {CAUSES}"
             ),
-            Event::Daemon => format!("Process {pid} called daemon, and no child was heard from."),
             _ if !has_shim => match blind_spot::find(life.program.path.as_os_str()) {
                 Some(blind_spot) => blind_spot.to_string(),
                 None => format!("It did not start with the shim. {CAUSES}"),
@@ -291,7 +290,7 @@ fn is_of(life: &Life, report: &Report) -> bool {
     let (process, host) = (&report.dump.process, &life.program.host);
     let is_same = |pid| pid == life.last.pid && (host.is_empty() || *host == process.host);
     match life.last.event {
-        Event::Shell | Event::Daemon => {
+        Event::Shell => {
             is_same(process.ppid) && life.program.arguments.last() == process.command.last()
         }
         _ => is_same(process.pid),

@@ -33,13 +33,11 @@ pub enum Event {
     Started,
     /// The process is about to start a shell, by `system` or `popen`, whose pid it never learns.
     Shell,
-    /// The process is about to fork inside `daemon`, and will never learn the child's pid.
-    Daemon,
     /// The process has ended. The word is its dump's path.
     Dumped,
 }
 
-const EVENTS: [(Event, &str); 10] = [
+const EVENTS: [(Event, &str); 9] = [
     (Event::WillFork, "will-fork"),
     (Event::WillSpawn, "will-spawn"),
     (Event::Forked, "forked"),
@@ -48,7 +46,6 @@ const EVENTS: [(Event, &str); 10] = [
     (Event::Exec, "exec"),
     (Event::Started, "started"),
     (Event::Shell, "shell"),
-    (Event::Daemon, "daemon"),
     (Event::Dumped, "dumped"),
 ];
 
@@ -57,8 +54,14 @@ const EVENTS: [(Event, &str); 10] = [
 pub struct PidSpace {
     /// From [`machine_number`].
     pub machine: u64,
-    /// The pid namespace's inode.
+    /// From [`namespace_number`].
     pub namespace: u64,
+}
+
+/// The inode of the pid namespace, which `read` gives, or zero if it cannot be known. gVisor makes
+/// up a new one each time that it is asked.
+pub fn namespace_number(read: impl Fn() -> Option<u64>) -> u64 {
+    read().filter(|&first| read() == Some(first)).unwrap_or(0)
 }
 
 /// Where the kernel keeps what [`machine_number`] takes.

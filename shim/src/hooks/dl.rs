@@ -6,11 +6,11 @@
 use super::cuda::{exports, lookup};
 use crate::glibc;
 use crate::lifecycle::{self, operators};
-use crate::sys::arch::{Call, export_observed};
+use crate::sys::arch::{Call, Caller, export_observed};
 use crate::sys::next::{self, Next};
 use crate::sys::patch::{self, Patcher};
 use crate::sys::{loader, tls};
-use crate::track::allocator;
+use crate::track::{allocator, namespaces};
 use crate::track::device::driver;
 use crate::track::gaps::Gap;
 use std::ffi::CStr;
@@ -35,7 +35,8 @@ export_observed!("dlvsym", dlvsym);
 /// The loader allocates between mapping new libraries and binding their symbols, which is the time
 /// to decide which of the shim's exports they see.
 #[cold]
-pub fn loader_is_allocating() {
+pub fn loader_is_allocating(loader: Caller) {
+    namespaces::loader_is_allocating(loader);
     // It also allocates for each new thread.
     if tls::CREATING_THREAD.get() == 0 {
         exports::follow_loader();
@@ -89,10 +90,8 @@ extern "C" fn dlopen(call: &mut Call) -> usize {
 }
 
 extern "C" fn dlmopen(call: &mut Call) -> usize {
-    if call.arguments[0] as libc::Lmid_t != libc::LM_ID_BASE {
-        Gap::OtherNamespace.open();
-    }
     prepare_for(call.arguments[2] as i32);
+    namespaces::note_dlmopen(call.arguments[0] as libc::Lmid_t, call.caller());
     DLMOPEN.address()
 }
 

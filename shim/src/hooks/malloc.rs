@@ -103,7 +103,7 @@ extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
         })
     }
     if loader::contains(caller.pc()) {
-        super::dl::loader_is_allocating();
+        super::dl::loader_is_allocating(caller);
     }
     let block = hot::allocate::<false>(
         &FUNCTION,

@@ -102,7 +102,7 @@ pub fn start() {
         folder: folder.to_vec(),
         space: PidSpace {
             machine: marks::machine_number(&boot_id),
-            namespace: namespace(OWN_NAMESPACE).unwrap_or(0),
+            namespace: marks::namespace_number(|| inode(OWN_NAMESPACE)),
         },
         host,
         program,
@@ -118,8 +118,13 @@ pub fn now() -> u64 {
     kernel::clock(libc::CLOCK_MONOTONIC).as_nanos() as u64
 }
 
-fn namespace(link: &CStr) -> Option<u64> {
+fn inode(link: &CStr) -> Option<u64> {
     Some(Status::of_terminated(link).ok()?.identity.1)
+}
+
+/// `None` on a system that does not number its namespaces.
+fn namespace(link: &CStr) -> Option<u64> {
+    (GATE.get()?.space.namespace != 0).then(|| inode(link))?
 }
 
 /// A mark that cannot be left fails the gate by its absence, so there is nothing to report.

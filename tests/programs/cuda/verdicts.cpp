@@ -1,5 +1,7 @@
 // What holds a device block, and what only seems to.
 #include "scenes.h"
+#include <initializer_list>
+#include <link.h>
 
 static volatile CUdeviceptr kept, kept_too;
 static void *volatile kept_host;
@@ -21,6 +23,23 @@ SCENE(all_freed) {
     OK(cuMemFree_v2(second));
     OK(cuMemFree_v2(0));
     OK(cuDevicePrimaryCtxRelease_v2(0));
+}
+
+SCENE(tagged_addresses) {
+    kept = buffer(1000) | 0xbeefull << 48;
+    kept_too = (buffer(2000) + 1500) | 0x3ff0ull << 48;
+}
+
+static int stay_in_callback(dl_phdr_info *, size_t, void *) { arrive(), park(); }
+
+// The first calls to the driver are the ones that look things up.
+SCENE(loaders_lock_is_held) {
+    start_thread_at([](void *) -> void * { return dl_iterate_phdr(stay_in_callback, 0), nullptr; });
+    await_arrivals(1);
+    use_device(0);
+    kept = buffer(1000);
+    OK(cuMemFree_v2(buffer(3000)));
+    buffer(2000);
 }
 
 static void *hold_on_stack(void *) {
@@ -154,6 +173,30 @@ SCENE(too_late) {
     CUdeviceptr address = buffer(1000);
     OK(standInLaunchWrite(8, "x", 1, nullptr));
     CHECK(cuMemFree_v2(address) == CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+// Each of the first four errors breaks its context for good. The last is an ordinary failure.
+SCENE(broken_contexts) {
+    for (CUresult error : {226, 721, 810, 911, 999}) {
+        CUcontext context;
+        OK(cuCtxCreate_v2(&context, 0, 0));
+        CUdeviceptr address = buffer(error);
+        OK(standInBreakContext(error));
+        CHECK(cuMemFree_v2(address) == error);
+    }
+}
+
+// The one pointer of each kind lies at the end of many numbers, some as large as addresses.
+SCENE(numbers_torn_down) {
+    const size_t count = 1 << 20;
+    OK(cuMemAllocHost_v2((void **)&kept_host, count * sizeof(size_t)));
+    size_t *words = (size_t *)kept_host;
+    for (size_t index = 0; index < count; index++)
+        words[index] = index % 2 ? index : index * 0x9e3779b97f4a7c15;
+    words[count - 1] = (size_t)block(111);
+    words[count - 2] = buffer(1000);
+    buffer(2000);
+    OK(cuDevicePrimaryCtxRelease(0));
 }
 
 int main(int, char **argv) {

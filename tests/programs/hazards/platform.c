@@ -223,10 +223,10 @@ SCENE(searches_while_libraries_go) {
 }
 
 // The shim stands in front of these, and an older glibc lacks them.
-extern int execveat() __attribute__((weak));
+extern int newer_exec(void) __asm__("execveat") __attribute__((weak));
 
 SCENE(probes_for_newer_functions) {
-    printf("%d %d\n", execveat != NULL, dlsym(RTLD_DEFAULT, "pthread_clockjoin_np") != NULL);
+    printf("%d %d\n", newer_exec != NULL, dlsym(RTLD_DEFAULT, "pthread_clockjoin_np") != NULL);
     plant();
 }
 
