@@ -57,7 +57,9 @@ pub fn cached() -> Result<PathBuf> {
         .into_iter()
         .flatten()
         .map(|folder| folder.join("leakshim"));
-    let shared = [env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
+    let mut shared = [env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
+    // Root comes to these on every run, and a job expects to find its own TMPDIR empty afterwards.
+    shared.rotate_left(usize::from(may_change_user()));
     let shared = shared.map(|folder| folder.join(format!("leakshim-{}", user())));
 
     // Root's processes may become another user and then call exec, and root's home is closed to them.

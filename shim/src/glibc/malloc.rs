@@ -97,10 +97,11 @@ pub fn heap_at(memory: &impl ReadWords, start: usize, alignment: usize) -> Optio
     is_header.then(|| start..start + accessible)
 }
 
-/// Where `brk` fails, the main arena maps segments of at least a mebibyte, which have no header. One
-/// starts at the page `start` if a chain of chunks does, and ends with a page.
+/// Where `brk` fails, the main arena maps segments, which have no header. One starts at the page
+/// `start` if a chain of chunks does, and ends with a page.
 pub fn segment_at(memory: &impl ReadWords, start: usize) -> Option<Span> {
-    const LEAST_SEGMENT: usize = 1 << 20;
+    /// The default of `M_TOP_PAD`, which is added to every request.
+    const LEAST_SEGMENT: usize = 128 << 10;
     let [previous, first] = memory.words(start)?;
     (previous == 0 && first & FLAGS == PREVIOUS_IN_USE).then_some(())?;
     let next = |&chunk: &usize| {

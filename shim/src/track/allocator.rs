@@ -51,20 +51,26 @@ pub fn start() {
 
 /// Comes before each block is recorded. The first time, it tests the allocator and chooses the
 /// table's granule. That is left until the program allocates, since `mcheck` must come first.
+///
+/// Returns false inside the test itself, where a hook such as `mcheck`'s calls malloc again. Nothing
+/// can be recorded before the granule is chosen. There is no second thread yet.
 #[inline(always)]
-pub fn examine_once() {
+pub fn examine_once() -> bool {
     #[cold]
-    fn examine() {
-        IS_EXAMINED.store(true, Relaxed);
+    fn examine() -> bool {
+        static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+        if HAS_BEGUN.swap(true, Relaxed) {
+            return false;
+        }
         let is_known = is_glibc() && kernel::keeping_errno(|| are_as_expected([1, 25]));
         HAS_KNOWN_CHUNKS.store(is_known, Relaxed);
         if !is_known {
             Granule::ANY.choose();
         }
+        IS_EXAMINED.store(true, Relaxed);
+        true
     }
-    if !IS_EXAMINED.load(Relaxed) {
-        examine();
-    }
+    IS_EXAMINED.load(Relaxed) || examine()
 }
 
 /// Allocates and frees a block of each size, and compares it with what is known of glibc's.

@@ -104,7 +104,9 @@ fn tell_release(request: &Request, block: &Block) {
 /// Returns the block that `allocate` gives, or zero.
 #[inline(never)]
 pub fn allocate(request: &Request, content: Content, allocate: &dyn Fn() -> usize) -> usize {
-    allocator::examine_once();
+    if !allocator::examine_once() {
+        return allocate();
+    }
     let thread = Thread::current_or_new();
     let stack = thread::capture(request.function, request.caller);
     let address = obtain(thread, allocate);
