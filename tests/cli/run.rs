@@ -403,10 +403,12 @@ fn a_cache_that_is_unsafe_or_cannot_be_preloaded_is_passed_over() {
             .env("XDG_CACHE_HOME", scratch.join(cache))
             .env("HOME", scratch.join("absent"));
         let outcome = command.finish().assert_success();
+        let next_choice = match nix::unistd::geteuid().is_root() {
+            true => "/tmp/leakshim-0".into(),
+            false => scratch.join("tmp"),
+        };
         assert!(
-            outcome
-                .stdout
-                .starts_with(scratch.join("tmp").to_str().unwrap()),
+            outcome.stdout.starts_with(next_choice.to_str().unwrap()),
             "{}",
             outcome.stdout
         );

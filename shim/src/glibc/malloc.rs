@@ -9,7 +9,7 @@
 
 use crate::sys::arch::PAGE;
 use crate::sys::memory::ReadWords;
-use crate::sys::{Span, WORD, kernel, pages};
+use crate::sys::{Span, WORD, kernel, pages, tls};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -39,6 +39,25 @@ pub fn is_hooked() -> bool {
     let hook = HOOK.load(Relaxed) as *const usize;
     // SAFETY: the word is null or the address of a variable that lasts.
     !hook.is_null() && unsafe { hook.read_volatile() } != 0
+}
+
+/// Runs a call to the allocator. If that has a hook, the hook calls malloc or free in its turn, and
+/// [`is_in_hook`] then tells those calls from the program's.
+#[inline(always)]
+pub fn call_allocator<T>(call: impl FnOnce() -> T) -> T {
+    if !is_hooked() {
+        return call();
+    }
+    tls::IN_MALLOC_HOOK.set(tls::IN_MALLOC_HOOK.get() + 1);
+    let result = call();
+    tls::IN_MALLOC_HOOK.set(tls::IN_MALLOC_HOOK.get() - 1);
+    result
+}
+
+/// A hook is switched off while it runs, so what it allocates or frees must be passed straight on.
+#[inline(always)]
+pub fn is_in_hook() -> bool {
+    tls::IN_MALLOC_HOOK.get() != 0
 }
 
 /// The usable size of the smallest chunk that holds `size` bytes. Its last word is also the first

@@ -30,3 +30,5 @@ pub static CREATING_THREAD: Slot<4> = Slot;
 pub static IGNORING: Slot<5> = Slot;
 /// A bit for each kind of the program's callbacks that this thread is in.
 pub static CALLBACKS: Slot<6> = Slot;
+/// Not zero while this thread is in a call to an allocator that has a `__malloc_hook`.
+pub static IN_MALLOC_HOOK: Slot<7> = Slot;

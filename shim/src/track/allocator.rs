@@ -51,26 +51,21 @@ pub fn start() {
 
 /// Comes before each block is recorded. The first time, it tests the allocator and chooses the
 /// table's granule. That is left until the program allocates, since `mcheck` must come first.
-///
-/// Returns false inside the test itself, where a hook such as `mcheck`'s calls malloc again. Nothing
-/// can be recorded before the granule is chosen. There is no second thread yet.
 #[inline(always)]
-pub fn examine_once() -> bool {
+pub fn examine_once() {
     #[cold]
-    fn examine() -> bool {
-        static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
-        if HAS_BEGUN.swap(true, Relaxed) {
-            return false;
-        }
-        let is_known = is_glibc() && kernel::keeping_errno(|| are_as_expected([1, 25]));
+    fn examine() {
+        IS_EXAMINED.store(true, Relaxed);
+        let test = || malloc::call_allocator(|| are_as_expected([1, 25]));
+        let is_known = is_glibc() && kernel::keeping_errno(test);
         HAS_KNOWN_CHUNKS.store(is_known, Relaxed);
         if !is_known {
             Granule::ANY.choose();
         }
-        IS_EXAMINED.store(true, Relaxed);
-        true
     }
-    IS_EXAMINED.load(Relaxed) || examine()
+    if !IS_EXAMINED.load(Relaxed) {
+        examine();
+    }
 }
 
 /// Allocates and frees a block of each size, and compares it with what is known of glibc's.
@@ -148,7 +143,7 @@ pub fn slack_is_used() -> bool {
 #[inline(always)]
 pub unsafe fn release(block: usize) {
     // SAFETY: the caller's promise.
-    unsafe { FREE.call([block]) };
+    malloc::call_allocator(|| unsafe { FREE.call([block]) });
 }
 
 /// Of the block at `address`, for which `size` bytes were requested. It is never less than that.

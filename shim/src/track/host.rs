@@ -10,6 +10,7 @@ use super::table::{self, Block, Family, Leaf};
 use super::thread::{self, Thread};
 use super::watch::{self, Allocation, Call, Space};
 use super::{clear, errors, ignored};
+use crate::glibc::malloc::{call_allocator, is_in_hook};
 use crate::sys::arch::{Caller, PAGE, scrub_dead_stack};
 use crate::sys::kernel;
 use crate::unwind::{Function, StackId};
@@ -40,6 +41,7 @@ pub enum Content {
 #[inline(always)]
 fn obtain(thread: Option<&Thread>, allocate: &dyn Fn() -> usize) -> usize {
     let errno = kernel::errno();
+    let allocate = || call_allocator(allocate);
     match allocate() {
         0 if thread.is_some_and(|thread| kernel::keeping_errno(|| thread.quarantine.empty())) => {
             kernel::set_errno(errno);
@@ -104,9 +106,10 @@ fn tell_release(request: &Request, block: &Block) {
 /// Returns the block that `allocate` gives, or zero.
 #[inline(never)]
 pub fn allocate(request: &Request, content: Content, allocate: &dyn Fn() -> usize) -> usize {
-    if !allocator::examine_once() {
+    if is_in_hook() {
         return allocate();
     }
+    allocator::examine_once();
     let thread = Thread::current_or_new();
     let stack = thread::capture(request.function, request.caller);
     let address = obtain(thread, allocate);
@@ -162,7 +165,7 @@ pub unsafe fn release(request: &Request, address: usize, stated_size: Option<usi
 unsafe fn retire(thread: Option<&Thread>, block: &Block) {
     // SAFETY: the caller's promise.
     unsafe {
-        match thread {
+        match thread.filter(|_| !is_in_hook()) {
             Some(thread) => thread.quarantine.admit(block.address, block.size),
             None => allocator::release(block.address),
         }
@@ -175,10 +178,14 @@ unsafe fn retire(thread: Option<&Thread>, block: &Block) {
 /// The program must be resizing `address`, which is not zero.
 #[inline(never)]
 pub unsafe fn resize(request: &Request, address: usize) -> usize {
+    let found = table::find(address);
+    if is_in_hook() && found.is_none() {
+        // SAFETY: the caller's promise.
+        return unsafe { REALLOC.call([address, request.size]) };
+    }
     allocator::examine_once();
     let thread = Thread::current_or_new();
     let stack = thread::capture(request.function, request.caller);
-    let found = table::find(address);
     match &found {
         Some((_, old)) => errors::check_release(request, old, None),
         None => settle_unknown(address),
@@ -231,7 +238,7 @@ unsafe fn move_block(
     // SAFETY: the caller's promise.
     unsafe {
         let Some((leaf, old)) = found else {
-            let moved = REALLOC.call([address, request.size]);
+            let moved = call_allocator(|| REALLOC.call([address, request.size]));
             if moved != 0 {
                 record(thread, request, moved, stack);
             }
@@ -256,7 +263,7 @@ unsafe fn move_block(
         let reallocate = || REALLOC.call([address, request.size]);
         // With a size of zero, a null result means that the block was freed.
         let moved = if request.size == 0 {
-            reallocate()
+            call_allocator(reallocate)
         } else {
             obtain(thread, &reallocate)
         };

@@ -1,5 +1,6 @@
 // Stray writes and reads of unwritten memory. The arguments after the scene are numbers.
 #include "scenes.h"
+#include <sys/syscall.h>
 #include <cmath>
 #include <initializer_list>
 #include <leakshim.h>
@@ -181,7 +182,7 @@ SCENE(full_during_a_release) {
     size_t sixteenth = sixteenth_of_the_device();
     free_a_sixteenth();
     standInBeforeCall([](const char *function) {
-        if (gettid() == getpid() || strcmp(function, "cuMemFree_v2") != 0)
+        if (syscall(SYS_gettid) == getpid() || strcmp(function, "cuMemFree_v2") != 0)
             return;
         arrive();
         await_arrivals(2);
@@ -201,7 +202,7 @@ SCENE(full_again_before_the_retry) {
     static int tries;
     free_a_sixteenth();
     standInBeforeCall([](const char *function) {
-        if (gettid() == getpid() && strcmp(function, "cuMemAlloc_v2") == 0 && ++tries == 2)
+        if (syscall(SYS_gettid) == getpid() && strcmp(function, "cuMemAlloc_v2") == 0 && ++tries == 2)
             pthread_join(start_thread_at(free_a_sixteenth), nullptr);
     });
     OK(cuMemFree_v2(buffer(16 * sixteenth_of_the_device())));

@@ -40,6 +40,11 @@ static void become(const char *way, char **words) {
     _exit(127);
 }
 
+#if !__GLIBC_PREREQ(2, 34)
+#include <sys/syscall.h>
+#define _Fork() syscall(SYS_fork)
+#endif
+
 int main(int count, char **arguments) {
     CHECK(count >= 3);
     char *way = arguments[1], **words = arguments + 2, script[3000];

@@ -33,7 +33,9 @@ void *malloc(size_t size) {
 }
 
 void *calloc(size_t count, size_t size) { return memset(malloc(count * size), 0, count * size); }
-void *aligned_alloc(size_t alignment, size_t size) { return (void)alignment, malloc(size); }
+int posix_memalign(void **block, size_t alignment, size_t size) {
+    return *block = malloc(size), alignment > ROUNDING;
+}
 void free(void *block) { (void)block; }
 
 void *realloc(void *block, size_t size) {

@@ -40,7 +40,7 @@ pub fn cycles() -> u64 {
 /// The offsets at which glibc's control block holds its own address.
 pub const SELF_POINTER_OFFSETS: [usize; 2] = [0, 16];
 
-pub const TLS_WORDS: usize = 7;
+pub const TLS_WORDS: usize = 8;
 
 // `thread_local!` goes through `__tls_get_addr`, which can call malloc. Initial-exec cannot.
 global_asm!(
