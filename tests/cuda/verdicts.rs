@@ -59,6 +59,12 @@ fn a_tagged_address_holds_a_block_but_the_low_bits_of_a_double_do_not() {
 }
 
 #[test]
+fn a_register_that_libc_has_saved_holds_a_block() {
+    let (dump, _) = Stage::new("verdicts.cpp").play("registers_that_libc_has_saved");
+    assert_eq!(dump.device.unwrap().total(Kind::Reachable), total(4000, 4));
+}
+
+#[test]
 fn no_driver_hook_needs_the_loaders_lock() {
     let (dump, _) = Stage::new("verdicts.cpp").play("loaders_lock_is_held");
     assert_eq!(sized(&dump.device, 1000).kind, Kind::Reachable);

@@ -2,7 +2,7 @@
 //! the same with Valgrind itself.
 
 use super::{assert_has, gate, script, with_leaks};
-use crate::support::{Finish, Scratch};
+use crate::support::{Finish, LIBRARY, Scratch, Totals, total};
 
 const TOOL: &str = "./memcheck-amd64-linux";
 const CORE: &str = "vgpreload_core-amd64-linux.so";
@@ -49,10 +49,11 @@ fn a_program_that_is_only_named_like_a_tool_is_checked() {
 #[test]
 fn a_shim_that_is_inside_valgrind_all_the_same_writes_no_dump() {
     let scratch = with_launcher();
+    scratch.compile_library(scratch.join("empty.c"), "vgpreload_memcheck.so", &[]);
     let mut command = scratch.command("./leaks");
     command.env(
         "LD_PRELOAD",
-        format!("./{CORE}:{}", crate::support::LIBRARY),
+        format!("./{CORE}:./vgpreload_memcheck.so:{LIBRARY}"),
     );
     let outcome = command.args(["first=8", "exit=3"]).finish().assert_code(3);
     assert_eq!(
@@ -60,4 +61,20 @@ fn a_shim_that_is_inside_valgrind_all_the_same_writes_no_dump() {
         "leakshim: no dump: the program runs under Valgrind\n"
     );
     assert!(!scratch.join("dump.json").exists());
+}
+
+#[test]
+fn a_tool_that_leaves_the_allocator_alone_keeps_the_shim() {
+    let scratch = with_launcher();
+    std::fs::rename(scratch.join(TOOL), scratch.join("callgrind-amd64-linux")).unwrap();
+    let mut launcher = scratch.preloaded("./launcher");
+    let outcome = launcher
+        .args(["./callgrind-amd64-linux", "./leaks"])
+        .finish();
+    assert_has(&outcome.stdout, LIBRARY);
+
+    let mut command = scratch.command("./leaks");
+    command.env("LD_PRELOAD", format!("./{CORE}:{LIBRARY}"));
+    command.arg("first=8").finish().assert_success();
+    assert_eq!(scratch.dump().host.lost(), total(8, 1));
 }

@@ -69,7 +69,12 @@ impl Step {
 
     /// Equal for steps that a reader could not tell apart.
     fn key(&self) -> impl PartialEq {
-        let place = self.allocated_in().map(|frame| frame.site.key());
+        let place = self.allocated_in().map(|frame| {
+            // The compiler may inline one insertion into a container twice, once for its first node.
+            let line = frame.symbol.line.filter(|_| self.is_named());
+            line.map(|line| (frame.symbol.mangled.clone(), line))
+                .ok_or_else(|| frame.site.key())
+        });
         (self.memory, place, self.is_named().then_some(&self.label))
     }
 }

@@ -76,6 +76,8 @@ fn allocated_by(function: &str) -> Option<String> {
         () if scope.contains("_M_allocate_buckets") || scope.contains("_M_rehash") => HASH_BUCKETS,
         () if scope.contains("_Hashtable") || scope.contains("_Map_base<") => HASH_NODE,
         () if scope.contains("_List_base<") || scope.contains("_Fwd_list_base<") => "list node",
+        // Since GCC 15 the list itself allocates its nodes.
+        () if scope.contains("list<>::_M_create_node") => "list node",
         () if scope.contains("basic_string<") => "string",
         () if scope.contains("_Function_base") => "function object",
         () => {

@@ -110,8 +110,8 @@ SCENE(exhausts_the_host) {
     }
     CHECK(calls >= 4 && last.reason == LEAKSHIM_ALLOCATION_FAILED && last.wanted == 256 * MIB);
     calls = 0;
-    CHECK(!leakshim_allocate(4096 * MIB) && calls == 1 && !leakshim_poll());
-    CHECK(!leakshim_allocate(opaque_size(-1)) && calls == 1);
+    CHECK(!opaque(leakshim_allocate(4096 * MIB)) && calls == 1 && !leakshim_poll());
+    CHECK(!opaque(leakshim_allocate(opaque_size(-1))) && calls == 1);
 }
 
 SCENE(waits_for_a_capture) {

@@ -30,6 +30,23 @@ SCENE(tagged_addresses) {
     kept_too = (buffer(2000) + 1500) | 0x3ff0ull << 48;
 }
 
+// Nearly all of the time, libc's frames have these registers saved and in use for other things.
+static void *hold_in_saved_registers(void *) {
+    use_device(0);
+    register CUdeviceptr a asm("rbx") = buffer(1000), b asm("r12") = buffer(1000);
+    register CUdeviceptr c asm("r13") = buffer(1000), d asm("r14") = buffer(1000);
+    asm volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d));
+    scrub(32 * 1024), arrive();
+    for (;;) {
+        opaque_size(snprintf(nullptr, 0, (const char *)opaque((void *)"%1000000000d"), 0));
+        asm volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d));
+    }
+}
+
+SCENE(registers_that_libc_has_saved) {
+    start_thread_at(hold_in_saved_registers), await_arrivals(1), usleep(20000);
+}
+
 static int stay_in_callback(dl_phdr_info *, size_t, void *) { arrive(), park(); }
 
 // The first calls to the driver are the ones that look things up.

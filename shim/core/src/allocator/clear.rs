@@ -1,0 +1,110 @@
+//! Wipes recycled memory, in which an earlier owner's pointers would hide leaks. May run inside
+//! malloc.
+
+use super::forwarding;
+use crate::config;
+use crate::sys::arch::{PAGE, zero_vectors};
+use crate::sys::{Span, WORD, kernel, pages};
+
+/// Above this it pays to ask the kernel which pages have ever been touched.
+pub const LARGE: usize = 16 * PAGE;
+
+/// Zeroes a small glibc block.
+///
+/// # Safety
+/// `block` must have `usable` writable bytes, which is 8 more than a non-zero multiple of 16.
+#[inline(always)]
+pub unsafe fn small(block: usize, usable: usize) {
+    let end = block + usable;
+    // SAFETY: the stores overlap rather than pass either end. Few sizes lead to a branch, which
+    // would often be mispredicted.
+    unsafe {
+        if usable <= 64 {
+            zero_vectors::<1>(block);
+            zero_vectors::<1>((block + 16).min(end - 16));
+            zero_vectors::<1>((block + 32).min(end - 16));
+            zero_vectors::<1>(end - 16);
+        } else if usable <= 256 {
+            zero_vectors::<4>(block);
+            zero_vectors::<4>((block + 64).min(end - 64));
+            zero_vectors::<4>((block + 128).min(end - 64));
+            zero_vectors::<4>(end - 64);
+        } else {
+            (block as *mut u8).write_bytes(0, usable);
+        }
+    }
+}
+
+/// Fills `span` without paging in what is still fresh from the kernel.
+///
+/// # Safety
+/// `span` must be part of a block that nothing uses yet.
+#[inline]
+pub unsafe fn any(span: Span) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match span.len() {
+            0 => {}
+            1..LARGE => fill(span),
+            _ => resident_part(span),
+        }
+    }
+}
+
+/// # Safety
+/// As [`any`].
+unsafe fn fill(span: Span) {
+    // SAFETY: the caller's promise.
+    unsafe { (span.start as *mut u8).write_bytes(config::get().fill, span.len()) };
+}
+
+/// # Safety
+/// As [`any`].
+#[inline(never)]
+unsafe fn resident_part(span: Span) {
+    const BATCH: usize = 512;
+    let whole = pages::inside(span.clone());
+    // SAFETY: the caller's promise covers every part of `span`.
+    unsafe {
+        fill(span.start..whole.start);
+        fill(whole.end..span.end);
+        // Where the kernel will not say which pages were touched, it can still drop them all.
+        let is_cheaper = !pages::is_residency_known() && whole.len() >= 16 * LARGE;
+        let is_own = forwarding::is_glibc() && config::get().fill == 0;
+        if is_cheaper && is_own && pages::advise(whole.clone(), libc::MADV_DONTNEED) {
+            return;
+        }
+        for start in whole.clone().step_by(BATCH * PAGE) {
+            let batch = start..whole.end.min(start + BATCH * PAGE);
+            let mut resident = [1; BATCH];
+            let _ = kernel::resident_pages(batch.clone(), &mut resident);
+            let mut next = start;
+            for run in resident[..batch.len() / PAGE].chunk_by(|a, b| a & 1 == b & 1) {
+                let pages = next..next + run.len() * PAGE;
+                next = pages.end;
+                if run[0] & 1 != 0 {
+                    wipe_pages(pages);
+                }
+            }
+        }
+    }
+}
+
+/// A long run that the last owner left blank goes back to the kernel. Otherwise a program that
+/// keeps allocating a large buffer, and uses a little of it, would pay for all of it each time.
+///
+/// # Safety
+/// As [`any`], and `span` must be whole pages.
+unsafe fn wipe_pages(span: Span) {
+    // SAFETY: the caller's promise. The pages are resident, and whatever they hold is only
+    // compared with zero.
+    unsafe {
+        let words = std::slice::from_raw_parts(span.start as *const usize, span.len() / WORD);
+        let is_blank = |page: &&[usize]| page.iter().fold(0, |all, word| all | word) == 0;
+        let blank = words.rchunks(PAGE / WORD).take_while(is_blank).count() * PAGE;
+        fill(span.start..span.end - blank);
+        if blank >= 16 * LARGE {
+            pages::advise(span.end - blank..span.end, libc::MADV_DONTNEED);
+        }
+    }
+}

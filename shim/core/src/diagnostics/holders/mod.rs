@@ -1,0 +1,195 @@
+//! Finds what holds each site's blocks. Safe code; runs in a check.
+//!
+//! The search goes breadth first from one kind of root after another, the easiest to name first, so
+//! that each block is reached once and by a short path. Paths are kept by site and not by block.
+
+mod origins;
+mod paths;
+
+pub use origins::{Root, start};
+pub use paths::{Holders, Parent, Step};
+
+use crate::heap::Block;
+use crate::scan::blocks::{Blocks, Mark, Marked};
+use crate::scan::resources::targets::{self, ResourceIndex};
+use crate::scan::roots::Trust;
+use crate::scan::sites::AllocatedBy;
+use crate::scan::tracer::{Order, Targets, Tracer, Word, Worklist};
+use crate::scan::{Subject, heuristics};
+use crate::unwind::SiteId;
+use origins::Origin;
+use paths::Paths;
+
+impl Holders {
+    /// Leaves marks on the blocks.
+    pub fn search(subject: &Subject<'_>) -> Self {
+        let spans = subject
+            .inventory
+            .map(|inventory| targets::spans_of(inventory, &subject.blocks));
+        let targets = &AnyBlock {
+            host: &subject.blocks,
+            resources: spans.map(ResourceIndex::new),
+        };
+        let mut search = Search {
+            subject,
+            targets,
+            paths: Paths::default(),
+            is_reached: vec![
+                false;
+                subject
+                    .inventory
+                    .map_or(0, |inventory| inventory.items.len())
+            ],
+            doubtful: Some(Vec::new()),
+        };
+        let tracer = &mut Tracer::new(subject.memory, Order::BreadthFirst);
+        for rank in origins::by_rank(subject) {
+            rank.iter()
+                .for_each(|origin| search.read_origin(tracer, origin));
+            search.follow(tracer);
+        }
+        for (address, parent) in search.doubtful.take().unwrap_or_default() {
+            if let Some(found) = subject.blocks.find(address) {
+                search.enter(&found, parent, &mut tracer.worklist);
+            }
+        }
+        search.follow(tracer);
+        search.paths.finish()
+    }
+}
+
+struct AnyBlock<'a> {
+    host: &'a Blocks<'a>,
+    resources: Option<ResourceIndex>,
+}
+
+impl AnyBlock<'_> {
+    #[inline(always)]
+    fn resources_for(&self, word: usize) -> Option<&ResourceIndex> {
+        self.resources.as_ref().filter(|index| index.may_hold(word))
+    }
+}
+
+impl Targets for AnyBlock<'_> {
+    #[inline(always)]
+    fn may_hold(&self, word: usize) -> bool {
+        self.host.may_hold(word) | self.resources_for(word).is_some()
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, word: usize) {
+        self.host.prefetch(word);
+    }
+}
+
+/// A block that is yet to be read is tagged with the parent of what it points to.
+struct Search<'a> {
+    subject: &'a Subject<'a>,
+    targets: &'a AnyBlock<'a>,
+    paths: Paths,
+    /// For each of the inventory's items. Paths end at those.
+    is_reached: Vec<bool>,
+    /// Blocks met through an interior pointer, which wait until no better path is left.
+    doubtful: Option<Vec<(usize, Parent)>>,
+}
+
+impl Search<'_> {
+    fn read_origin(&mut self, tracer: &mut Tracer<'_, Parent>, origin: &Origin) {
+        self.paths.begin_origin();
+        for (trust, words, spans) in &origin.parts {
+            // A root gets its number only once it has led to a block, so this tag is not used.
+            tracer.read(
+                words,
+                spans,
+                Parent::Root(0),
+                self.targets,
+                |word, worklist| {
+                    let Word { value, address, .. } = word;
+                    let root = |paths: &mut Paths, site| {
+                        paths.root(address, site, || origin.root_at(address))
+                    };
+                    self.visit(value, *trust, root, worklist);
+                },
+            );
+        }
+    }
+
+    fn follow(&mut self, tracer: &mut Tracer<'_, Parent>) {
+        tracer.follow(self.targets, |word, worklist| {
+            self.visit(word.value, Trust::All, |_, _| word.tag, worklist)
+        });
+    }
+
+    #[inline(always)]
+    fn visit(
+        &mut self,
+        word: usize,
+        trust: Trust,
+        parent: impl Fn(&mut Paths, SiteId) -> Parent,
+        worklist: &mut Worklist<'_, Parent>,
+    ) {
+        let Subject {
+            blocks,
+            sites,
+            inventory,
+            vendors,
+            ..
+        } = self.subject;
+        if let Some((index, inventory)) = self.targets.resources_for(word).zip(*inventory)
+            && trust != Trust::RuntimeBlocks
+        {
+            for (item, _) in index.find(word) {
+                if !std::mem::replace(&mut self.is_reached[item], true) {
+                    let allocation = &inventory.items[item].allocation;
+                    let parent = parent(&mut self.paths, allocation.site);
+                    self.paths.add(parent, allocation);
+                }
+            }
+        }
+        let is_usable = |found: &Marked| {
+            found.mark() != Mark::Reachable && trust.admits(word, &found.block, sites)
+        };
+        let Some(found) = blocks.find(word).filter(is_usable) else {
+            return;
+        };
+        // The driver has its own copy of every address, and is not what anyone is looking for.
+        if vendors
+            .as_ref()
+            .is_some_and(|vendors| vendors.is_drivers_own(found.block.site))
+        {
+            return found.set(Mark::Reachable);
+        }
+        let parent = parent(&mut self.paths, found.block.site);
+        let is_doubtful = !self.is_sound(word, &found.block);
+        match self.doubtful.as_mut().filter(|_| is_doubtful) {
+            None => self.enter(&found, parent, worklist),
+            Some(doubtful) if found.mark() == Mark::Unreached => {
+                found.set(Mark::Possible);
+                doubtful.push((found.block.address, parent));
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Whether the classification takes this word for a true pointer to the block.
+    #[inline(always)]
+    fn is_sound(&self, word: usize, block: &Block) -> bool {
+        word == block.address
+            || self.subject.sites.allocated_by(block.site) == AllocatedBy::System
+            || heuristics::explain(self.subject.memory, block, word).is_some()
+    }
+
+    #[inline]
+    fn enter(&mut self, found: &Marked, parent: Parent, worklist: &mut Worklist<'_, Parent>) {
+        if found.mark() == Mark::Reachable {
+            return;
+        }
+        found.set(Mark::Reachable);
+        // The loader's blocks, such as those of dynamic TLS, are no step of a path.
+        let step = match self.subject.sites.allocated_by(found.block.site) {
+            AllocatedBy::System => parent,
+            _ => self.paths.add(parent, &found.block.into()),
+        };
+        worklist.add_block(found.block.span(), step);
+    }
+}

@@ -1,0 +1,245 @@
+//! Puts the opt-in diagnostics into the dump. Safe code; runs in a check.
+
+use super::stacks::StackTable;
+use crate::config;
+use crate::diagnostics::diagnosis::Diagnosis;
+use crate::diagnostics::growth::sites::{Counters, Live, TopSites};
+use crate::diagnostics::growth::totals::{ARE_PARTIAL, peak_allocs, weight};
+use crate::diagnostics::growth::verdict::{self, GrowthVerdict};
+use crate::diagnostics::growth::{pressure, timeline};
+use crate::diagnostics::holders::{Holders, Parent, Root, Step};
+use crate::scan::sites::Sites;
+use leakshim_schema::{
+    Amount, Dump, GrowingSite, Growth, HeldFrom, Holder, HolderIndex, Loss, Moment, Pressure,
+    SiteAmount, Space, State,
+};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub fn add(dump: &mut Dump, diagnosis: &Diagnosis, sites: &Sites, stacks: &mut StackTable<'_>) {
+    let config = config::get();
+    let mut writer = Writer {
+        stacks,
+        holders: Vec::new(),
+        written: FxHashMap::default(),
+    };
+    dump.held_by = writer.holders(&diagnosis.holders, &diagnosis.holders.chief);
+    dump.growth = match (&diagnosis.verdict, verdict::before_exit()) {
+        (Some(verdict), _) => Some(writer.growth(verdict, &diagnosis.holders, false)),
+        (None, Some((verdict, holders))) => Some(writer.growth(verdict, holders, true)),
+        (None, None) => None,
+    };
+    for (&(space, stack, holder), &amount) in &diagnosis.losses {
+        dump.losses.push(Loss {
+            site: writer.site(Live {
+                space,
+                site: stack,
+                amount,
+            }),
+            holder_size: holder.size.map(u64::from),
+            holder_allocated_at: writer.stacks.index_of(holder.allocated_at),
+            holder_freed_at: writer.stacks.index_of(holder.freed_at),
+        });
+    }
+    if config.growth || config.soft_max.is_some() {
+        dump.pressure = writer.pressure(sites);
+    }
+    dump.holders = writer.holders;
+    if config.growth && verdict::is_too_late() {
+        dump.notes.push("growth could be judged only after the static destructors, so a cache that they freed is not listed".into());
+    }
+    if ARE_PARTIAL.load(Relaxed) {
+        dump.notes
+            .push("there was no room to follow the growth of every site".into());
+    }
+}
+
+struct Writer<'a, 'b> {
+    stacks: &'a mut StackTable<'b>,
+    holders: Vec<Holder>,
+    /// By the step's address.
+    written: FxHashMap<*const Step, HolderIndex>,
+}
+
+impl Writer<'_, '_> {
+    fn site(&mut self, live: Live) -> SiteAmount {
+        SiteAmount {
+            space: live.space,
+            stack: self.stacks.index_of(live.site),
+            live: live.amount,
+        }
+    }
+
+    fn whole_state(&mut self, at: Moment, mut sites: Vec<Live>) -> State {
+        sites.sort_by_key(|live| Reverse(weight(live.amount)));
+        let mut state = State {
+            at,
+            ..State::default()
+        };
+        for live in sites {
+            *state.totals.entry(live.space).or_default() += live.amount;
+            state.sites.push(self.site(live));
+        }
+        state
+    }
+
+    fn surveyed_state(&mut self, at: Moment, top_sites: &TopSites) -> State {
+        let totals = Space::ALL.into_iter().zip(top_sites.totals);
+        let mut largest = top_sites.largest;
+        largest.sort_by_key(|live| Reverse(weight(live.amount)));
+        let largest = largest.into_iter().filter(|live| live.amount.blocks > 0);
+        State {
+            at,
+            totals: totals.filter(|(_, total)| total.blocks > 0).collect(),
+            sites: largest.map(|live| self.site(live)).collect(),
+        }
+    }
+
+    fn growth(
+        &mut self,
+        verdict: &GrowthVerdict,
+        holders: &Holders,
+        is_before_exit: bool,
+    ) -> Growth {
+        let samples = timeline::samples();
+        let mut moments: Vec<_> = samples
+            .iter()
+            .map(|(at, _)| *at)
+            .chain([verdict.at, timeline::now()])
+            .collect();
+        moments.sort_by_key(|moment| moment.allocs);
+        let mut growth = Growth {
+            last: self.whole_state(verdict.at, verdict.sites.clone()),
+            is_before_exit,
+            ..Growth::default()
+        };
+        growth.samples = samples
+            .iter()
+            .map(|(at, top_sites)| self.surveyed_state(*at, top_sites))
+            .collect();
+        for space in Space::ALL {
+            if let Some(allocs) = peak_allocs(space) {
+                let mut sites = verdict::live_sites(Counters::at_peak);
+                sites.retain(|live| live.space == space);
+                growth
+                    .peaks
+                    .insert(space, self.whole_state(estimate(&moments, allocs), sites));
+            }
+        }
+        let mut held: FxHashMap<_, Amount> = FxHashMap::default();
+        for step in &holders.steps {
+            *held.entry(step.live.site).or_default() += step.live.amount;
+        }
+        let less = |one: Amount, other: Amount| Amount {
+            bytes: one.bytes.saturating_sub(other.bytes),
+            blocks: one.blocks.saturating_sub(other.blocks),
+        };
+        for (live, past) in &verdict.growing {
+            let [_, (last_rise, _)] = past.last_rises;
+            growth.growing.push(GrowingSite {
+                site: self.site(*live),
+                gained: less(live.amount, past.start_amount),
+                since: Moment {
+                    allocs: past.start,
+                    micros: past.start_stamp.elapsed,
+                },
+                until: Moment {
+                    allocs: last_rise,
+                    micros: past.last_rise_stamp.elapsed,
+                },
+                steps: past.rises,
+                held_by: self.holders(holders, holders.of(live.site)),
+                unheld: less(live.amount, held.remove(&live.site).unwrap_or_default()),
+            });
+        }
+        growth
+    }
+
+    fn holders(&mut self, holders: &Holders, steps: &[u32]) -> Vec<HolderIndex> {
+        steps
+            .iter()
+            .map(|&step| self.holder(holders, step))
+            .collect()
+    }
+
+    /// Paths are short, which bounds the recursion.
+    fn holder(&mut self, holders: &Holders, step: u32) -> HolderIndex {
+        let step = &holders.steps[step as usize];
+        if let Some(&index) = self.written.get(&std::ptr::from_ref(step)) {
+            return index;
+        }
+        let holder = Holder {
+            from: match step.parent {
+                Parent::Step(parent) => HeldFrom::Blocks(self.holder(holders, parent)),
+                Parent::Root(root) => self.root(holders.roots[root as usize].clone()),
+            },
+            site: self.site(step.live),
+            repeats: step.repeats,
+            skips: step.skips,
+        };
+        let index = self.holders.len() as HolderIndex;
+        self.holders.push(holder);
+        self.written.insert(step, index);
+        index
+    }
+
+    fn root(&mut self, root: Root) -> HeldFrom {
+        match root {
+            Root::Global(module, address) => {
+                HeldFrom::Global(self.stacks.place_in(module, address))
+            }
+            Root::ThreadLocal(thread, module, offset) => {
+                HeldFrom::ThreadLocal(thread, self.stacks.place_in(module, offset))
+            }
+            Root::ThreadData(thread) => HeldFrom::ThreadData(thread),
+            Root::Stack(thread) => HeldFrom::Stack(thread),
+            Root::Mapping(start, name) => HeldFrom::Mapping(start as u64, name),
+        }
+    }
+
+    fn pressure(&mut self, sites: &Sites) -> Vec<Pressure> {
+        let all = pressure::all();
+        let write = |event: &pressure::Pressure| Pressure {
+            event: event.event,
+            space: event.space,
+            size: event.size as u64,
+            stack: self.stacks.index_of(event.site),
+            count: event.count,
+            state: self.surveyed_state(event.at, &event.top_sites),
+        };
+        let with_previous = all
+            .iter()
+            .zip([None].into_iter().chain(all.iter().map(Some)));
+        let is_repeat = |event, previous: Option<_>| {
+            previous.is_some_and(|previous| is_second_try(previous, event, sites))
+        };
+        let first_tries = with_previous.filter(|&(event, previous)| !is_repeat(event, previous));
+        first_tries.map(|(event, _)| event).map(write).collect()
+    }
+}
+
+/// When our `new` fails, the C++ runtime's own tries again, with malloc or another form of `new`.
+fn is_second_try(first: &pressure::Pressure, second: &pressure::Pressure, sites: &Sites) -> bool {
+    let nodes = sites.node(first.site).zip(sites.node(second.site));
+    nodes.is_some_and(|(first, second)| {
+        first.function.0.to_bytes().starts_with(b"_Zn")
+            && first.function.0 != second.function.0
+            && second
+                .return_addresses()
+                .iter()
+                .take(3)
+                .any(|&address| address == first.call_site())
+    })
+}
+
+/// The clock is not read at each new peak, so its time is taken from the moments around it.
+fn estimate(moments: &[Moment], allocs: u64) -> Moment {
+    let (earlier, later) =
+        moments.split_at(moments.partition_point(|moment| moment.allocs < allocs));
+    let before = earlier.last().copied().unwrap_or_default();
+    let after = later.first().copied().unwrap_or(before);
+    let share = (allocs - before.allocs) as f64 / (after.allocs - before.allocs).max(1) as f64;
+    let micros = before.micros + (after.micros.saturating_sub(before.micros) as f64 * share) as u64;
+    Moment { allocs, micros }
+}

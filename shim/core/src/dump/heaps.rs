@@ -1,0 +1,141 @@
+//! The dump's loss records, for each kind of memory. Safe code; runs in a check.
+
+use super::stacks::StackTable;
+use crate::runtimes::inventory::{self, Inventory, Item, Severity};
+use crate::scan::resources::{ResourceFindings, Verdict};
+use crate::scan::tally::Tally;
+use crate::unwind::SiteId;
+use leakshim_schema::{CudaDetails, Dump, Ending, Heap, Record, Space, UncheckedBuffers};
+use rustc_hash::FxHashMap;
+
+/// Sorts the records, and adds up those with one key. One stack can have several ids.
+fn merge_alike<K: Ord>(records: &mut Vec<Record>, key: impl Fn(&Record) -> K) {
+    records.sort_unstable_by_key(&key);
+    records.dedup_by(|later, first| {
+        let is_same = key(later) == key(first);
+        if is_same {
+            first.bytes += later.bytes;
+            first.blocks += later.blocks;
+            first.indirect_bytes += later.indirect_bytes;
+        }
+        is_same
+    });
+}
+
+pub fn host(tally: &Tally, resources: &ResourceFindings, stacks: &mut StackTable<'_>) -> Heap {
+    let mut unnamed: Vec<_> = tally.records().collect();
+    unnamed.sort_unstable_by_key(|(stack, _)| *stack);
+    let name = |(stack, record)| Record {
+        stack: stacks.index_of(stack),
+        cuda: CudaDetails {
+            origin: resources.host_origins.get(&stack).copied(),
+            ..CudaDetails::default()
+        },
+        ..record
+    };
+    let mut records: Vec<Record> = unnamed.into_iter().map(name).collect();
+    merge_alike(&mut records, |record| {
+        (record.stack, record.kind, record.heuristic)
+    });
+    let live: u64 = records.iter().map(|record| record.blocks).sum();
+    // A thread may have been stopped between recording a block and counting it.
+    let allocs = tally.allocs.max(live);
+    Heap {
+        allocs,
+        frees: allocs - live,
+        bytes_allocated: tally.bytes_allocated,
+        records,
+    }
+}
+
+pub fn add_resources(
+    inventory: &Inventory,
+    findings: &ResourceFindings,
+    stacks: &mut StackTable<'_>,
+    dump: &mut Dump,
+) {
+    let mut named = FxHashMap::default();
+    let mut name = |id| {
+        *named
+            .entry(id)
+            .or_insert_with(|| stacks.index_of(SiteId(id)))
+    };
+    let [_, device, pinned, handles] = Space::ALL.map(|space| {
+        let all = inventory.items.iter().zip(&findings.verdicts);
+        let own = all.filter(|(item, _)| item.allocation.space == space);
+        let records: Vec<Record> = own.map(|(item, verdict)| record(item, verdict)).collect();
+        let totals = inventory.totals[space as usize];
+        Heap {
+            allocs: totals.allocs,
+            frees: totals.allocs.saturating_sub(records.len() as u64),
+            bytes_allocated: totals.bytes_allocated,
+            records: grouped(records, &mut name),
+        }
+    });
+    for buffers in &inventory.unchecked {
+        add_unchecked(name(buffers.site.0), buffers, dump);
+    }
+    dump.device = Some(device);
+    dump.pinned = Some(pinned).filter(|heap| heap.allocs > 0);
+    dump.handles = Some(handles).filter(|heap| heap.allocs > 0);
+}
+
+/// It names stacks by the shim's own ids.
+fn record(item: &Item, verdict: &Verdict) -> Record {
+    Record {
+        stack: item.allocation.site.0,
+        kind: verdict.kind,
+        bytes: item.allocation.size as u64,
+        blocks: 1,
+        device: item.device,
+        cuda: CudaDetails {
+            resource: Some(item.resource),
+            context: item.context,
+            owner: verdict.owner.map(|id| id.0),
+            reclaimed: item.reclaimed.is_some(),
+            reclaimed_at: item
+                .reclaimed
+                .as_ref()
+                .and_then(|old| old.at)
+                .map(|id| id.0),
+            origin: verdict.origin,
+        },
+        ..Record::default()
+    }
+}
+
+fn grouped(mut records: Vec<Record>, name: &mut impl FnMut(u32) -> u32) -> Vec<Record> {
+    let key = |record: &Record| (record.stack, record.kind, record.device, record.cuda);
+    // Stacks are numbered as they come, which should not depend on the order of a hash table.
+    records.sort_unstable_by_key(key);
+    for record in &mut records {
+        record.stack = name(record.stack);
+        record.cuda.owner = record.cuda.owner.map(&mut *name);
+        record.cuda.reclaimed_at = record.cuda.reclaimed_at.map(&mut *name);
+    }
+    merge_alike(&mut records, key);
+    records
+}
+
+fn add_unchecked(stack: u32, buffers: &inventory::UncheckedBuffers, dump: &mut Dump) {
+    let (reason, blocks) = (buffers.reason.clone(), buffers.blocks);
+    let is_failure = match buffers.severity {
+        Severity::Pending if matches!(dump.ending, Ending::Running(_)) => return,
+        Severity::Pending | Severity::Failure => true,
+        Severity::Expected => false,
+    };
+    let sentence =
+        format!("the guards or the poison of some device buffers were left unchecked, as {reason}");
+    if is_failure && !dump.incomplete.contains(&sentence) {
+        dump.incomplete.push(sentence);
+    }
+    let mut earlier = dump.unchecked_buffers.iter_mut();
+    match earlier.find(|other| other.stack == stack && other.reason == reason) {
+        Some(other) => other.blocks += blocks,
+        None => dump.unchecked_buffers.push(UncheckedBuffers {
+            stack,
+            blocks,
+            reason,
+        }),
+    }
+}

@@ -1,0 +1,55 @@
+//! From a stopped process to a file. Safe code; runs in a check.
+#![forbid(unsafe_code)]
+
+mod destination;
+mod diagnostics;
+mod findings;
+mod heaps;
+mod stacks;
+
+pub use destination::Destination;
+
+use crate::scan::sites::Sites;
+use crate::scan::stop::World;
+use crate::sys::kernel;
+use crate::unwind;
+use findings::Findings;
+use leakshim_schema::{Dump, Ending, Error, FORMAT_VERSION, Process};
+use stacks::StackTable;
+
+/// Checks the process, whose other threads `world` has stopped.
+pub fn make(world: &World, sites: &Sites, process: Process, ending: Ending) -> Dump {
+    let findings = Findings::of(world, sites);
+    let mut stacks = StackTable::new(sites, &findings.mappings);
+    let host = heaps::host(&findings.host, &findings.resources, &mut stacks);
+    let errors = findings.errors.into_iter().map(|error| Error {
+        fault: error.fault,
+        count: error.count,
+        stack: stacks.index_of(error.site),
+        address: error.address as u64,
+        size: error.size as u64,
+        allocated_at: error.allocated_at.map(|stack| stacks.index_of(stack)),
+        freed_at: error.freed_at.map(|stack| stacks.index_of(stack)),
+    });
+    let mut dump = Dump {
+        leakshim_dump: FORMAT_VERSION,
+        checker_pid: kernel::tid() as u32,
+        process,
+        ending,
+        incomplete: findings.incomplete,
+        notes: findings.notes,
+        host,
+        errors: errors.collect(),
+        verification: unwind::verification(),
+        ..Dump::default()
+    };
+    diagnostics::add(&mut dump, &findings.diagnosis, sites, &mut stacks);
+    if !dump.errors.is_empty() {
+        stacks.add_all_loaded_modules();
+    }
+    if let Some(inventory) = &findings.inventory {
+        heaps::add_resources(inventory, &findings.resources, &mut stacks, &mut dump);
+    }
+    stacks.move_into(&mut dump);
+    dump
+}

@@ -1,0 +1,133 @@
+//! The dump's tables of stacks, frames and modules, each holding only what is used, and that once.
+//! Safe code; runs in a check.
+
+use crate::glibc::loader;
+use crate::scan::sites::Sites;
+use crate::sys::procfs::{self, Mapping};
+use crate::unwind::SiteId;
+use crate::unwind::modules::{self, Module};
+use leakshim_schema::{self as schema, Dump, Frame, Stack, StackIndex};
+use rustc_hash::FxHashMap;
+use std::hash::Hash;
+
+/// Numbers distinct values in the order in which they first come.
+struct Numbering<T>(FxHashMap<T, u32>);
+
+impl<T: Eq + Hash> Numbering<T> {
+    fn new() -> Self {
+        Self(FxHashMap::default())
+    }
+
+    fn number(&mut self, value: T) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(value).or_insert(next)
+    }
+
+    fn into_list(self) -> Vec<T> {
+        let mut pairs: Vec<_> = self.0.into_iter().collect();
+        pairs.sort_unstable_by_key(|(_, number)| *number);
+        pairs.into_iter().map(|(value, _)| value).collect()
+    }
+}
+
+pub struct StackTable<'a> {
+    sites: &'a Sites,
+    mappings: &'a [Mapping],
+    stacks: Numbering<Stack>,
+    frames: Numbering<Frame>,
+    modules: Numbering<schema::Module>,
+    /// By the address of the shim's own description.
+    module_numbers: FxHashMap<usize, u32>,
+}
+
+impl<'a> StackTable<'a> {
+    pub fn new(sites: &'a Sites, mappings: &'a [Mapping]) -> Self {
+        Self {
+            sites,
+            mappings,
+            stacks: Numbering::new(),
+            frames: Numbering::new(),
+            modules: Numbering::new(),
+            module_numbers: FxHashMap::default(),
+        }
+    }
+
+    pub fn index_of(&mut self, id: SiteId) -> StackIndex {
+        let node = self.sites.node(id);
+        let function = node.map_or(c"malloc", |node| node.function.0);
+        let export = loader::shim()
+            .find(function)
+            // An export may have been withdrawn since. The frame takes its name from the stack.
+            .map_or(describe as *const () as usize, |export| export.span().start);
+        let callers = node.map(|node| node.return_addresses()).unwrap_or_default();
+        let calls = callers.into_iter().map(|address| address - 1);
+        // A frame of ours, such as the one around `main`, would make a stack differ by the settings.
+        let shim = loader::shim_span();
+        let addresses = std::iter::once(export).chain(calls.filter(|call| !shim.contains(call)));
+        // The shim was loaded before any stack was stored, and the unknown stack has no age.
+        let id = id.max(SiteId(1));
+        let frames = addresses.map(|address| self.frame(address, id)).collect();
+        let function = function.to_string_lossy().into_owned();
+        self.stacks.number(Stack { function, frames })
+    }
+
+    fn frame(&mut self, address: usize, stack: SiteId) -> u32 {
+        let frame = match self.sites.module_at(address, stack) {
+            Some(module) => Frame(
+                Some(self.module_number(module)),
+                address.wrapping_sub(module.bias) as u64,
+            ),
+            None => Frame(None, address as u64),
+        };
+        self.frames.number(frame)
+    }
+
+    /// The index of a frame that stands for data rather than for a call.
+    pub fn place_in(&mut self, module: &Module, address: usize) -> u32 {
+        let frame = Frame(Some(self.module_number(module)), address as u64);
+        self.frames.number(frame)
+    }
+
+    fn module_number(&mut self, module: &Module) -> u32 {
+        let number = self
+            .module_numbers
+            .entry(std::ptr::from_ref(module) as usize);
+        *number.or_insert_with(|| self.modules.number(describe(module, self.mappings)))
+    }
+
+    /// A tail call from a module's private `operator delete` leaves no frame, and the reader
+    /// needs that module to tell such a call from a mismatched one.
+    pub fn add_all_loaded_modules(&mut self) {
+        for module in modules::describe_all_loaded().filter(|module| module.path.starts_with(b"/"))
+        {
+            self.modules.number(describe(&module, self.mappings));
+        }
+    }
+
+    pub fn move_into(self, dump: &mut Dump) {
+        dump.stacks = self.stacks.into_list();
+        dump.frames = self.frames.into_list();
+        dump.modules = self.modules.into_list();
+    }
+}
+
+fn describe(module: &Module, mappings: &[Mapping]) -> schema::Module {
+    // The kernel's name has no symbolic links, which may point elsewhere by the time it is read.
+    let mapped = procfs::mapping_at(mappings, module.span.start).filter(|mapping| {
+        let is_plain = !mapping.name.starts_with(b"/memfd:") && !mapping.name.contains(&b'\\');
+        // gVisor does not escape a line break in the name, and so cuts it short.
+        let is_whole = !module.path.contains(&b'\n');
+        module.is_loaded() && mapping.is_file() && is_plain && is_whole
+    });
+    let path = mapped.map_or(&module.path, |mapping| &mapping.name);
+    let hex = |bytes: &Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    schema::Module {
+        path: String::from_utf8_lossy(path).into_owned(),
+        path_bytes: str::from_utf8(path).is_err().then(|| path.clone()),
+        base: module.bias as u64,
+        build_id: module.build_id.as_ref().map(hex),
+        size_and_mtime: module
+            .file
+            .map(|file| (file.size, file.modified.as_nanos() as u64)),
+    }
+}

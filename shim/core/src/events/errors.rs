@@ -1,0 +1,65 @@
+//! Faults seen while the program runs, counted by their stacks. May run inside malloc.
+
+use super::error::Error;
+use super::error_handler;
+use crate::gaps::Gap;
+use crate::sys::append_list::{AppendList, Link};
+use crate::sys::lock::{self, Lock, RawLock};
+use crate::unwind::SiteId;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The stack of the faulty call, and that of the allocation.
+type Stacks = (SiteId, Option<SiteId>);
+
+/// The first occurrence of an error, and how many there have been.
+struct Entry(Error, AtomicU64);
+
+/// A check reads this list without the lock, which a fatal signal may have interrupted a thread in.
+static ERRORS: AppendList<Entry> = AppendList::new();
+static INDEX: Lock<BTreeMap<Stacks, Vec<&Entry>>> = Lock::new(BTreeMap::new());
+
+pub fn lock() -> &'static RawLock {
+    INDEX.raw()
+}
+
+#[cold]
+pub fn report(error: Error) {
+    if error_handler::takes(&error) {
+        return;
+    }
+    if !lock::may_record() {
+        return Gap::ErrorNotRecorded.open();
+    }
+    let mut index = INDEX.lock();
+    let alike = index.entry((error.site, error.allocated_at)).or_default();
+    let kind = std::mem::discriminant(&error.fault);
+    let is_same = |Entry(first, _): &&&Entry| std::mem::discriminant(&first.fault) == kind;
+    match alike.iter().find(is_same) {
+        Some(Entry(_, count)) => _ = count.fetch_add(error.count, Relaxed),
+        None => {
+            let count = AtomicU64::new(error.count);
+            alike.push(ERRORS.push(Box::leak(Box::new(Link::new(Entry(error, count))))));
+        }
+    }
+}
+
+/// For a check, in the order of their stacks.
+pub fn all() -> Vec<Error> {
+    let counted = |Entry(first, count): &Entry| Error {
+        count: count.load(Relaxed),
+        ..first.clone()
+    };
+    let mut all: Vec<Error> = ERRORS.iter().map(counted).collect();
+    all.reverse();
+    all.sort_by_key(|error| (error.site, error.allocated_at));
+    all
+}
+
+/// In a forked child: the parent reports its own.
+pub fn clear() {
+    INDEX.lock().clear();
+    ERRORS.clear();
+    Gap::ErrorNotRecorded.close();
+}

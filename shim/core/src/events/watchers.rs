@@ -1,0 +1,105 @@
+//! Tells the opt-in features of each allocation and release. May run inside malloc, and in a signal
+//! handler that interrupted it, so a watcher must be fit for both.
+//!
+//! Whoever tracks a kind of memory calls [`each`] with none of its locks held, since a watcher may
+//! make a check or call the program. With no watcher, that is one load and one branch.
+
+use crate::sys::append_list::{AppendList, Link};
+use crate::sys::arch::Caller;
+use crate::sys::kernel;
+use crate::threads::thread::{self, Thread};
+use crate::unwind::{EntryPoint, SiteId};
+pub use leakshim_schema::Space;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
+
+/// A block of any kind of memory, or a handle, whose size is zero.
+#[derive(Clone, Copy)]
+pub struct Allocation {
+    pub space: Space,
+    pub address: usize,
+    pub size: usize,
+    pub site: SiteId,
+}
+
+impl Allocation {
+    #[inline(always)]
+    pub fn on_host(address: usize, size: usize, site: SiteId) -> Self {
+        let space = Space::Host;
+        Self {
+            space,
+            address,
+            size,
+            site,
+        }
+    }
+}
+
+/// The program's call that releases something.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub function: &'static EntryPoint,
+    pub caller: Caller,
+}
+
+impl Call {
+    #[inline(always)]
+    pub fn new(function: &'static EntryPoint, caller: Caller) -> Self {
+        Self { function, caller }
+    }
+
+    /// Unwinds, so a watcher asks only when it needs the answer.
+    pub fn site(self) -> SiteId {
+        thread::capture(self.function, self.caller)
+    }
+}
+
+/// One that is added while the program runs hears of releases whose allocations it never saw.
+pub trait Watcher: Sync {
+    /// The block has been recorded, and the program has yet to learn its address.
+    fn allocated(&self, _new: &Allocation) {}
+
+    /// The block is still intact, and its address cannot have been reused. There is no `call` for
+    /// what goes with something else, such as the buffers of a context.
+    fn releasing(&self, _old: &Allocation, _call: Option<Call>) {}
+
+    /// `realloc` has succeeded. The old address may already be another thread's.
+    fn resized(&self, old: &Allocation, new: &Allocation);
+
+    /// The request is about to be refused. A size that overflowed is `usize::MAX`.
+    fn failed(&self, _space: Space, _size: usize, _stack: SiteId) {}
+}
+
+static WATCHERS: AppendList<&'static dyn Watcher> = AppendList::new();
+
+#[inline(always)]
+pub fn is_on() -> bool {
+    WATCHERS.newest().is_some()
+}
+
+/// Adds a watcher for good, at any time, but each link only once. The newest hears first.
+pub fn add(watcher: &'static Link<&'static dyn Watcher>) {
+    WATCHERS.push(watcher);
+    thread::all().for_each(keep_off_hot_path);
+}
+
+/// The plain hot path tells nobody. Call this after opening it, as a watcher may just have been added.
+pub fn keep_off_hot_path(thread: &Thread) {
+    fence(SeqCst);
+    if is_on() {
+        thread.hot_limit.set(0);
+    }
+}
+
+/// Tells each watcher of an event. Those that may change `errno` must restore it.
+#[inline(always)]
+pub fn each(tell: impl Fn(&dyn Watcher)) {
+    for watcher in WATCHERS.iter() {
+        tell(*watcher);
+    }
+}
+
+#[cold]
+pub fn failed(space: Space, size: usize, site: SiteId) {
+    kernel::keeping_errno(|| each(|watcher| watcher.failed(space, size, site)));
+}

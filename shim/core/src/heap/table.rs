@@ -1,0 +1,427 @@
+//! The record of every live host block, kept beside the heap and found by the block's address.
+//!
+//! Each 16 MiB region of addresses has a leaf with one 32-bit entry for each granule, the least
+//! distance between two blocks. Only a block's owner touches its entry, so there is no lock and
+//! no atomic read-modify-write. May run anywhere.
+
+use super::{Block, Family, alias};
+use crate::gaps::Gap;
+use crate::sys::arch::{ADDRESS_BITS, PAGE};
+use crate::sys::mask::Mask;
+use crate::sys::{Span, pages};
+use crate::unwind::SiteId;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
+
+pub const REGION_BITS: u32 = 24;
+pub const REGION: usize = 1 << REGION_BITS;
+const DIRECTORY_SIZE: usize = 1 << 16;
+
+/// From the highest bit: the family (2 bits), bit 4 of the address, the size (8), the stack.
+///
+/// With no family the entry starts no block. A size that does not fit stands in the next two
+/// entries, where so large a block leaves no room for another to start.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub struct Entry(u32);
+
+impl Entry {
+    const FAMILY_SHIFT: u32 = 30;
+    const HALF_SHIFT: u32 = 29;
+    const LARGE: usize = 0xff;
+    /// A block was here and has been freed. No part of a size looks like this.
+    const FREED: Self = Self(1 << Self::HALF_SHIFT);
+    const PART_BITS: u32 = Self::HALF_SHIFT;
+
+    #[inline(always)]
+    fn identity(address: usize, family: Family) -> u32 {
+        (family as u32) << Self::FAMILY_SHIFT | (address as u32 >> 4 & 1) << Self::HALF_SHIFT
+    }
+
+    #[inline(always)]
+    pub fn starts_block(self) -> bool {
+        self.0 >> Self::FAMILY_SHIFT != 0
+    }
+
+    fn family(self) -> Family {
+        match self.0 >> Self::FAMILY_SHIFT {
+            1 => Family::Malloc,
+            2 => Family::New,
+            _ => Family::NewArray,
+        }
+    }
+
+    #[inline(always)]
+    fn small_size(self) -> usize {
+        usize::from((self.0 >> SiteId::BITS) as u8)
+    }
+}
+
+/// The base-2 logarithm of the granule.
+#[derive(Clone, Copy)]
+pub struct Granule(u32);
+
+static GRANULE: AtomicU32 = AtomicU32::new(Granule::GLIBC.0);
+
+impl Granule {
+    /// glibc's smallest chunk is 32 bytes.
+    pub const GLIBC: Self = Self(5);
+    /// Other allocators have blocks of 8 bytes.
+    pub const ANY: Self = Self(3);
+
+    /// For start-up, before any block is recorded.
+    pub fn choose(self) {
+        GRANULE.store(self.0, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn chosen() -> Self {
+        Self(GRANULE.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        1 << self.0
+    }
+
+    #[inline(always)]
+    fn per_leaf(self) -> usize {
+        REGION >> self.0
+    }
+
+    #[inline(always)]
+    fn could_start_block(self, address: usize) -> bool {
+        address.is_multiple_of(self.bytes().min(16))
+    }
+}
+
+/// A leaf's memory is its entries, a page for sizes that run past them, and a byte for each entry
+/// that a check uses for its marks.
+#[derive(Clone, Copy)]
+pub struct Leaf {
+    memory: usize,
+    pub start: usize,
+    granule: Granule,
+}
+
+/// By region, with linear probing: zero, or a leaf's page number above its region's number + 1.
+static DIRECTORY: [AtomicUsize; DIRECTORY_SIZE] = [const { AtomicUsize::new(0) }; DIRECTORY_SIZE];
+const TAG_BITS: u32 = ADDRESS_BITS - REGION_BITS + 1;
+
+/// The regions that have a leaf, so that a check need not page in the whole directory.
+static REGIONS: [AtomicU32; DIRECTORY_SIZE / 2] = [const { AtomicU32::new(0) }; DIRECTORY_SIZE / 2];
+static REGION_COUNT: AtomicUsize = AtomicUsize::new(0);
+
+impl Leaf {
+    #[inline(always)]
+    pub fn of(address: usize, granule: Granule) -> Option<Self> {
+        let region = address >> REGION_BITS;
+        let mut position = region;
+        loop {
+            let slot = DIRECTORY[position % DIRECTORY_SIZE].load(Acquire);
+            if slot % (1 << TAG_BITS) == region + 1 {
+                return Some(Self {
+                    memory: (slot >> TAG_BITS) * PAGE,
+                    start: region << REGION_BITS,
+                    granule,
+                });
+            }
+            if slot == 0 {
+                return None;
+            }
+            position += 1;
+        }
+    }
+
+    #[cold]
+    fn create(block: &Block, granule: Granule) -> Option<Self> {
+        (block.address >> ADDRESS_BITS == 0).then_some(())?;
+        let region = block.address >> REGION_BITS;
+        let entries = granule.per_leaf() * size_of::<Entry>();
+        let length = entries + PAGE + granule.per_leaf();
+        // A heap of small blocks that has outgrown two regions will most likely fill this one.
+        let follows =
+            |back: usize| Self::of(block.address.wrapping_sub(back * REGION), granule).is_some();
+        let memory = match block.size < 16 * PAGE && follows(1) && follows(2) {
+            true => pages::map_huge(length, entries),
+            false => pages::map(length),
+        }?;
+        let listed = REGIONS.get(REGION_COUNT.fetch_add(1, Relaxed))?;
+        listed.store(region as u32, Release);
+        let slot = (memory / PAGE) << TAG_BITS | (region + 1);
+        for position in region.. {
+            match DIRECTORY[position % DIRECTORY_SIZE].compare_exchange(0, slot, AcqRel, Acquire) {
+                Err(other) if other % (1 << TAG_BITS) != region + 1 => continue,
+                _ => break,
+            }
+        }
+        Self::of(block.address, granule)
+    }
+
+    /// In order of address. Uses the private heap.
+    pub fn all() -> Vec<Self> {
+        let listed = REGIONS.iter().take(REGION_COUNT.load(Acquire));
+        let starts = listed.map(|region| (region.load(Acquire) as usize) << REGION_BITS);
+        let mut leaves: Vec<_> = starts
+            .filter_map(|start| Self::of(start, Granule::chosen()))
+            .collect();
+        leaves.sort_unstable_by_key(|leaf| leaf.start);
+        leaves.dedup_by_key(|leaf| leaf.start);
+        leaves
+    }
+
+    #[inline(always)]
+    pub fn index_of(self, address: usize) -> usize {
+        (address % REGION) >> self.granule.0
+    }
+
+    /// Includes the two that can hold the size of a block at the very end.
+    #[inline(always)]
+    fn cells(self) -> &'static [AtomicU32] {
+        // SAFETY: `create` mapped this much, for good.
+        unsafe { std::slice::from_raw_parts(self.memory as _, self.granule.per_leaf() + 2) }
+    }
+
+    /// Where the entries lie.
+    pub fn entry_memory(self) -> Span {
+        self.memory..self.memory + self.granule.per_leaf() * size_of::<Entry>()
+    }
+
+    /// A byte for each entry, zero outside a check.
+    #[inline(always)]
+    pub fn marks(self) -> &'static [AtomicU8] {
+        let start = self.entry_memory().end + PAGE;
+        // SAFETY: `create` mapped this much, for good.
+        unsafe { std::slice::from_raw_parts(start as _, self.granule.per_leaf()) }
+    }
+
+    pub fn clear_marks(self) {
+        let marks = self.marks().as_ptr_range();
+        // SAFETY: the pages read as zero afterwards, which is what is wanted.
+        if !unsafe {
+            pages::advise(
+                marks.start as usize..marks.end as usize,
+                libc::MADV_DONTNEED,
+            )
+        } {
+            // The program has locked its memory.
+            self.marks().iter().for_each(|mark| mark.store(0, Relaxed));
+        }
+    }
+
+    #[inline(always)]
+    pub fn entry(self, index: usize) -> Entry {
+        Entry(self.cells()[index].load(Acquire))
+    }
+
+    #[inline(always)]
+    fn size(self, index: usize, entry: Entry) -> usize {
+        match entry.small_size() {
+            Entry::LARGE => {
+                self.entry(index + 1).0 as usize
+                    | (self.entry(index + 2).0 as usize) << Entry::PART_BITS
+            }
+            size => size,
+        }
+    }
+
+    /// The block that starts in granule `index`.
+    #[inline(always)]
+    pub fn block(self, index: usize) -> Option<Block> {
+        let entry = Some(self.entry(index)).filter(|entry| entry.starts_block())?;
+        let half = (entry.0 >> Entry::HALF_SHIFT & 1) as usize;
+        Some(Block {
+            address: (self.start + (index << self.granule.0)) | half << 4,
+            size: self.size(index, entry),
+            family: entry.family(),
+            site: alias::resolve(entry.0 % (1 << SiteId::BITS)),
+        })
+    }
+
+    /// The granules in `stretch` whose entries pass `test`.
+    #[inline(always)]
+    fn select(
+        self,
+        stretch: Range<usize>,
+        test: impl Fn(Entry) -> bool,
+    ) -> impl Iterator<Item = usize> {
+        let groups = self.cells()[stretch.clone()]
+            .chunks(Mask::CAPACITY)
+            .zip(stretch.step_by(Mask::CAPACITY));
+        groups.flat_map(move |(group, first)| {
+            let passing = Mask::of(group, |cell| test(Entry(cell.load(Relaxed))));
+            passing.map(move |offset| first + offset)
+        })
+    }
+
+    /// The granules in `stretch` in which a block starts.
+    #[inline(always)]
+    pub fn starts(self, stretch: Range<usize>) -> impl Iterator<Item = usize> {
+        self.select(stretch, Entry::starts_block)
+    }
+
+    pub fn blocks(self) -> impl Iterator<Item = Block> {
+        let starts = self.starts(0..self.granule.per_leaf());
+        starts.filter_map(move |index| self.block(index))
+    }
+
+    /// The blocks in `stretch` whose size does not fit in their entry.
+    pub fn large_blocks(self, stretch: Range<usize>) -> impl Iterator<Item = Block> {
+        let large = self.select(stretch, |entry| entry.small_size() == Entry::LARGE);
+        large.filter_map(move |index| self.block(index))
+    }
+
+    #[inline(always)]
+    pub fn insert(self, block: Block) {
+        let (cells, index) = (self.cells(), self.index_of(block.address));
+        let mut size = block.size;
+        if size >= Entry::LARGE {
+            cells[index + 1].store((size % (1 << Entry::PART_BITS)) as u32, Relaxed);
+            cells[index + 2].store((size >> Entry::PART_BITS) as u32, Relaxed);
+            size = Entry::LARGE;
+        }
+        let details = (size as u32) << SiteId::BITS | block.site.0;
+        cells[index].store(
+            Entry::identity(block.address, block.family) | details,
+            Release,
+        );
+    }
+
+    /// The size of the block at `address`, if there is one and it is of this family.
+    #[inline(always)]
+    pub fn size_if(self, address: usize, family: Family) -> Option<usize> {
+        let index = self.index_of(address);
+        let entry = self.entry(index);
+        let is_same = (entry.0 ^ Entry::identity(address, family)) >> Entry::HALF_SHIFT == 0;
+        (is_same && self.granule.could_start_block(address)).then(|| self.size(index, entry))
+    }
+
+    #[inline(always)]
+    pub fn remove(self, address: usize) {
+        self.cells()[self.index_of(address)].store(Entry::FREED.0, Release);
+    }
+}
+
+#[inline]
+pub fn insert(block: Block) {
+    let granule = Granule::chosen();
+    match Leaf::of(block.address, granule).or_else(|| Leaf::create(&block, granule)) {
+        Some(leaf) => leaf.insert(block),
+        None => Gap::BlockNotRecorded.open(),
+    }
+}
+
+/// The live block that starts at `address`, and its leaf.
+#[inline]
+pub fn find(address: usize) -> Option<(Leaf, Block)> {
+    let leaf = Leaf::of(address, Granule::chosen())?;
+    let block = leaf.block(leaf.index_of(address))?;
+    (block.address == address).then_some((leaf, block))
+}
+
+/// Whether a block that started at about `address` has been freed.
+pub fn was_freed(address: usize) -> bool {
+    let leaf = Leaf::of(address, Granule::chosen());
+    leaf.is_some_and(|leaf| leaf.entry(leaf.index_of(address)) == Entry::FREED)
+}
+
+/// The live block that `address` points to or into. It searches backwards, so it may be slow.
+pub fn find_around(address: usize) -> Option<Block> {
+    const FARTHEST: usize = 1 << 12;
+    let earlier = (0..FARTHEST).map_while(|back| address.checked_sub(back * REGION));
+    let mut leaves = earlier.filter_map(|address| Leaf::of(address, Granule::chosen()));
+    let nearest = leaves.find_map(|leaf| {
+        let last = leaf.index_of(address.min(leaf.start + REGION - 1));
+        let mut blocks = (0..=last).rev().filter_map(|index| leaf.block(index));
+        blocks.find(|block| block.address <= address)
+    });
+    nearest.filter(|block| address - block.address < block.size.max(1))
+}
+
+fn cell_of(address: usize) -> Option<&'static AtomicU32> {
+    let leaf = Leaf::of(address, Granule::chosen())?;
+    Some(&leaf.cells()[leaf.index_of(address)])
+}
+
+/// For a live block.
+pub fn is_flagged(address: usize) -> bool {
+    cell_of(address).is_some_and(|cell| alias::is_alias(cell.load(Relaxed) % (1 << SiteId::BITS)))
+}
+
+/// Returns false if there is no room for the flag.
+pub fn set_flag(block: &Block, is_set: bool) -> bool {
+    let number = is_set.then(|| alias::of(block.site));
+    let (Some(number), Some(cell)) = (number.unwrap_or(Some(block.site.0)), cell_of(block.address))
+    else {
+        return false;
+    };
+    // The block's owner may be another thread, and may have freed it.
+    let _ = cell.fetch_update(AcqRel, Acquire, |entry| {
+        let old = entry % (1 << SiteId::BITS);
+        let is_same = Entry(entry).starts_block() && alias::resolve(old) == block.site;
+        (is_same && old != number).then_some(entry - old + number)
+    });
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::testing::{seeded, unused_addresses};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    fn size() -> impl Strategy<Value = usize> {
+        prop_oneof![0..40_usize, 250..260_usize, 1000..100_000_usize]
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn neighbours_keep_their_own_records(plan in vec((size(), 0..3_usize, 0..SiteId::LIMIT, any::<bool>()), 1..40)) {
+            // The blocks lie as close together as glibc's do, and cross into a second region.
+            let mut next = unused_addresses() + REGION - 4096;
+            let mut blocks = Vec::new();
+            for (size, family, site, is_freed) in plan {
+                let family = [Family::Malloc, Family::New, Family::NewArray][family];
+                blocks.push((Block::new(next, size, family, SiteId(site)), is_freed));
+                next += (size + 8).next_multiple_of(16).max(32);
+            }
+            blocks.iter().for_each(|&(block, _)| insert(block));
+            for (block, _) in blocks.iter().filter(|(_, is_freed)| *is_freed) {
+                find(block.address).unwrap().0.remove(block.address);
+            }
+            for (block, is_freed) in blocks {
+                prop_assert_eq!(find(block.address).map(|(_, found)| found), (!is_freed).then_some(block));
+                prop_assert_eq!(was_freed(block.address), is_freed);
+                prop_assert!(find(block.address + 16).is_none());
+                if !is_freed {
+                    prop_assert_eq!(find_around(block.address + block.size / 2), Some(block));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_size_may_need_more_than_32_bits() {
+        let block = Block::new(
+            unused_addresses() + REGION - 16,
+            5 << 32,
+            Family::New,
+            SiteId(7),
+        );
+        insert(block);
+        assert_eq!(find(block.address).unwrap().1, block);
+    }
+
+    #[test]
+    fn a_flag_keeps_the_site_and_ends_with_its_block() {
+        let block = Block::new(unused_addresses(), 24, Family::Malloc, SiteId(7));
+        insert(block);
+        assert!(set_flag(&block, true) && is_flagged(block.address));
+        assert_eq!(find(block.address).unwrap().1, block);
+        insert(block);
+        assert!(!is_flagged(block.address));
+    }
+}

@@ -1,0 +1,22 @@
+//! What the shared library's exports lead to. Each hook starts the shim if need be, and calls the
+//! layers below.
+//!
+//! A hook is reached only through its stub, so the contract of an `unsafe` one is that of the C
+//! function which it stands in for.
+#![allow(clippy::missing_safety_doc)]
+
+pub mod api;
+pub mod constructor;
+pub mod context;
+pub mod cuda;
+pub mod cxx;
+pub mod dl;
+pub mod exec;
+pub mod exit;
+pub mod lsan;
+pub mod malloc;
+pub mod mapping;
+pub mod process;
+pub mod signal;
+pub mod thread;
+pub mod unwind_tables;

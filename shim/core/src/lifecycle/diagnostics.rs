@@ -1,0 +1,34 @@
+//! Switches on the diagnostics that the settings ask for. Runs at start-up, and on the way to `exit`.
+
+use super::check::{self, Requester};
+use super::soft_max;
+use crate::config;
+use crate::diagnostics::growth::{verdict, watcher};
+use crate::diagnostics::{holders, last_holder};
+
+pub fn start() {
+    let config = config::get();
+    if config.growth || config.explain {
+        holders::start();
+    }
+    if config.explain {
+        last_holder::start();
+    }
+    // The newest watcher hears first, and the limit is compared with the new total.
+    if let Some(limit) = config.soft_max {
+        soft_max::start(limit);
+    }
+    if config.growth || config.soft_max.is_some() {
+        watcher::start(config.growth);
+    }
+}
+
+/// Static destructors are about to free the caches that grew, so growth is judged now.
+pub fn before_exit() {
+    if config::get().growth && !verdict::is_settled() {
+        // If this is refused, the last check judges instead, and says that it was late.
+        let _ = check::with_threads_stopped(Requester::Hook, &|world| {
+            verdict::settle(&world, &check::sites())
+        });
+    }
+}

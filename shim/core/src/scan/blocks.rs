@@ -1,0 +1,311 @@
+//! Finds the block that a word points into, and keeps a mark for each block. Safe code; runs in a
+//! check. It works on the side table in place, so a check needs one more byte for each entry.
+#![forbid(unsafe_code)]
+
+use super::filter::Filter;
+use super::tracer::Targets;
+use crate::heap::table::{Entry, Granule, Leaf, REGION};
+use crate::heap::{Block, Family, is_cookie_size};
+use crate::sys::arch::{ADDRESS_BITS, prefetch};
+use crate::sys::memory::Memory;
+use crate::sys::{Span, WORD};
+use leakshim_schema::Heuristic;
+use std::ops::Range;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A block below this size is found from inside by searching the table backwards.
+const NEAR: usize = 256;
+/// A block up to this many granules has back-offsets in the marks of the granules inside it, which
+/// lead back to its start. A larger one is found in a list.
+const MOST_BACK_OFFSETS: usize = 2048;
+
+/// What the mark phase has found out about a block.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Mark {
+    Unreached,
+    Possible,
+    Reachable,
+    /// One of the runtimes' own, which is reachable and not reported.
+    Own,
+    Indirect,
+    Definite,
+    /// Reachable through an interior pointer alone.
+    ReachableBy(Heuristic),
+}
+
+const MARKS: [Mark; 10] = [
+    Mark::Unreached,
+    Mark::Possible,
+    Mark::Reachable,
+    Mark::Own,
+    Mark::Indirect,
+    Mark::Definite,
+    Mark::ReachableBy(Heuristic::StdString),
+    Mark::ReachableBy(Heuristic::Length64),
+    Mark::ReachableBy(Heuristic::NewArray),
+    Mark::ReachableBy(Heuristic::MultipleInheritance),
+];
+
+const FIRST_BACK_OFFSET: u8 = 16;
+/// Back-offsets give a distance below this exactly, and a greater one as a power of two.
+const EXACT: usize = 224;
+
+/// The back-offset for each distance from a block's start.
+static BACK_OFFSETS: [u8; MOST_BACK_OFFSETS] = {
+    let (mut all, mut distance) = ([0; MOST_BACK_OFFSETS], 1);
+    while distance < MOST_BACK_OFFSETS {
+        let code = if distance < EXACT {
+            distance
+        } else {
+            EXACT + distance.ilog2() as usize
+        };
+        all[distance] = FIRST_BACK_OFFSET + code as u8;
+        distance += 1;
+    }
+    all
+};
+
+/// How far back a mark points, if it is a back-offset.
+#[inline(always)]
+fn back_offset(mark: u8) -> Option<usize> {
+    let code = usize::from(mark.checked_sub(FIRST_BACK_OFFSET)?);
+    Some(if code < EXACT {
+        code
+    } else {
+        1 << (code - EXACT)
+    })
+}
+
+#[derive(Clone, Copy)]
+pub struct Marked {
+    pub block: Block,
+    mark: &'static AtomicU8,
+}
+
+impl Marked {
+    #[inline(always)]
+    fn at(leaf: Leaf, index: usize) -> Option<Self> {
+        let block = leaf.block(index)?;
+        let mark = &leaf.marks()[index];
+        Some(Self { block, mark })
+    }
+
+    #[inline(always)]
+    pub fn mark(&self) -> Mark {
+        // A thread that could not be stopped may have put a block where a back-offset is.
+        let known = MARKS.get(usize::from(self.mark.load(Relaxed)));
+        known.copied().unwrap_or(Mark::Reachable)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, mark: Mark) {
+        let code = MARKS.iter().position(|&known| known == mark);
+        self.mark.store(code.unwrap_or(0) as u8, Relaxed);
+    }
+
+    /// An empty block is held by a pointer to its address.
+    #[inline(always)]
+    fn holds(&self, word: usize) -> bool {
+        word.wrapping_sub(self.block.address) < self.block.size.max(1)
+    }
+}
+
+/// The address in a word whose top bits may be a tag, as in a lock-free list or a NaN-boxed value.
+#[inline(always)]
+pub fn untagged(word: usize) -> usize {
+    word % (1 << ADDRESS_BITS)
+}
+
+/// Whether a word with a tag counts as a pointer to a block at `start`, given that it points into it.
+///
+/// The low bits of a `double` are random, so a gigabyte of them would point somewhere into most lost
+/// megabytes. So the word must point near the start, and more so where a 32-bit integer could.
+pub fn is_plausible_with_tag(word: usize, start: usize) -> bool {
+    untagged(word) - start < if start >> 32 == 0 { WORD } else { 256 }
+}
+
+pub struct Blocks<'a> {
+    memory: &'a dyn Memory,
+    granule: Granule,
+    /// The stretches of the table that have ever been written, in order of address.
+    stretches: Vec<(Leaf, Range<usize>)>,
+    /// Those that have no back-offsets and are not [`NEAR`], in order of address.
+    large: Vec<Span>,
+    filter: Filter,
+}
+
+impl<'a> Blocks<'a> {
+    pub fn index(memory: &'a dyn Memory, leaves: Vec<Leaf>) -> Self {
+        let mut index = Self {
+            memory,
+            granule: Granule::chosen(),
+            stretches: Vec::new(),
+            large: Vec::new(),
+            filter: Filter::default(),
+        };
+        for leaf in leaves {
+            // An earlier check may have left marks behind.
+            leaf.clear_marks();
+            let entries = leaf.entry_memory();
+            let position = |address| (address - entries.start) / size_of::<Entry>();
+            let parts = memory.written_parts(entries.clone()).into_iter();
+            index
+                .stretches
+                .extend(parts.map(|part| (leaf, position(part.start)..position(part.end))));
+        }
+        let mut large = Vec::new();
+        for (leaf, stretch) in &index.stretches {
+            for block in leaf.large_blocks(stretch.clone()) {
+                // The next block may start in the last granule, so that one is left alone.
+                let first = leaf.index_of(block.address);
+                let count = (block.address % index.granule.bytes() + block.size - 1)
+                    / index.granule.bytes();
+                match leaf
+                    .marks()
+                    .get(first..=first + count)
+                    .filter(|_| count <= MOST_BACK_OFFSETS)
+                {
+                    Some(marks) => {
+                        let inside = marks[..count].iter().zip(&BACK_OFFSETS).skip(1);
+                        inside.for_each(|(mark, &offset)| mark.store(offset, Relaxed));
+                    }
+                    None => large.push(block.span()),
+                }
+            }
+        }
+        let step = index.granule.bytes();
+        let listed = index.stretches.iter().map(|(leaf, stretch)| {
+            // A block that starts in the stretch may run on past it.
+            leaf.start + stretch.start * step
+                ..leaf.start + (stretch.end + MOST_BACK_OFFSETS + 1) * step
+        });
+        index.filter = Filter::admitting(listed.chain(large.iter().cloned()));
+        index.large = large;
+        index
+    }
+
+    /// Shows every block to `visit`, in order of address.
+    #[inline(always)]
+    pub fn for_each(&self, mut visit: impl FnMut(Marked)) {
+        for (leaf, stretch) in &self.stretches {
+            leaf.starts(stretch.clone())
+                .filter_map(|index| Marked::at(*leaf, index))
+                .for_each(&mut visit);
+        }
+    }
+
+    /// Lets another traversal start afresh.
+    pub fn unmark_all(&self) {
+        self.for_each(|found| found.set(Mark::Unreached));
+    }
+
+    /// The blocks that start in `span`, and the one that reaches into it.
+    pub fn touching(&self, span: &Span) -> Vec<Block> {
+        let address = |leaf: &Leaf, index| leaf.start + index * self.granule.bytes();
+        let first = self
+            .stretches
+            .partition_point(|(leaf, stretch)| address(leaf, stretch.end) <= span.start);
+        let stretches = self.stretches[first..].iter();
+        let stretches =
+            stretches.take_while(|(leaf, stretch)| address(leaf, stretch.start) < span.end);
+        let inside = stretches.flat_map(|(leaf, stretch)| {
+            let position = |bound: usize| bound.saturating_sub(leaf.start) / self.granule.bytes();
+            let indices =
+                stretch.start.max(position(span.start))..stretch.end.min(position(span.end) + 1);
+            indices.filter_map(|index| leaf.block(index))
+        });
+        inside
+            .chain(self.find(span.start).map(|found| found.block))
+            .collect()
+    }
+
+    /// The block that `word` holds.
+    #[inline(always)]
+    pub fn find(&self, word: usize) -> Option<Marked> {
+        let address = untagged(word);
+        let here = self
+            .starting_near(address)
+            .filter(|found| found.block.address <= address);
+        let found = here.or_else(|| self.starting_before(address))?;
+        (found.holds(word) || self.holds_in_other_form(word, &found)).then_some(found)
+    }
+
+    /// The two pointers that Memcheck overlooks: one with a tag, and the result of `new T[0]`,
+    /// which points just past a block that has only the array's length.
+    #[inline(never)]
+    fn holds_in_other_form(&self, word: usize, found: &Marked) -> bool {
+        let Block {
+            address,
+            size,
+            family,
+            ..
+        } = found.block;
+        if word != untagged(word) {
+            return found.holds(untagged(word)) && is_plausible_with_tag(word, address);
+        }
+        // An operator of the program's own, or a statically linked one, calls malloc.
+        let may_be_array = family == Family::NewArray || family == Family::Malloc && size == WORD;
+        word == address + size
+            && may_be_array
+            && is_cookie_size(size)
+            && address.is_multiple_of(size)
+            && self.memory.words(word - WORD) == Some([0])
+    }
+
+    #[inline(always)]
+    fn starting_near(&self, address: usize) -> Option<Marked> {
+        let leaf = Leaf::of(address, self.granule)?;
+        Marked::at(leaf, leaf.index_of(address))
+    }
+
+    /// The last block that starts before the granule of `word`, if it could reach that far.
+    #[inline(never)]
+    fn starting_before(&self, word: usize) -> Option<Marked> {
+        let step = self.granule.bytes();
+        let near = match Leaf::of(word, self.granule).filter(|_| word % REGION >= NEAR) {
+            Some(leaf) => start_before(leaf, leaf.index_of(word), NEAR / step),
+            // The block may start in the region before, in which case it has no back-offsets.
+            None => (1..=NEAR / step)
+                .find_map(|back| self.starting_near(word.wrapping_sub(back * step))),
+        };
+        near.or_else(|| {
+            let after = self.large.partition_point(|span| span.start <= word);
+            let span = self.large[..after]
+                .last()
+                .filter(|span| span.contains(&word))?;
+            self.starting_near(span.start)
+        })
+    }
+}
+
+impl Targets for Blocks<'_> {
+    #[inline(always)]
+    fn may_hold(&self, word: usize) -> bool {
+        self.filter.admits(untagged(word))
+    }
+
+    /// Starts to load what [`Blocks::find`] will need.
+    #[inline(always)]
+    fn prefetch(&self, word: usize) {
+        if let Some(leaf) = Leaf::of(word, self.granule) {
+            let index = leaf.index_of(word);
+            prefetch(leaf.entry_memory().start + index * size_of::<Entry>());
+            prefetch(leaf.marks().as_ptr() as usize + index);
+        }
+    }
+}
+
+/// The block to which a back-offset before `index` leads, or the last to start within `reach` of it.
+#[inline(always)]
+fn start_before(leaf: Leaf, index: usize, reach: usize) -> Option<Marked> {
+    let mut last = index - 1;
+    while let Some(distance) = back_offset(leaf.marks()[last].load(Relaxed)) {
+        last -= distance;
+    }
+    let mut candidates = (last.saturating_sub(reach - 1)..=last).rev();
+    Marked::at(
+        leaf,
+        candidates.find(|&index| leaf.entry(index).starts_block())?,
+    )
+}

@@ -1,0 +1,86 @@
+//! The allocator's own memory, where freed blocks lie with their old content. None of it is a root.
+//! Safe code; runs in a check.
+#![forbid(unsafe_code)]
+
+use crate::allocator;
+use crate::glibc::{self, malloc};
+use crate::heap::Block;
+use crate::mappings::Owner;
+use crate::sys::arch::PAGE;
+use crate::sys::memory::Memory;
+use crate::sys::procfs::Mapping;
+use crate::sys::{Span, WORD, spans};
+
+fn is_anonymous(mapping: &&Mapping) -> bool {
+    let is_kernels = mapping.name.starts_with(b"[v");
+    mapping.readable && mapping.writable && !mapping.is_file() && !is_kernels
+}
+
+/// The heaps that glibc has by default, and the mappings of a replacement allocator.
+pub fn usual(memory: &dyn Memory, owners: &[(Span, Owner)]) -> Vec<Span> {
+    let owned_by = |wanted| {
+        let owned = owners.iter().filter(move |(_, owner)| *owner == wanted);
+        owned.map(|(span, _)| span.clone())
+    };
+    let programs = owned_by(Owner::Program).collect();
+    let mut found = spans::subtract(vec![malloc::break_segment()], programs);
+    found.extend(owned_by(Owner::Allocator));
+    for Mapping { span, .. } in memory.mappings().iter().filter(is_anonymous) {
+        let first = span.start.next_multiple_of(malloc::HEAP_SIZE);
+        let starts = (first..span.end).step_by(malloc::HEAP_SIZE);
+        found.extend(starts.filter_map(|start| malloc::heap_at(memory, start, malloc::HEAP_SIZE)));
+    }
+    found
+}
+
+/// The memory of a block that lies outside those heaps: its own mapping, if it has one.
+pub fn extent(memory: &dyn Memory, block: Span) -> Span {
+    own_mapping(memory, block.start).unwrap_or(block)
+}
+
+fn header(memory: &dyn Memory, address: usize) -> Option<usize> {
+    let [header] = memory.words(address - WORD)?;
+    allocator::has_known_chunks().then_some(header)
+}
+
+fn own_mapping(memory: &dyn Memory, address: usize) -> Option<Span> {
+    malloc::own_mapping(address, header(memory, address)?)
+}
+
+/// Whether a block outside the [`usual`] heaps shows that glibc has another.
+pub fn is_stray(memory: &dyn Memory, block: &Block) -> bool {
+    let is_in_break = |mapping: &Mapping| mapping.name == b"[heap]";
+    let is_chunk = |header| malloc::usable_size(header).wrapping_sub(block.size) < 8 * WORD;
+    allocator::is_glibc()
+        && !memory.mapping_at(block.address).is_some_and(is_in_break)
+        && match header(memory, block.address) {
+            Some(header) => is_chunk(header) && own_mapping(memory, block.address).is_none(),
+            // A block with a mapping of its own starts near the start of a page.
+            None => block.address % PAGE > 16 * WORD,
+        }
+}
+
+/// Searches `written` for the heaps that glibc makes where `brk` fails, or of huge pages.
+pub fn unusual(memory: &dyn Memory, written: &[Span]) -> Vec<Span> {
+    /// Four of the smallest huge pages.
+    const SMALLEST_HEAP: usize = 8 << 20;
+    let mut found: Vec<Span> = Vec::new();
+    for part in written {
+        for page in (part.start.next_multiple_of(PAGE)..part.end).step_by(PAGE) {
+            if found.last().is_none_or(|heap| heap.end <= page) {
+                let is_aligned = page.is_multiple_of(SMALLEST_HEAP);
+                let heap = is_aligned.then(|| malloc::heap_at(memory, page, SMALLEST_HEAP));
+                found.extend(heap.flatten().or_else(|| malloc::segment_at(memory, page)));
+            }
+        }
+    }
+    found
+}
+
+/// The main arena's pointers, in libc's data.
+pub fn main_arena(memory: &dyn Memory) -> Option<Span> {
+    let libc = glibc::code::main_library_span();
+    let is_libc_data = |mapping: &&Mapping| mapping.writable && libc.contains(&mapping.span.start);
+    let data = memory.mappings().iter().find(is_libc_data)?;
+    malloc::main_arena_pointers(memory, data.span.clone())
+}

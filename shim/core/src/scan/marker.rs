@@ -1,0 +1,73 @@
+//! Floods the host's blocks from some starting points. Safe code; runs in a check.
+#![forbid(unsafe_code)]
+
+use super::blocks::{Blocks, Marked};
+use super::tracer::{Order, Tracer, Word, Worklist};
+use crate::heap::Block;
+use crate::sys::Span;
+use crate::sys::memory::Memory;
+
+/// A [`Tracer`] whose visitors see blocks, and say whether to go on through each.
+pub struct Marker<'a> {
+    tracer: Tracer<'a>,
+    blocks: &'a Blocks<'a>,
+}
+
+#[inline(always)]
+fn step(
+    blocks: &Blocks,
+    word: Word<()>,
+    worklist: &mut Worklist<'_, ()>,
+    visit: &mut impl FnMut(usize, &Marked) -> bool,
+) {
+    if let Some(found) = blocks.find(word.value)
+        && visit(word.value, &found)
+    {
+        worklist.add_block(found.block.span(), ());
+    }
+}
+
+impl<'a> Marker<'a> {
+    pub fn new(memory: &'a dyn Memory, blocks: &'a Blocks<'a>) -> Self {
+        let tracer = Tracer::new(memory, Order::DepthFirst);
+        Self { tracer, blocks }
+    }
+
+    #[inline(always)]
+    pub fn add_block(&mut self, block: &Block) {
+        self.tracer.worklist.add_block(block.span(), ());
+    }
+
+    pub fn add_spans(&mut self, spans: &[Span]) {
+        for span in spans {
+            self.tracer.worklist.add_span(span.clone(), ());
+        }
+    }
+
+    /// Shows `visit` each word of the added memory that points into a block, with that block, and
+    /// goes on through the blocks for which it returns true.
+    #[inline(always)]
+    pub fn follow(&mut self, mut visit: impl FnMut(usize, &Marked) -> bool) {
+        let blocks = self.blocks;
+        self.tracer.follow(
+            blocks,
+            #[inline(always)]
+            |word, worklist| step(blocks, word, worklist, &mut visit),
+        );
+    }
+
+    /// As [`Self::follow`] for these words and spans, without going on: the blocks that `visit`
+    /// accepts are left for a later call.
+    pub fn read(
+        &mut self,
+        words: &[usize],
+        spans: &[Span],
+        mut visit: impl FnMut(usize, &Marked) -> bool,
+    ) {
+        let blocks = self.blocks;
+        self.tracer
+            .read(words, spans, (), blocks, |word, worklist| {
+                step(blocks, word, worklist, &mut visit)
+            });
+    }
+}

@@ -1,0 +1,100 @@
+//! All that a check learns of the stopped process before it follows any pointer. Safe code; runs in
+//! a check.
+#![forbid(unsafe_code)]
+
+use super::blocks::Blocks;
+use super::find_roots;
+use super::process_memory::ProcessMemory;
+use super::roots::Roots;
+use super::sites::Sites;
+use super::stacks::Stacks;
+use super::stop::{ThreadState, World};
+use super::vendors::Vendors;
+use crate::glibc::threads::tcb;
+use crate::heap::table::Leaf;
+use crate::mappings::{self, Owner};
+use crate::runtimes::inventory::Inventory;
+use crate::sys::Span;
+use crate::sys::memory::Memory;
+use crate::sys::procfs::{self, Mapping};
+use crate::threads::thread_stacks::{self, Registry};
+
+/// The error says why the check is incomplete.
+pub fn read_mappings() -> Result<Vec<Mapping>, String> {
+    procfs::mappings("thread-self")
+        .map_err(|cause| format!("no block was classified, as /proc cannot be read: {cause}"))
+}
+
+/// The process under a check. The classification and the search for holders all start from it.
+pub struct Subject<'a> {
+    pub world: &'a World,
+    pub memory: &'a dyn Memory,
+    pub blocks: Blocks<'a>,
+    pub roots: Roots,
+    pub sites: &'a Sites,
+    /// If the program has used a runtime such as CUDA.
+    pub inventory: Option<&'a Inventory>,
+    /// If it has, or if any of a vendor's code is in the process.
+    pub vendors: Option<Vendors<'a>>,
+    registry: Registry,
+    owners: Vec<(Span, Owner)>,
+}
+
+impl Subject<'_> {
+    /// The error says why the check is incomplete.
+    pub fn examine<T>(
+        world: &World,
+        mappings: &[Mapping],
+        sites: &Sites,
+        inventory: Option<&Inventory>,
+        work: impl FnOnce(&Subject<'_>) -> T,
+    ) -> Result<T, String> {
+        let (Some(registry), Some(owners)) = (thread_stacks::snapshot(), mappings::all()) else {
+            let reason = "no block was classified, as the process ended while it was creating a \
+                          thread or a mapping";
+            return Err(reason.into());
+        };
+        let memory = &ProcessMemory::open(mappings, world.is_stopped());
+        let blocks = Blocks::index(memory, Leaf::all());
+        let stacks = Stacks {
+            memory,
+            threads: &world.threads,
+            registry: &registry,
+        };
+        let roots = find_roots::find(&stacks, &blocks, &owners, sites, inventory);
+        let vendors = Vendors::new(sites, inventory.is_some());
+        Ok(work(&Subject {
+            world,
+            memory,
+            blocks,
+            roots,
+            sites,
+            inventory,
+            vendors,
+            registry,
+            owners,
+        }))
+    }
+
+    /// Whether the vendor's code started the thread with this index.
+    pub fn is_drivers_thread(&self, index: usize) -> bool {
+        let ThreadState { pointer, .. } = self.world.threads[index];
+        let stack = pointer.and_then(|pointer| self.registry.stacks.get(&pointer));
+        stack.is_some_and(|stack| stack.is_drivers)
+    }
+
+    /// The mappings that the vendor's code made, and the stacks and TCBs of its threads.
+    pub fn drivers_mappings(&self) -> impl Iterator<Item = Span> {
+        let owned = self
+            .owners
+            .iter()
+            .filter(|(_, owner)| *owner == Owner::Driver);
+        let stacks = self
+            .registry
+            .stacks
+            .iter()
+            .filter(|(_, stack)| stack.is_drivers);
+        let stacks = stacks.map(|(&pointer, stack)| stack.span.start..tcb(pointer).end);
+        owned.map(|(span, _)| span.clone()).chain(stacks)
+    }
+}

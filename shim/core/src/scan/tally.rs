@@ -1,0 +1,96 @@
+//! Adds blocks up by stack and verdict. Safe code; runs in a check.
+#![forbid(unsafe_code)]
+
+use super::blocks::Mark;
+use crate::heap::Block;
+use crate::unwind::SiteId;
+use leakshim_schema::{Kind, Record};
+use rustc_hash::FxHashMap;
+
+const RECENT: usize = 512;
+
+#[derive(Default)]
+struct Sum {
+    bytes: u64,
+    blocks: u64,
+    indirect_bytes: u64,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub allocs: u64,
+    pub bytes_allocated: u64,
+    sums: Vec<(SiteId, Mark, Sum)>,
+    positions: FxHashMap<(SiteId, Mark), usize>,
+    /// By the low bits of a stack's id, the position that was last used for it.
+    recent: Vec<usize>,
+}
+
+impl Tally {
+    #[inline(always)]
+    fn sum(&mut self, site: SiteId, mark: Mark) -> &mut Sum {
+        let is_right = |&at: &usize| {
+            self.sums
+                .get(at)
+                .is_some_and(|sum| (sum.0, sum.1) == (site, mark))
+        };
+        let guess = self.recent.get(site.0 as usize % RECENT).copied();
+        let position = guess
+            .filter(is_right)
+            .unwrap_or_else(|| self.look_up(site, mark));
+        &mut self.sums[position].2
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, site: SiteId, mark: Mark) -> usize {
+        let position = *self
+            .positions
+            .entry((site, mark))
+            .or_insert(self.sums.len());
+        if position == self.sums.len() {
+            self.sums.push((site, mark, Sum::default()));
+        }
+        self.recent.resize(RECENT, 0);
+        self.recent[site.0 as usize % RECENT] = position;
+        position
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, block: &Block, mark: Mark, indirect_bytes: u64) {
+        let sum = self.sum(block.site, mark);
+        sum.bytes += block.size as u64;
+        sum.blocks += 1;
+        sum.indirect_bytes += indirect_bytes;
+    }
+
+    pub(super) fn withdraw(&mut self, block: &Block, mark: Mark, indirect_bytes: u64) {
+        let sum = self.sum(block.site, mark);
+        // A thread that could not be stopped may have replaced the block in the meantime.
+        sum.bytes = sum.bytes.saturating_sub(block.size as u64);
+        sum.blocks = sum.blocks.saturating_sub(1);
+        sum.indirect_bytes = sum.indirect_bytes.saturating_sub(indirect_bytes);
+    }
+
+    /// Each record with its stack, which it does not yet name.
+    pub fn records(&self) -> impl Iterator<Item = (SiteId, Record)> {
+        let sums = self.sums.iter().filter(|(.., sum)| sum.blocks > 0);
+        sums.map(|&(site, mark, ref sum)| {
+            let (kind, heuristic) = match mark {
+                Mark::Reachable | Mark::Own => (Kind::Reachable, None),
+                Mark::ReachableBy(heuristic) => (Kind::Reachable, Some(heuristic)),
+                Mark::Possible => (Kind::Possible, None),
+                Mark::Indirect => (Kind::Indirect, None),
+                Mark::Definite | Mark::Unreached => (Kind::Definite, None),
+            };
+            let record = Record {
+                kind,
+                heuristic,
+                bytes: sum.bytes,
+                blocks: sum.blocks,
+                indirect_bytes: sum.indirect_bytes,
+                ..Record::default()
+            };
+            (site, record)
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! The shim's own memory. It is never unmapped, and it is listed so that a scan can leave it out.
+//! May run anywhere.
+
+use super::Span;
+use super::append_list::{AppendList, Link};
+use super::arch::PAGE;
+use super::kernel::{self, call};
+use once_cell::race::OnceBool;
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+pub const HUGE_PAGE: usize = 2 << 20;
+/// Each mapping ends with its own entry in the list.
+pub const FOOTER: usize = 64;
+
+static MAPPINGS: AppendList<Span> = AppendList::new();
+
+/// For memory that holds no pointer, and so need not be left out of a scan.
+pub fn map_unlisted(length: usize) -> Option<usize> {
+    let protection = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as usize;
+    // SAFETY: a new anonymous mapping disturbs nothing.
+    unsafe { call(libc::SYS_mmap, [0, length, protection, flags, usize::MAX]) }.ok()
+}
+
+fn list(mapping: Span) -> usize {
+    let (start, footer) = (mapping.start, (mapping.end - FOOTER) as *mut Link<Span>);
+    // SAFETY: the footer is aligned, ours, and never unmapped.
+    MAPPINGS.push(unsafe {
+        footer.write(Link::new(mapping));
+        &*footer
+    });
+    start
+}
+
+/// At least `length` zero bytes, page-aligned, which cost memory only once they are written.
+pub fn map(length: usize) -> Option<usize> {
+    let length = (length + FOOTER).next_multiple_of(PAGE);
+    let start = map_unlisted(length)?;
+    Some(list(start..start + length))
+}
+
+/// As [`map`], with the first `huge` bytes in huge pages where the kernel offers them.
+pub fn map_huge(length: usize, huge: usize) -> Option<usize> {
+    let padded = (length + FOOTER).next_multiple_of(PAGE) + HUGE_PAGE;
+    let Some(first) = map_unlisted(padded) else {
+        return map(length);
+    };
+    let start = list(first..first + padded).next_multiple_of(HUGE_PAGE);
+    // SAFETY: this advice changes no content.
+    let _ = unsafe { advise(start..start + huge, libc::MADV_HUGEPAGE) };
+    Some(start)
+}
+
+/// As [`map`], for memory that will all be used, in no order: huge pages save misses of the TLB.
+pub fn map_dense(length: usize) -> Option<usize> {
+    match length / HUGE_PAGE {
+        0 => map(length),
+        count => map_huge(length, count * HUGE_PAGE),
+    }
+}
+
+pub fn own_mappings() -> impl Iterator<Item = Span> {
+    MAPPINGS.iter().cloned()
+}
+
+/// # Safety
+/// Whatever the advice does to the pages' content must be acceptable to their users.
+pub unsafe fn advise(pages: Span, advice: libc::c_int) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { call(libc::SYS_madvise, [pages.start, pages.len(), advice as _]) }.is_ok()
+}
+
+/// Whether `mincore` tells untouched pages from others. gVisor's calls every page resident.
+pub fn is_residency_known() -> bool {
+    static IS_KNOWN: OnceBool = OnceBool::new();
+    IS_KNOWN.get_or_init(|| {
+        let Some(page) = map_unlisted(PAGE) else {
+            return true;
+        };
+        let mut answer = [1];
+        let _ = kernel::resident_pages(page..page + PAGE, &mut answer);
+        // SAFETY: nothing else knows of the page.
+        let _ = unsafe { call(libc::SYS_munmap, [page, PAGE]) };
+        answer[0] & 1 == 0
+    })
+}
+
+/// The pages that lie wholly inside `span`.
+pub fn inside(span: Span) -> Span {
+    let start = span.start.next_multiple_of(PAGE);
+    start..(span.end & !(PAGE - 1)).max(start)
+}
+
+/// The pages that `span` touches.
+pub fn around(span: Span) -> Span {
+    span.start & !(PAGE - 1)..span.end.next_multiple_of(PAGE)
+}
+
+/// Zeroed memory in the shim's own image, which is there even when `mmap` has begun to fail.
+#[repr(C, align(4096))]
+pub struct Reserve<const SIZE: usize>(UnsafeCell<[u8; SIZE]>);
+
+// SAFETY: only the address is handed out; each user says why it has the memory to itself.
+unsafe impl<const SIZE: usize> Sync for Reserve<SIZE> {}
+
+impl<const SIZE: usize> Reserve<SIZE> {
+    pub const fn new() -> Self {
+        Self(UnsafeCell::new([0; SIZE]))
+    }
+
+    pub fn span(&self) -> Span {
+        self.0.get() as usize..self.0.get() as usize + SIZE
+    }
+}
+
+static LAST_RESORT: Reserve<{ 3 << 20 }> = Reserve::new();
+static LAST_RESORT_USED: AtomicUsize = AtomicUsize::new(0);
+static SCARCE: AtomicBool = AtomicBool::new(false);
+
+/// As [`map`], but falls back on a reserve when the address space is used up.
+pub fn map_or_use_reserve(length: usize) -> Option<usize> {
+    map(length).or_else(|| {
+        let (reserve, length) = (LAST_RESORT.span(), length.next_multiple_of(PAGE));
+        let take = |used| Some(used + length).filter(|&total| total <= reserve.len());
+        let used = LAST_RESORT_USED.fetch_update(Relaxed, Relaxed, take).ok()?;
+        SCARCE.store(used + length > reserve.len() / 2, Relaxed);
+        Some(reserve.start + used)
+    })
+}
+
+/// Half of the reserve is gone. The rest is for the check, so bookkeeping must stop growing.
+pub fn is_scarce() -> bool {
+    SCARCE.load(Relaxed)
+}

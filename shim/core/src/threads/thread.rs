@@ -1,0 +1,228 @@
+//! Each thread's own state, which lets the hooks work without locks. May run anywhere.
+//!
+//! A state is never destroyed, since a thread allocates until its very last instruction. A new
+//! thread takes over that of one which the kernel no longer knows.
+
+use crate::allocator::ALLOCATOR;
+use crate::allocator::bins::Bins;
+use crate::allocator::quarantine::{self, Quarantine, Slot};
+use crate::config;
+use crate::sys::append_list::{AppendList, Link};
+use crate::sys::arch::Caller;
+use crate::sys::kernel::{self, Errno};
+use crate::sys::{Span, pages, signal, tls};
+use crate::unwind::{self, EntryPoint, SiteId, Workspace, depot};
+use leakshim_schema::settings::Unwinder;
+use std::cell::{Cell, RefCell};
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+
+/// Lets the handler of a fatal signal run after a stack overflow. A handler of the program's that
+/// asks for an alternate stack gets this one too, so it is generous; untouched, it costs nothing.
+const SIGNAL_STACK: usize = 256 << 10;
+/// Threads after these get an eighth of the default quarantine.
+const WELL_SERVED_THREADS: usize = 32;
+
+/// A number that one thread writes and others may read.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct RelaxedCell(AtomicUsize);
+
+impl RelaxedCell {
+    #[inline(always)]
+    pub fn get(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: usize) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn add(&self, amount: usize) {
+        self.set(self.get().wrapping_add(amount));
+    }
+}
+
+#[repr(C, align(64))]
+pub struct Thread {
+    /// Blocks below this size may take the hot path. Zero while anything asks for more care.
+    pub hot_limit: RelaxedCell,
+    pub allocs: RelaxedCell,
+    pub bytes_allocated: RelaxedCell,
+    pub quarantine: Quarantine,
+    /// The address and size of a block that has no record while the allocator resizes it.
+    pub resizing: [RelaxedCell; 2],
+    /// As `hot_limit`, for the full form of the hot path, which watchers leave open.
+    pub full_limit: RelaxedCell,
+    /// Allocations, releases and host bytes that are yet to be added to the totals of `--growth`.
+    pub pending_totals: [RelaxedCell; 3],
+    /// The process's id above the thread's.
+    owner: AtomicU64,
+    stack: Cell<(usize, usize)>,
+    pub signal_stack: Span,
+    /// Stays borrowed if a signal handler allocates during a walk.
+    workspace: RefCell<&'static mut Workspace>,
+}
+
+// SAFETY: other threads use only the atomic fields, `signal_stack` and the quarantine's slots.
+unsafe impl Sync for Thread {}
+
+static THREADS: AppendList<Thread> = AppendList::new();
+static THREAD_COUNT: AtomicUsize = AtomicUsize::new(0);
+/// Where the search for an abandoned state goes on.
+static NEXT_CANDIDATE: AtomicPtr<Link<Thread>> = AtomicPtr::new(ptr::null_mut());
+
+pub fn all() -> impl Iterator<Item = &'static Thread> {
+    THREADS.iter()
+}
+
+/// Whether a second thread has been seen.
+#[inline(always)]
+pub fn are_several() -> bool {
+    THREAD_COUNT.load(Relaxed) > 1
+}
+
+fn identity() -> u64 {
+    (kernel::pid() as u64) << 32 | kernel::tid() as u64
+}
+
+impl Thread {
+    /// `None` until the thread has been through [`Self::current_or_new`].
+    #[inline(always)]
+    pub fn current() -> Option<&'static Self> {
+        // SAFETY: the word is zero or the address of a state, and states last.
+        unsafe { (tls::THREAD.get() as *const Self).as_ref() }
+    }
+
+    /// Fails only when the address space is used up.
+    #[inline]
+    pub fn current_or_new() -> Option<&'static Self> {
+        Self::current().or_else(Self::adopt)
+    }
+
+    #[cold]
+    fn adopt() -> Option<&'static Self> {
+        let me = identity();
+        let thread = Self::take_abandoned(me).or_else(|| Self::create(me))?;
+        thread.stack.set((0, 0));
+        if is_ignoring() {
+            thread.close_hot_path();
+        }
+        tls::THREAD.set(ptr::from_ref(thread) as usize);
+        if signal::alternate_stack().is_none() {
+            // SAFETY: the memory passes to another thread only when this one is gone.
+            unsafe { signal::set_alternate_stack(thread.signal_stack.clone()) };
+        }
+        Some(thread)
+    }
+
+    /// Looks at only a few states, so that starting a thread does not cost more with each.
+    fn take_abandoned(me: u64) -> Option<&'static Self> {
+        for _ in 0..THREAD_COUNT.load(Relaxed).min(8) {
+            // SAFETY: only lasting links are stored.
+            let link = unsafe { NEXT_CANDIDATE.load(Acquire).as_ref() }.or(THREADS.newest())?;
+            NEXT_CANDIDATE.store(
+                link.older().map_or(ptr::null(), ptr::from_ref).cast_mut(),
+                Relaxed,
+            );
+            let owner = link.value.owner.load(Acquire);
+            let (pid, tid) = ((owner >> 32) as i32, owner as i32);
+            if owner >> 32 == me >> 32
+                && signal::send(pid, tid, 0) == Err(Errno(libc::ESRCH))
+                && link
+                    .value
+                    .owner
+                    .compare_exchange(owner, me, Acquire, Relaxed)
+                    .is_ok()
+            {
+                return Some(&link.value);
+            }
+        }
+        None
+    }
+
+    fn create(me: u64) -> Option<&'static Self> {
+        let share = if THREAD_COUNT.load(Relaxed) < WELL_SERVED_THREADS {
+            1
+        } else {
+            8
+        };
+        let budget = config::get()
+            .quarantine
+            .unwrap_or(quarantine::DEFAULT_BYTES / share);
+        let slot_count = quarantine::slots_for(budget);
+        let length =
+            SIGNAL_STACK + size_of::<Link<Self>>() + size_of::<Workspace>() + size_of::<Bins>();
+        let start = pages::map(length + slot_count * size_of::<Slot>())?;
+        let link = (start + SIGNAL_STACK) as *mut Link<Self>;
+        // SAFETY: the parts lie one after another in a new, lasting mapping, each aligned, and
+        // zeroes are a valid workspace, bins and slots.
+        let link = unsafe {
+            let workspace = link.add(1).cast::<Workspace>();
+            let bins = workspace.add(1).cast::<Bins>();
+            let slots = std::slice::from_raw_parts(bins.add(1).cast(), slot_count);
+            link.write(Link::new(Self {
+                hot_limit: RelaxedCell::default(),
+                allocs: RelaxedCell::default(),
+                bytes_allocated: RelaxedCell::default(),
+                quarantine: Quarantine::new(ALLOCATOR, budget, slots, &*bins),
+                resizing: Default::default(),
+                full_limit: RelaxedCell::default(),
+                pending_totals: Default::default(),
+                owner: AtomicU64::new(me),
+                stack: Cell::new((0, 0)),
+                signal_stack: start..start + SIGNAL_STACK,
+                workspace: RefCell::new(&mut *workspace),
+            }));
+            &*link
+        };
+        THREAD_COUNT.fetch_add(1, Relaxed);
+        Some(THREADS.push(link))
+    }
+
+    /// The thread's stack as far as it is known. From any stack pointer inside it, the rest is
+    /// readable.
+    pub fn stack(&self) -> Span {
+        let (start, end) = self.stack.get();
+        start..end
+    }
+
+    pub fn set_stack(&self, stack: Span) {
+        self.stack.set((stack.start, stack.end));
+    }
+
+    pub fn close_hot_path(&self) {
+        self.hot_limit.set(0);
+        self.full_limit.set(0);
+    }
+}
+
+/// Whether the program has asked that all which this thread allocates be ignored.
+#[inline(always)]
+pub fn is_ignoring() -> bool {
+    tls::IGNORING.get() != 0
+}
+
+/// The stack of the call that a hook is serving.
+#[inline]
+pub fn capture(function: &'static EntryPoint, caller: Caller) -> SiteId {
+    let is_fast = config::get().unwinder == Unwinder::Fast;
+    let known = is_fast.then(|| depot::recall(function, caller)).flatten();
+    let node = known.or_else(|| {
+        let thread = Thread::current_or_new()?;
+        let mut workspace = thread.workspace.try_borrow_mut().ok()?;
+        unwind::capture(function, caller, thread.stack(), &mut workspace)
+    });
+    node.map_or(SiteId::UNKNOWN, |node| node.id)
+}
+
+/// In a forked child. The other threads' states may be in mid-change, and are never reused, as
+/// they still name the parent.
+pub fn keep_only_current() {
+    if let Some(thread) = Thread::current() {
+        thread.owner.store(identity(), Relaxed);
+    }
+}

@@ -1,0 +1,305 @@
+//! Gives each stack an id, and recognises a stack that it has seen without walking it again.
+//!
+//! A walk is slow because each frame's loads wait for the last frame's. But its result depends
+//! only on the words that it read, so those are kept as a list of probes, whose loads are
+//! independent. When a probe fails, the word that was found leads to a branch, which holds the
+//! probes from there on. So each word is compared once, and stacks share their inner frames.
+//!
+//! Probes run in the walk's order and stop at the first failure, so they read nothing that a
+//! walk would not. [`recall`] takes no lock and may run anywhere.
+
+use super::budget;
+use super::index::{Index, Table};
+use super::node::{Arena, Key, Place, Shape};
+pub use super::node::{Node, all, next_id};
+use super::site::EntryPoint;
+use super::trace::{Probe, Trace};
+use crate::sys::Span;
+use crate::sys::arch::{Caller, first_difference, prefetch};
+use crate::sys::lock::{Lock, RawLock};
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The bits of the stack pointer that go into a root's key. They tell most stacks of one call
+/// site apart at once, are the same in threads with stacks of any size, and bound the copies that
+/// recursion makes.
+const DEPTH_BITS: usize = 0xff0;
+
+/// Past this, a prolific call site's new stacks are walked each time. Frames of varying size could
+/// otherwise multiply the nodes for one stack without limit. Stacks that are cut have as much again.
+const MEMORY_FOR_PROBES: usize = 96 << 20;
+
+struct Depot {
+    arena: Arena,
+    index: Index,
+    /// The memory that has gone to the probes of whole stacks, and of those that are cut.
+    spent: [usize; 2],
+}
+
+static DEPOT: Lock<Depot> = Lock::new(Depot {
+    arena: Arena::new(),
+    index: Index::new(),
+    spent: [0; 2],
+});
+
+pub fn lock() -> &'static RawLock {
+    DEPOT.raw()
+}
+
+#[inline(always)]
+fn root_key(function: &'static EntryPoint, caller: Caller) -> Key {
+    // The other bits are set, so that no list and no branch has the same link.
+    let depth = (caller.base() | !DEPTH_BITS) << 48;
+    Key {
+        word: caller.pc(),
+        link: ptr::from_ref(function) as usize | depth,
+    }
+}
+
+/// The caller's stack, if it has been seen before.
+#[inline(always)]
+pub fn recall(function: &'static EntryPoint, caller: Caller) -> Option<&'static Node> {
+    let table = Table::current()?;
+    let mut key = root_key(function, caller);
+    loop {
+        let node = table.find(key, |_| true)?;
+        // SAFETY: the key that found this node was read from this stack.
+        match unsafe { first_failure(node, caller.base()) } {
+            Some(branch) => key = branch,
+            None => return Some(node),
+        }
+    }
+}
+
+/// Runs a node's probes, and returns the key of the branch at the first that fails.
+///
+/// # Safety
+/// The words that lead to the node must have been found on the stack at `base`.
+#[inline(always)]
+unsafe fn first_failure(node: &Node, base: usize) -> Option<Key> {
+    let mut next = node.first_probe() as usize;
+    prefetch(next + 64);
+    // SAFETY: each probe names a word that a walk would read, up to the first that fails, and
+    // `Probe::END` always does.
+    unsafe {
+        loop {
+            // The quicker loop stops at every relative probe, whose flag makes its value one that
+            // no address has.
+            let link = match node.is_mostly_relative {
+                true => first_difference::<true>(next, base),
+                false => first_difference::<false>(next, base),
+            };
+            let probe = *(link as *const Probe);
+            if probe == Probe::END {
+                return None;
+            }
+            let mut word = *(base as *const usize).add(probe.slot());
+            if probe.is_relative() {
+                word = word.wrapping_sub(base);
+            }
+            if word != probe.value() {
+                return Some(Key { word, link });
+            }
+            next = link + size_of::<Probe>();
+        }
+    }
+}
+
+/// Finds or adds a stack that has just been walked. Fails when memory or ids run out.
+pub fn store(
+    function: &'static EntryPoint,
+    caller: Caller,
+    trace: &Trace,
+) -> Option<&'static Node> {
+    let call_site = caller.pc();
+    if trace.is_repeatable {
+        let mut depot = DEPOT.lock();
+        let account = usize::from(budget::cut_at(call_site).is_some());
+        let before = depot.arena.bytes;
+        if (depot.spent[account] < MEMORY_FOR_PROBES || budget::is_modest(call_site))
+            && let Some(node) = depot.graft(function, caller, &trace.probes()[1..])
+        {
+            depot.spent[account] += depot.arena.bytes - before;
+            return Some(node);
+        }
+    }
+    let mix = |hash: usize, address: usize| {
+        (hash.rotate_left(26) ^ address).wrapping_mul(0x517c_c1b7_2722_0a95)
+    };
+    let key = Key {
+        word: trace.return_addresses().fold(0, mix),
+        link: ptr::from_ref(function) as usize,
+    };
+    let list = trace.return_addresses().map(Probe::unplaced);
+    let is_same = |node: &Node| list.clone().eq(node.probes().iter().copied());
+    let find = || Table::current()?.find(key, is_same);
+    find().or_else(|| {
+        let mut depot = DEPOT.lock();
+        let place = Place {
+            key,
+            shape: Shape::List,
+            position: 0,
+        };
+        find().or_else(|| depot.add(place, function, call_site, list.clone()))
+    })
+}
+
+impl Depot {
+    fn add(
+        &mut self,
+        place: Place,
+        function: &'static EntryPoint,
+        call_site: usize,
+        probes: impl Iterator<Item = Probe> + Clone,
+    ) -> Option<&'static Node> {
+        let table = self.index.reserve()?;
+        let node = self.arena.add(place, function, probes)?;
+        self.index.insert(table, node);
+        budget::count_stack(call_site);
+        Some(node)
+    }
+
+    /// Follows `probes` down the tree as [`recall`] would, and adds a node where they leave it.
+    fn graft(
+        &mut self,
+        function: &'static EntryPoint,
+        caller: Caller,
+        mut probes: &[Probe],
+    ) -> Option<&'static Node> {
+        let mut place = Place {
+            key: root_key(function, caller),
+            shape: Shape::Root,
+            position: 0,
+        };
+        while let Some(node) = Table::current().and_then(|table| table.find(place.key, |_| true)) {
+            if node.probes() == probes {
+                return Some(node);
+            }
+            // The site's stacks have been cut, and the longer one makes way.
+            if node.probes().starts_with(probes) {
+                self.index.remove(node);
+                break;
+            }
+            let mut pairs = node.probes().iter().zip(probes).enumerate();
+            let (position, (theirs, ours)) = pairs.find(|(_, (theirs, ours))| theirs != ours)?;
+            // The same words can lead to another slot only if the code has been rewritten.
+            theirs.reads_same_word_as(*ours).then_some(())?;
+            let key = Key {
+                word: ours.value(),
+                link: ptr::from_ref(theirs) as usize,
+            };
+            place = Place {
+                key,
+                shape: Shape::Branch,
+                position,
+            };
+            probes = &probes[position + 1..];
+        }
+        self.add(place, function, caller.pc(), probes.iter().copied())
+    }
+}
+
+/// Stops recognising stacks that pass through `code`. Their ids keep their meaning.
+pub fn forget(code: Span) {
+    let mut depot = DEPOT.lock();
+    depot.index.remove_where(|node| {
+        let own = node
+            .probes()
+            .iter()
+            .filter_map(|probe| probe.return_address());
+        let mut own = own.chain(node.leading_address());
+        let doomed = own.any(|address| code.contains(&(address - 1)));
+        if doomed {
+            node.is_forgotten().store(true, Relaxed);
+        }
+        doomed
+    });
+    depot.index.remove_where(|node| {
+        let mut ancestors = std::iter::successors(node.parent(), |node| node.parent());
+        ancestors.any(|node| node.is_forgotten().load(Relaxed))
+    });
+}
+
+/// Stops recognising any stack, so that every later call gets an id from [`next_id`] on.
+pub fn forget_all() {
+    DEPOT.lock().index.clear();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::WORD;
+    use crate::sys::testing::seeded;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use std::collections::BTreeMap;
+
+    /// A stack with a return address in every other word, and the trace that a walk would give.
+    fn walked(return_addresses: &[usize], is_repeatable: bool) -> (Caller, Box<Trace>) {
+        // Stacks at one place in their pages share a root, and so must branch.
+        let words = vec![0; 1024].leak();
+        let start = words.as_ptr().addr().wrapping_neg() % 4096 / WORD;
+        let stack = &mut words[start..];
+        for (frame, &address) in stack.chunks_mut(2).zip(return_addresses) {
+            frame[Caller::PC_SLOT] = address;
+        }
+        let (caller, mut trace) = (Caller::on(stack), Trace::empty());
+        trace.restart(caller, is_repeatable);
+        for (index, &address) in return_addresses.iter().enumerate().skip(1) {
+            trace.push_frame(
+                caller.base() + (2 * index + Caller::PC_SLOT) * WORD,
+                address,
+            );
+        }
+        (caller, trace)
+    }
+
+    fn entry_point() -> &'static EntryPoint {
+        Box::leak(Box::new(EntryPoint(c"malloc")))
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_stack_is_recalled_if_and_only_if_it_was_stored(stacks in vec(vec(0x1000..0x1003_usize, 5), 1..60)) {
+            let (function, mut ids) = (entry_point(), BTreeMap::new());
+            for stack in stacks {
+                let (caller, trace) = walked(&stack, true);
+                prop_assert_eq!(recall(function, caller).map(|node| node.id), ids.get(&stack).copied());
+                let node = store(function, caller, &trace).unwrap();
+                prop_assert_eq!(&node.return_addresses(), &stack);
+                prop_assert_eq!(node.call_site(), stack[0]);
+                prop_assert_eq!(*ids.entry(stack).or_insert(node.id), node.id);
+            }
+        }
+    }
+
+    #[test]
+    fn a_stack_that_cannot_be_recalled_still_has_one_id() {
+        let (function, stack) = (entry_point(), [0x2000, 0x2010, 0x2020]);
+        let (caller, trace) = walked(&stack, false);
+        let [first, second] = [(); 2].map(|()| store(function, caller, &trace).unwrap());
+        assert_eq!(
+            (first.id, first.return_addresses()),
+            (second.id, stack.to_vec())
+        );
+        assert!(recall(function, caller).is_none());
+    }
+
+    #[test]
+    fn stacks_through_unloaded_code_are_forgotten_and_keep_their_meaning() {
+        let (function, plugin) = (entry_point(), 0x7000_0000);
+        let stacks = [[0x3000, 0x3010, 0x3020], [0x3000, plugin + 5, 0x3020]];
+        let stored = stacks.map(|stack| {
+            let (caller, trace) = walked(&stack, true);
+            (caller, store(function, caller, &trace).unwrap())
+        });
+        forget(plugin..plugin + 4096);
+        assert_eq!(
+            stored.map(|(caller, _)| recall(function, caller).is_some()),
+            [true, false]
+        );
+        assert_eq!(stored[1].1.return_addresses(), stacks[1]);
+    }
+}

@@ -1,0 +1,218 @@
+//! A stored site, and the memory that holds all of them. Nodes never move or change, so they may
+//! be read inside malloc, in a signal handler and with threads stopped.
+
+use super::site::{Context, EntryPoint, SiteId};
+use super::trace::Probe;
+use crate::sys::append_list::{AppendList, Link};
+use crate::sys::pages;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+/// What leads to a node.
+#[derive(Clone, Copy, Eq, PartialEq)]
+#[repr(C)]
+pub struct Key {
+    /// A root's first return address; the word that failed the parent's probe; or a list's hash.
+    pub word: usize,
+    /// A root's function and depth; the address of the parent's probe; or a list's function.
+    pub link: usize,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+#[repr(u8)]
+pub enum Shape {
+    /// The first stack seen from its call site.
+    Root,
+    /// A stack that agrees with its parent's up to one probe, and keeps only what comes after.
+    Branch,
+    /// Plain return addresses, for a stack that cannot be recognised by probes.
+    List,
+}
+
+/// Followed in memory by its probes and [`Probe::END`].
+#[repr(C)]
+pub struct Node {
+    pub key: Key,
+    pub function: &'static EntryPoint,
+    pub id: SiteId,
+    pub context: Context,
+    /// For a branch, which of the parent's probes it fails.
+    pub position: u16,
+    pub shape: Shape,
+    /// As in code that keeps frame pointers.
+    pub is_mostly_relative: bool,
+}
+
+/// Stands before each node. The hot path never needs it.
+#[repr(C, align(8))]
+struct Preface {
+    probe_count: u32,
+    is_forgotten: AtomicBool,
+}
+
+impl Node {
+    #[inline(always)]
+    pub fn first_probe(&self) -> *const Probe {
+        (ptr::from_ref(self) as usize + size_of::<Self>()) as *const Probe
+    }
+
+    fn preface(&self) -> &Preface {
+        // SAFETY: `Arena::add` makes every node that is asked for this, each after its preface.
+        unsafe { &*((ptr::from_ref(self) as usize - size_of::<Preface>()) as *const Preface) }
+    }
+
+    pub fn probes(&self) -> &[Probe] {
+        // SAFETY: `Arena::add` wrote that many.
+        unsafe { std::slice::from_raw_parts(self.first_probe(), self.preface().probe_count as _) }
+    }
+
+    pub fn is_forgotten(&self) -> &AtomicBool {
+        &self.preface().is_forgotten
+    }
+
+    pub fn parent(&self) -> Option<&'static Self> {
+        let offset = size_of::<Self>() + usize::from(self.position) * size_of::<Probe>();
+        // SAFETY: a branch's link is the address of that probe in its parent.
+        (self.shape == Shape::Branch).then(|| unsafe { &*((self.key.link - offset) as *const _) })
+    }
+
+    /// The return address in the key, if there is one.
+    pub fn leading_address(&self) -> Option<usize> {
+        let is_address = match self.parent() {
+            Some(parent) => !parent.probes()[usize::from(self.position)].is_relative(),
+            None => self.shape == Shape::Root,
+        };
+        is_address.then_some(self.key.word)
+    }
+
+    /// The innermost first. Uses the private heap.
+    pub fn return_addresses(&self) -> Vec<usize> {
+        let mut addresses = Vec::new();
+        let (mut node, mut count) = (Some(self), self.probes().len());
+        while let Some(current) = node {
+            let probes = current.probes()[..count].iter().rev();
+            addresses.extend(probes.filter_map(|probe| probe.return_address()));
+            addresses.extend(current.leading_address());
+            (node, count) = (current.parent(), current.position.into());
+        }
+        addresses.reverse();
+        addresses
+    }
+
+    /// The return address of the call to the hook.
+    pub fn call_site(&self) -> usize {
+        let root = std::iter::successors(Some(self), |node| node.parent()).last();
+        let root = root.unwrap_or(self);
+        let first_of_list = || root.probes().first().map(|probe| probe.value());
+        root.leading_address().or_else(first_of_list).unwrap_or(0)
+    }
+}
+
+/// Nodes lie end to end from `start` to `end`.
+struct Chunk {
+    start: usize,
+    end: AtomicUsize,
+}
+
+static CHUNKS: AppendList<Chunk> = AppendList::new();
+static NEXT_ID: AtomicU32 = AtomicU32::new(SiteId::UNKNOWN.0 + 1);
+
+/// Every stack stored so far has a smaller id, and every later one does not.
+pub fn next_id() -> SiteId {
+    SiteId(NEXT_ID.load(Acquire))
+}
+
+const fn footprint(probe_count: usize) -> usize {
+    size_of::<Preface>() + size_of::<Node>() + (probe_count + 1) * size_of::<Probe>()
+}
+
+pub fn all() -> impl Iterator<Item = &'static Node> {
+    CHUNKS.iter().flat_map(|chunk| {
+        let (mut next, end) = (chunk.start, chunk.end.load(Acquire));
+        std::iter::from_fn(move || {
+            (next < end).then_some(())?;
+            // SAFETY: a whole node is written before `end` moves past it.
+            let node = unsafe { &*((next + size_of::<Preface>()) as *const Node) };
+            next += footprint(node.probes().len());
+            Some(node)
+        })
+    })
+}
+
+/// Where a new node goes in the tree.
+pub struct Place {
+    pub key: Key,
+    pub shape: Shape,
+    pub position: usize,
+}
+
+/// The right to add nodes. There is one, behind the depot's lock.
+pub struct Arena {
+    limit: usize,
+    pub bytes: usize,
+}
+
+impl Arena {
+    pub const fn new() -> Self {
+        Self { limit: 0, bytes: 0 }
+    }
+
+    fn chunk_with_room(&mut self, size: usize) -> Option<&'static Chunk> {
+        let newest = CHUNKS.iter().next();
+        if let Some(chunk) = newest.filter(|chunk| chunk.end.load(Acquire) + size <= self.limit) {
+            return Some(chunk);
+        }
+        let length = self.bytes.next_power_of_two().clamp(256 << 10, 8 << 20);
+        let link = pages::map_dense(length)? as *mut Link<Chunk>;
+        let start = link as usize + size_of::<Link<Chunk>>();
+        self.limit = link as usize + length;
+        let end = AtomicUsize::new(start);
+        // SAFETY: the mapping is new, aligned and never unmapped.
+        Some(CHUNKS.push(unsafe {
+            link.write(Link::new(Chunk { start, end }));
+            &*link
+        }))
+    }
+
+    /// Fails when memory or ids run out.
+    pub fn add(
+        &mut self,
+        place: Place,
+        function: &'static EntryPoint,
+        probes: impl Iterator<Item = Probe> + Clone,
+    ) -> Option<&'static Node> {
+        let id = Some(next_id()).filter(|id| id.0 < SiteId::LIMIT)?;
+        let probe_count = probes.clone().count();
+        let chunk = self.chunk_with_room(footprint(probe_count))?;
+        let preface = chunk.end.load(Acquire) as *mut Preface;
+        // SAFETY: the chunk has room for all of this, and nobody reads it before `end` moves.
+        let node = unsafe {
+            preface.write(Preface {
+                probe_count: probe_count as u32,
+                is_forgotten: AtomicBool::new(false),
+            });
+            let node = preface.add(1).cast::<Node>();
+            node.write(Node {
+                key: place.key,
+                function,
+                id,
+                context: Context,
+                position: place.position as u16,
+                shape: place.shape,
+                is_mostly_relative: probes.clone().filter(|probe| probe.is_relative()).count()
+                    > probe_count / 5,
+            });
+            for (index, probe) in probes.chain([Probe::END]).enumerate() {
+                node.add(1).cast::<Probe>().add(index).write(probe);
+            }
+            &*node
+        };
+        self.bytes += footprint(probe_count);
+        NEXT_ID.store(id.0 + 1, Release);
+        chunk
+            .end
+            .store(preface as usize + footprint(probe_count), Release);
+        Some(node)
+    }
+}

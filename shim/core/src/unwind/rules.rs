@@ -1,0 +1,246 @@
+//! How to step out of the frame at an address, in a form small enough to cache in one word.
+//! A hit takes no lock. May run inside malloc.
+
+use super::cfi::{Fde, Row};
+use super::jit;
+use super::modules::{self, Role};
+use super::side_stack::SideStack;
+use crate::glibc::loader;
+use crate::sys::arch::{FP, PC, SP};
+use crate::sys::{Span, WORD};
+use gimli::{CfaRule, Operation, RegisterRule, UnwindExpression};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How to find the canonical CFA (CFA), which is the caller's stack pointer. The return
+/// address lies just below it, so a step is `sp = CFA; pc = *(CFA - 8)`.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Cfa {
+    /// `CFA = sp + offset`
+    Sp = 1,
+    /// `CFA = fp + offset`
+    Fp,
+    /// `CFA = *(fp + offset)`, in a frame that realigned the stack.
+    AtFp,
+    /// This is the outermost frame.
+    None,
+    /// Only a walk with every register can tell.
+    Complex,
+    /// No table covers this address.
+    Unknown,
+}
+
+/// Where the caller's frame pointer is.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum SavedFp {
+    Unchanged,
+    /// `fp = *(CFA - 8 * words)`
+    BelowCfa(usize),
+    /// `fp = *fp`
+    AtFp,
+}
+
+/// From the lowest bit: the form of the CFA (3 bits), the saved frame pointer (7), the offset in words (22).
+#[derive(Clone, Copy)]
+pub struct Rule(u32);
+
+impl Rule {
+    const FP_AT_FP: u32 = 0x7f;
+
+    pub const FRAME_POINTER_CHAIN: Self = Self(Cfa::Fp as u32 | 2 << 3 | 2 << 10);
+
+    pub(super) fn only(cfa: Cfa) -> Self {
+        Self(cfa as u32)
+    }
+
+    pub(super) fn new(cfa: Cfa, offset: i64, saved_fp: SavedFp) -> Option<Self> {
+        let fp = match saved_fp {
+            SavedFp::Unchanged => 0,
+            SavedFp::BelowCfa(words @ 1..0x7f) => words as u32,
+            SavedFp::BelowCfa(_) => return None,
+            SavedFp::AtFp => Self::FP_AT_FP,
+        };
+        let rule = Self(cfa as u32 | fp << 3 | ((offset / WORD as i64) as u32) << 10);
+        (rule.offset() as i64 == offset).then_some(rule)
+    }
+
+    #[inline]
+    pub fn cfa(self) -> Cfa {
+        match self.0 & 7 {
+            1 => Cfa::Sp,
+            2 => Cfa::Fp,
+            3 => Cfa::AtFp,
+            4 => Cfa::None,
+            5 => Cfa::Complex,
+            _ => Cfa::Unknown,
+        }
+    }
+
+    #[inline]
+    pub fn offset(self) -> isize {
+        (self.0 as i32 >> 10) as isize * WORD as isize
+    }
+
+    #[inline]
+    pub fn saved_fp(self) -> SavedFp {
+        match self.0 >> 3 & 0x7f {
+            0 => SavedFp::Unchanged,
+            Self::FP_AT_FP => SavedFp::AtFp,
+            words => SavedFp::BelowCfa(words as usize),
+        }
+    }
+
+    fn from_row(fde: &Fde, row: &Row) -> Option<Self> {
+        let rule_for = |register| row.register(gimli::Register(register as u16));
+        match rule_for(PC)? {
+            RegisterRule::Undefined => return Some(Self::only(Cfa::None)),
+            RegisterRule::Offset(-8) if !fde.is_signal_frame() && rule_for(SP).is_none() => {}
+            _ => return None,
+        }
+        let (cfa, offset) = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => match register.0.into() {
+                SP => (Cfa::Sp, *offset),
+                FP => (Cfa::Fp, *offset),
+                _ => return None,
+            },
+            CfaRule::Expression(expression) => (Cfa::AtFp, fp_relative(fde, expression, true)?),
+        };
+        let saved_fp = match rule_for(FP) {
+            None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => SavedFp::Unchanged,
+            Some(RegisterRule::Offset(offset @ ..0)) if offset % WORD as i64 == 0 => {
+                SavedFp::BelowCfa(-offset as usize / WORD)
+            }
+            Some(RegisterRule::Expression(expression)) if cfa != Cfa::Sp => {
+                (fp_relative(fde, &expression, false)? == 0).then_some(SavedFp::AtFp)?
+            }
+            _ => return None,
+        };
+        Self::new(cfa, offset, saved_fp)
+    }
+}
+
+/// The offset in an expression that is just `fp + offset`, or with `loaded` the word there.
+fn fp_relative(fde: &Fde, expression: &UnwindExpression<usize>, loaded: bool) -> Option<i64> {
+    let expression = expression.get(&fde.section.frames).ok()?;
+    let mut operations = expression.operations(fde.description.cie().encoding());
+    let Operation::RegisterOffset {
+        register, offset, ..
+    } = operations.next().ok()??
+    else {
+        return None;
+    };
+    let loads = loaded && matches!(operations.next(), Ok(Some(Operation::Deref { .. })));
+    let ends = matches!(operations.next(), Ok(None));
+    (usize::from(register.0) == FP && loads == loaded && ends).then_some(offset)
+}
+
+const SET_BITS: u32 = 14;
+
+/// A two-way set-associative cache of rules, by address.
+///
+/// An entry is one word, so that it is read and written atomically: the rule in the low half, and a
+/// tag in the high half. The tag is the address's bits from 15 up, and the set is chosen from bits 1
+/// to 14, so the two together identify the call site.
+static CACHE: [[AtomicU64; 2]; 1 << SET_BITS] =
+    [const { [const { AtomicU64::new(0) }; 2] }; 1 << SET_BITS];
+
+/// A call is at least two bytes long, so the lowest bit tells no two call sites apart.
+fn set_and_tag(address: usize) -> (usize, u64) {
+    let tag = address >> (SET_BITS + 1);
+    ((address >> 1 ^ tag) % CACHE.len(), tag as u64)
+}
+
+#[inline]
+pub fn lookup(address: usize, side_stack: &mut SideStack) -> Rule {
+    let (set, tag) = set_and_tag(address);
+    let ways = &CACHE[set];
+    let mut entries = ways.iter().map(|way| way.load(Relaxed));
+    if let Some(entry) = entries.find(|&entry| entry >> 32 == tag && entry != 0) {
+        return Rule(entry as u32);
+    }
+    let mut rule = Rule::only(Cfa::Unknown);
+    if jit::has_any() || loader::locate(address).is_some() {
+        side_stack.run(&mut || rule = work_out(address));
+    }
+    // Unknown code may be given tables later, or be replaced without notice.
+    if rule.cfa() != Cfa::Unknown {
+        ways[1].store(ways[0].load(Relaxed), Relaxed);
+        ways[0].store(tag << 32 | u64::from(rule.0), Relaxed);
+    }
+    rule
+}
+
+#[cold]
+#[inline(never)]
+fn work_out(address: usize) -> Rule {
+    let object = loader::locate(address);
+    let role = object.map(|object| modules::note(object).role);
+    let Some(fde) = jit::fde_covering(address, object) else {
+        // The code that calls constructors, and that which starts a coroutine, have no tables.
+        let is_start = matches!(role, Some(Role::Loader | Role::Runtime));
+        return Rule::only(if is_start { Cfa::None } else { Cfa::Unknown });
+    };
+    let rule = fde.with_row(address, |row| Rule::from_row(&fde, row));
+    rule.map_or(Rule::only(Cfa::Unknown), |rule| {
+        rule.unwrap_or(Rule::only(Cfa::Complex))
+    })
+}
+
+pub fn forget(code: Span) {
+    let tags = set_and_tag(code.start).1..=set_and_tag(code.end).1;
+    for way in CACHE.as_flattened() {
+        if tags.contains(&(way.load(Relaxed) >> 32)) {
+            way.store(0, Relaxed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::testing::seeded;
+    use proptest::prelude::*;
+
+    fn rule(instructions: &[u8], offset: usize) -> Option<(Cfa, isize, SavedFp)> {
+        let fde = Fde::with_instructions(instructions);
+        let rule = fde.with_row(Fde::TEST_FUNCTION + offset, |row| Rule::from_row(&fde, row));
+        rule.unwrap()
+            .map(|rule| (rule.cfa(), rule.offset(), rule.saved_fp()))
+    }
+
+    #[test]
+    fn the_rule_changes_with_each_instruction_of_a_prologue() {
+        // push rbp (1 byte); mov rbp, rsp (3 bytes)
+        let prologue = b"\x41\x0e\x10\x86\x02\x43\x0d\x06";
+        assert_eq!(rule(prologue, 0), Some((Cfa::Sp, 8, SavedFp::Unchanged)));
+        assert_eq!(rule(prologue, 1), Some((Cfa::Sp, 16, SavedFp::BelowCfa(2))));
+        assert_eq!(rule(prologue, 4), Some((Cfa::Fp, 16, SavedFp::BelowCfa(2))));
+    }
+
+    #[test]
+    fn a_realigned_frame_and_the_outermost_one_have_rules() {
+        // CFA = *(rbp - 8), and the caller's rbp is at *rbp.
+        let realigned = b"\x0f\x03\x76\x78\x06\x10\x06\x02\x76\x00";
+        assert_eq!(rule(realigned, 0), Some((Cfa::AtFp, -8, SavedFp::AtFp)));
+        // The return address is undefined.
+        assert_eq!(rule(b"\x07\x10", 0).unwrap().0, Cfa::None);
+    }
+
+    #[test]
+    fn a_frame_that_needs_another_register_has_none() {
+        // CFA = rbx + 32
+        assert_eq!(rule(b"\x0c\x03\x20", 0), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_rule_is_packed_whole_or_not_at_all(quarters in -1_i64 << 23..1 << 23, words in 0..200_usize) {
+            let (offset, saved_fp) = (quarters * 4, SavedFp::BelowCfa(words));
+            let fits = offset % 8 == 0 && (-1 << 24..1 << 24).contains(&offset) && (1..127).contains(&words);
+            let unpacked = Rule::new(Cfa::Fp, offset, saved_fp).map(|rule| (rule.cfa(), rule.offset() as i64, rule.saved_fp()));
+            prop_assert_eq!(unpacked, fits.then_some((Cfa::Fp, offset, saved_fp)));
+        }
+    }
+}
