@@ -1,4 +1,5 @@
-//! Things that happened while the program ran and that make any later check incomplete.
+//! Gaps in the shim's records: things that happened while the program ran, and that make any later
+//! check incomplete.
 //! May run anywhere.
 
 use std::sync::atomic::AtomicU32;

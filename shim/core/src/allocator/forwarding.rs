@@ -2,7 +2,7 @@
 //! finds out what may be assumed of that one. May run anywhere once started.
 
 use super::bins::SMALL;
-use super::interface::{Aligned, Allocator};
+use super::interface::{AlignedFn, Allocator};
 use crate::glibc::next::{self, Next};
 use crate::glibc::tls::StaticTls;
 use crate::glibc::{self, link_map, loader, malloc};
@@ -65,12 +65,12 @@ impl Allocator for Forwarding {
         unsafe { call(&CALLOC, [count, each]) }
     }
 
-    fn aligned(&self, function: Aligned, size: usize) -> usize {
+    fn aligned(&self, function: AlignedFn, size: usize) -> usize {
         let (next, arguments) = match function {
-            Aligned::AlignedAlloc(alignment) => (&ALIGNED_ALLOC, [alignment, size]),
-            Aligned::Memalign(alignment) => (&MEMALIGN, [alignment, size]),
-            Aligned::Valloc => (&VALLOC, [size, 0]),
-            Aligned::Pvalloc => (&PVALLOC, [size, 0]),
+            AlignedFn::AlignedAlloc(alignment) => (&ALIGNED_ALLOC, [alignment, size]),
+            AlignedFn::Memalign(alignment) => (&MEMALIGN, [alignment, size]),
+            AlignedFn::Valloc => (&VALLOC, [size, 0]),
+            AlignedFn::Pvalloc => (&PVALLOC, [size, 0]),
         };
         // SAFETY: these take any numbers.
         unsafe { call(next, arguments) }
@@ -95,7 +95,7 @@ impl Allocator for Forwarding {
 
     #[inline]
     unsafe fn usable_size(&self, block: usize, requested: usize) -> usize {
-        let can_measure = CAN_MEASURE.load(Relaxed) && !(malloc::is_hooked() && !slack_is_used());
+        let can_measure = CAN_MEASURE.load(Relaxed) && (!malloc::is_hooked() || slack_is_used());
         match can_measure {
             // SAFETY: the caller's promise.
             true => unsafe { USABLE_SIZE.call([block]) }.max(requested),

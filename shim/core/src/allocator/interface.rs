@@ -2,7 +2,7 @@
 
 /// One of libc's functions for aligned blocks. They differ in which alignments they refuse.
 #[derive(Clone, Copy)]
-pub enum Aligned {
+pub enum AlignedFn {
     AlignedAlloc(usize),
     Memalign(usize),
     Valloc,
@@ -15,7 +15,7 @@ pub trait Allocator {
 
     fn calloc(&self, count: usize, each: usize) -> usize;
 
-    fn aligned(&self, function: Aligned, size: usize) -> usize;
+    fn aligned(&self, function: AlignedFn, size: usize) -> usize;
 
     /// # Safety
     /// `result` must be writable.

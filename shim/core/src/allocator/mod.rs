@@ -10,4 +10,4 @@ pub use forwarding::{
     ALLOCATOR, FUNCTIONS, contains, examine, has_known_chunks, has_own_library, is_glibc,
     measure_for_program, note_use_of_slack, slack_is_used, start, suits_hot_path, tls,
 };
-pub use interface::{Aligned, Allocator};
+pub use interface::{AlignedFn, Allocator};

@@ -19,7 +19,7 @@ const LEAST_CHARGE: usize = 64;
 /// How many blocks with mappings of their own a thread holds back, as addresses without memory.
 const EMPTIED_MAPPINGS: u8 = 16;
 
-/// A held block, which is zero once released, and its size with the flags below.
+/// A held block's address, or zero once it is released; and its size, with the two flags below.
 pub type Slot = [AtomicUsize; 2];
 const WAS_USED: usize = 1 << (usize::BITS - 1);
 /// The block's pages have gone back to the kernel.
@@ -181,7 +181,7 @@ impl<A: Allocator> Quarantine<A> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::allocator::interface::Aligned;
+    use crate::allocator::interface::AlignedFn;
     use crate::sys::testing::seeded;
     use proptest::collection::vec;
     use proptest::prelude::*;
@@ -205,7 +205,7 @@ mod tests {
         fn calloc(&self, _: usize, _: usize) -> usize {
             unreachable!()
         }
-        fn aligned(&self, _: Aligned, _: usize) -> usize {
+        fn aligned(&self, _: AlignedFn, _: usize) -> usize {
             unreachable!()
         }
         unsafe fn posix_memalign(&self, _: *mut usize, _: usize, _: usize) -> i32 {

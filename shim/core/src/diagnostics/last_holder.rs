@@ -2,7 +2,8 @@
 //! takes no lock.
 //!
 //! Each block that is freed is read, and a note is left beside every live block that it points to.
-//! Most notes mean nothing. The check reads those of the blocks that turn out to be lost.
+//! For example, freeing a struct leaves a note beside the buffer in one of its fields. If that buffer
+//! is freed too, the note is never read. If it turns out to be lost, the note names the free that lost it.
 
 use crate::events::watchers::{self, Allocation, Call, Space, Watcher};
 use crate::heap::table::{self, Granule};

@@ -84,7 +84,7 @@ impl Writer<'_, '_> {
         state
     }
 
-    fn surveyed_state(&mut self, at: Moment, top_sites: &TopSites) -> State {
+    fn state_of(&mut self, at: Moment, top_sites: &TopSites) -> State {
         let totals = Space::ALL.into_iter().zip(top_sites.totals);
         let mut largest = top_sites.largest;
         largest.sort_by_key(|live| Reverse(weight(live.amount)));
@@ -116,7 +116,7 @@ impl Writer<'_, '_> {
         };
         growth.samples = samples
             .iter()
-            .map(|(at, top_sites)| self.surveyed_state(*at, top_sites))
+            .map(|(at, top_sites)| self.state_of(*at, top_sites))
             .collect();
         for space in Space::ALL {
             if let Some(allocs) = peak_allocs(space) {
@@ -206,7 +206,7 @@ impl Writer<'_, '_> {
             size: event.size as u64,
             stack: self.stacks.index_of(event.site),
             count: event.count,
-            state: self.surveyed_state(event.at, &event.top_sites),
+            state: self.state_of(event.at, &event.top_sites),
         };
         let with_previous = all
             .iter()

@@ -1,4 +1,4 @@
-//! Faults seen while the program runs, counted by their stacks. May run inside malloc.
+//! Faults seen while the program runs, counted by their sites. May run inside malloc.
 
 use super::error::Error;
 use super::error_handler;

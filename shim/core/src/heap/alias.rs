@@ -1,5 +1,5 @@
-//! Second names for stacks. A table entry has no spare bit, so a block is flagged by giving it an
-//! alias of its stack. The flag then ends with the block, and the hot path need not know of it.
+//! Second ids for sites. A table entry has no spare bit, so a block is flagged by giving it an
+//! alias of its site. The flag then ends with the block, and the hot path need not know of it.
 //! May run anywhere.
 
 use crate::unwind::SiteId;
@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 const COUNT: usize = ((1 << SiteId::BITS) - SiteId::LIMIT) as usize;
 
-/// A hash table whose positions are the aliases. Each slot is zero, or a stack's id plus one.
+/// A hash table whose positions are the aliases. Each slot is zero, or a site's id plus one.
 static SITES: [AtomicU32; COUNT] = [const { AtomicU32::new(0) }; COUNT];
 
 /// `None` once there is no room for another.
@@ -28,7 +28,7 @@ pub fn is_alias(number: u32) -> bool {
     number >= SiteId::LIMIT
 }
 
-/// The stack that a table entry's number stands for.
+/// The site that a table entry's number stands for.
 #[inline(always)]
 pub fn resolve(number: u32) -> SiteId {
     #[cold]

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
-/// What a block's flag in the table means.
+/// What a block's flag in the table means. It changes once: `__lsan_do_leak_check` makes one check's
+/// verdicts final, and the flags are then reused to remember which blocks were lost.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Flags {
     Unused,

@@ -66,7 +66,8 @@ impl Drop for Resizing<'_> {
 /// For a check: the blocks that are being resized.
 pub fn blocks() -> impl Iterator<Item = Span> {
     let all = thread::all().map(|thread| thread.resizing.each_ref().map(|word| word.get()));
-    all.filter_map(|[address, size]| (address != 0).then(|| address..address + size))
+    all.filter(|&[address, _]| address != 0)
+        .map(|[address, size]| address..address + size)
 }
 
 /// In a forked child, where the other threads' resizes and checks will never end.

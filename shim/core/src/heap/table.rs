@@ -18,10 +18,12 @@ pub const REGION_BITS: u32 = 24;
 pub const REGION: usize = 1 << REGION_BITS;
 const DIRECTORY_SIZE: usize = 1 << 16;
 
-/// From the highest bit: the family (2 bits), bit 4 of the address, the size (8), the stack.
+/// One granule's entry. From the highest bit it has the family (2 bits), bit 4 of the address, the size
+/// (8 bits) and the site's id (21 bits). A family of zero means that no block starts in the granule.
 ///
-/// With no family the entry starts no block. A size that does not fit stands in the next two
-/// entries, where so large a block leaves no room for another to start.
+/// glibc aligns blocks to 16 bytes, so bit 4 says in which half of the 32-byte granule the block starts.
+/// A size of 255 or more is stored in the next two entries. The block itself covers those granules, so
+/// no other block needs them.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub struct Entry(u32);
 
@@ -104,7 +106,8 @@ pub struct Leaf {
     granule: Granule,
 }
 
-/// By region, with linear probing: zero, or a leaf's page number above its region's number + 1.
+/// A hash table from a region to its leaf, with linear probing. A slot is zero if it is empty. Otherwise
+/// its low [`TAG_BITS`] are the region's number plus one, and the rest is the leaf's page number.
 static DIRECTORY: [AtomicUsize; DIRECTORY_SIZE] = [const { AtomicUsize::new(0) }; DIRECTORY_SIZE];
 const TAG_BITS: u32 = ADDRESS_BITS - REGION_BITS + 1;
 

@@ -1,7 +1,8 @@
 //! Loading libraries and looking symbols up in ways that would bypass the shim. Only `dlsym` and
 //! `dlvsym` may run inside malloc, since other interposers begin with them.
 //!
-//! The loader searches by its caller, so these hooks only look and then jump.
+//! The loader finds its caller by the return address, and searches on that library's behalf. So
+//! these hooks only read the arguments and then jump to the real function, leaving no frame.
 
 use super::cuda::{exports, lookup, table};
 use super::{context, exec, exit, mapping, process, signal, thread};
@@ -81,7 +82,7 @@ pub unsafe extern "C" fn dlsym(call: &mut Call) -> usize {
     }
 }
 
-/// The shim's exports have no versions, so a lookup by version passes them by.
+/// The shim's exports have no versions, so a lookup by version skips them.
 pub unsafe extern "C" fn dlvsym(call: &mut Call) -> usize {
     // SAFETY: the real one is about to read the same name.
     let name = unsafe { CStr::from_ptr(call.arguments[1] as _) };

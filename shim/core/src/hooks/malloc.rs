@@ -1,6 +1,6 @@
 //! malloc and its kin. Runs inside malloc, of course.
 
-use crate::allocator::{self, ALLOCATOR, Aligned, Allocator};
+use crate::allocator::{self, ALLOCATOR, AlignedFn, Allocator};
 use crate::events::watchers::Call;
 use crate::glibc::loader;
 use crate::heap::host::{self, Content};
@@ -21,7 +21,7 @@ fn request(function: &'static EntryPoint, size: usize, caller: Caller) -> Reques
     }
 }
 
-fn aligned(function: &'static EntryPoint, how: Aligned, size: usize, caller: Caller) -> usize {
+fn aligned(function: &'static EntryPoint, how: AlignedFn, size: usize, caller: Caller) -> usize {
     let request = request(function, size, caller);
     host::allocate(&request, Content::Recycled, &|| {
         ALLOCATOR.aligned(how, size)
@@ -180,17 +180,22 @@ pub unsafe extern "C" fn posix_memalign(
 
 pub extern "C" fn aligned_alloc(alignment: usize, size: usize, caller: Caller) -> usize {
     static ENTRY_POINT: EntryPoint = EntryPoint(c"aligned_alloc");
-    aligned(&ENTRY_POINT, Aligned::AlignedAlloc(alignment), size, caller)
+    aligned(
+        &ENTRY_POINT,
+        AlignedFn::AlignedAlloc(alignment),
+        size,
+        caller,
+    )
 }
 
 pub extern "C" fn memalign(alignment: usize, size: usize, caller: Caller) -> usize {
     static ENTRY_POINT: EntryPoint = EntryPoint(c"memalign");
-    aligned(&ENTRY_POINT, Aligned::Memalign(alignment), size, caller)
+    aligned(&ENTRY_POINT, AlignedFn::Memalign(alignment), size, caller)
 }
 
 pub extern "C" fn valloc(size: usize, caller: Caller) -> usize {
     static ENTRY_POINT: EntryPoint = EntryPoint(c"valloc");
-    aligned(&ENTRY_POINT, Aligned::Valloc, size, caller)
+    aligned(&ENTRY_POINT, AlignedFn::Valloc, size, caller)
 }
 
 pub extern "C" fn pvalloc(size: usize, caller: Caller) -> usize {
@@ -198,7 +203,7 @@ pub extern "C" fn pvalloc(size: usize, caller: Caller) -> usize {
     let whole_pages = size.checked_next_multiple_of(PAGE).unwrap_or(size);
     let request = request(&ENTRY_POINT, whole_pages, caller);
     host::allocate(&request, Content::Recycled, &|| {
-        ALLOCATOR.aligned(Aligned::Pvalloc, size)
+        ALLOCATOR.aligned(AlignedFn::Pvalloc, size)
     })
 }
 

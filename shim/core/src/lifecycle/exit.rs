@@ -11,8 +11,9 @@ unsafe extern "C" {
     fn fcloseall() -> c_int;
 }
 
-/// A thread that finds no handler left ends the process, dump or no dump. So each that takes one of
-/// ours puts it back, and these are for the threads that are between the two steps.
+/// Several threads may call `exit` at once. Each takes the next handler off glibc's list, and one that
+/// finds the list empty ends the process, even in the middle of another's check. So our handler
+/// registers itself again at once, and these spare copies cover the moment before it has.
 const SPARE_HANDLERS: usize = 8;
 
 /// Handlers run newest first, and ours are the oldest: they follow every library's destructors.

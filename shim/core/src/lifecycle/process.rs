@@ -55,8 +55,9 @@ pub fn start() {
     );
 }
 
-/// Never too early, or the last run's dump would pass for a later one's. The thread may be
-/// preempted between the two clocks, so the best of a few readings counts.
+/// The wall-clock time of the boot. Too early a result would make this process seem older than the
+/// last run's dump, which it would then not replace. Preemption between the two readings makes the
+/// result late, so the earliest of a few counts.
 fn time_of_boot() -> Duration {
     let read = |_| {
         let since_boot = kernel::clock(libc::CLOCK_BOOTTIME);

@@ -19,7 +19,8 @@ pub enum Requester<'a> {
     Signal(&'a SignalContext),
 }
 
-/// The frames of the shim and of `exit` lie over dead ones, whose pointers show through the gaps.
+/// The thread's state as of the program's own last frame. The frames of the shim and of `exit` are left
+/// out: their unused slots still hold pointers from earlier, deeper calls, which would hide leaks.
 pub fn live_state(requester: Requester<'_>, registers: Registers) -> ThreadState {
     let own_stack = Thread::current().map_or(0..0, Thread::stack);
     let (mut state, cursor) = if let Requester::Signal(context) = requester {
@@ -34,11 +35,11 @@ pub fn live_state(requester: Requester<'_>, registers: Registers) -> ThreadState
         }
         let mut state = ThreadState::in_call(thread_pointer(), cursor.registers);
         if !matches!(requester, Requester::Allocating(_)) {
-            state.pass_idle_frames(cursor.clone());
+            state.skip_idle_frames(cursor.clone());
         }
         (state, cursor)
     };
-    state.pass_interrupted_frames(cursor.clone(), &own_stack);
+    state.skip_interrupted_frames(cursor.clone(), &own_stack);
     state.find_own_stack(cursor, &own_stack);
     if let Requester::Allocating(block) = requester {
         state.registers.push(block);

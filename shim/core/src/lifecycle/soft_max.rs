@@ -31,7 +31,7 @@ impl Watcher for SoftMax {
             totals::total(new.space),
         );
         if total > limit {
-            pass(new, limit, total);
+            raise_and_snapshot(new, limit, total);
         }
     }
 
@@ -41,7 +41,7 @@ impl Watcher for SoftMax {
 }
 
 #[cold]
-fn pass(new: &Allocation, limit: u64, total: u64) {
+fn raise_and_snapshot(new: &Allocation, limit: u64, total: u64) {
     // One huge block must not cost a snapshot for each step that it jumps.
     let mut raised_to = limit;
     while raised_to < total {

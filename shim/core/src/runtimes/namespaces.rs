@@ -31,7 +31,7 @@ static ATTEMPTS: [Attempt; 64] = [const {
     }
 }; 64];
 static HAS_ATTEMPTS: AtomicBool = AtomicBool::new(false);
-static HAS_NVIDIAS: AtomicBool = AtomicBool::new(false);
+static HAS_VENDORS: AtomicBool = AtomicBool::new(false);
 
 fn own_attempt() -> Option<&'static Attempt> {
     let thread = thread_pointer();
@@ -43,11 +43,11 @@ pub fn note_dlmopen(namespace: libc::Lmid_t, caller: Caller) {
     if namespace == libc::LM_ID_BASE {
         return;
     }
-    // What NVIDIA's code allocates for itself would be noise if it were seen. Only the immediate
+    // What the vendor's code allocates for itself would be noise if it were seen. Only the immediate
     // caller counts, since the driver also runs the program's callbacks.
     let module = loader::locate(caller.pc());
     if module.is_some_and(|module| VendorCode::of(module.path()).is_some()) {
-        return HAS_NVIDIAS.store(true, Relaxed);
+        return HAS_VENDORS.store(true, Relaxed);
     }
     // A namespace that exists has code in it, which the program reaches without loading more.
     if namespace != libc::LM_ID_NEWLM {
@@ -84,7 +84,7 @@ pub fn loader_is_allocating(loader: Caller) {
 
 /// What a dump should say of the namespaces that leave it complete.
 pub fn note() -> Option<&'static str> {
-    HAS_NVIDIAS.load(Relaxed).then_some(
+    HAS_VENDORS.load(Relaxed).then_some(
         "NVIDIA's code called dlmopen, and whatever that library allocated for itself was not seen",
     )
 }

@@ -16,8 +16,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// A block below this size is found from inside by searching the table backwards.
 const NEAR: usize = 256;
-/// A block up to this many granules has back-offsets in the marks of the granules inside it, which
-/// lead back to its start. A larger one is found in a list.
+/// In a block of up to this many granules, the mark byte of each inner granule holds a *back-offset*:
+/// how many granules to step back towards the block's start. A larger block is found in a list.
 const MOST_BACK_OFFSETS: usize = 2048;
 
 /// What the mark phase has found out about a block.

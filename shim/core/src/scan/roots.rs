@@ -54,8 +54,8 @@ pub enum Trust {
     NotChunks,
     /// glibc's main arena lies somewhere among them, and may point anywhere inside a block.
     StartsOnly,
-    /// Frames in which libc waits have gaps, through which dead frames show. Only pointers to blocks
-    /// that libc itself allocated count there.
+    /// Frames in which libc waits have unused slots, with pointers from earlier calls still in them.
+    /// Only pointers to blocks that libc itself allocated count there.
     RuntimeBlocks,
 }
 

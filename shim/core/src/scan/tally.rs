@@ -1,4 +1,4 @@
-//! Adds blocks up by stack and verdict. Safe code; runs in a check.
+//! Adds blocks up by site and verdict. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
 use super::blocks::Mark;

@@ -16,7 +16,7 @@ pub struct Vendors<'a> {
     sites: &'a Sites,
     /// What has done the driver's work, where no file has the driver's name.
     unnamed_driver: Option<&'static Module>,
-    /// By stack id.
+    /// By site id.
     known: Vec<Cell<Option<Callers>>>,
     /// Those that are loaded.
     pub modules: Vec<(Span, VendorCode)>,

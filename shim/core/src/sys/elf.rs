@@ -383,7 +383,7 @@ impl Definition {
         start..start + self.symbol.st_size as usize
     }
 
-    /// The loader passes a symbol without a value by.
+    /// The loader skips a symbol whose value is zero.
     pub fn is_withdrawn(&self) -> bool {
         self.symbol.st_value == 0
     }

@@ -1,4 +1,5 @@
-//! Changes to what the loader has bound, or will bind. May run inside malloc.
+//! Changes what the loader has bound, in an object's GOT, or will bind, in its symbol table.
+//! May run inside malloc.
 
 use super::arch::{ADDRESS_RELOCATIONS, CALL_RELOCATION, PAGE};
 use super::elf::{self, Definition, Object};
@@ -131,7 +132,7 @@ impl Patcher {
     }
 
     /// Makes the loader's later lookups of these symbols of `object` find the given addresses, or
-    /// with `None` pass the object by. Returns whether the table could be written.
+    /// with `None` skip the object. Returns whether the table could be written.
     ///
     /// # Safety
     /// Each new target must be fit to stand in for its symbol.

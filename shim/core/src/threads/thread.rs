@@ -59,7 +59,7 @@ pub struct Thread {
     pub full_limit: RelaxedCell,
     /// Allocations, releases and host bytes that are yet to be added to the totals of `--growth`.
     pub pending_totals: [RelaxedCell; 3],
-    /// The process's id above the thread's.
+    /// The process id in the high half, and the thread id in the low half.
     owner: AtomicU64,
     stack: Cell<(usize, usize)>,
     pub signal_stack: Span,
@@ -206,7 +206,7 @@ pub fn is_ignoring() -> bool {
     tls::IGNORING.get() != 0
 }
 
-/// The stack of the call that a hook is serving.
+/// The site of the call that a hook is serving. This is where a context would join the stack.
 #[inline]
 pub fn capture(function: &'static EntryPoint, caller: Caller) -> SiteId {
     let is_fast = config::get().unwinder == Unwinder::Fast;

@@ -48,7 +48,7 @@ pub struct NewThread {
 pub struct Registry {
     /// By thread pointer. A finished thread stays until another takes its place.
     pub stacks: BTreeMap<usize, Stack>,
-    /// Threads whose result the program can still fetch, each with the ticket of its launch.
+    /// Threads whose result the program can still fetch, each with the ticket that [`announce`] gave it.
     pub joinable: BTreeMap<usize, usize>,
     pub starting: BTreeMap<usize, NewThread>,
     tickets_issued: usize,

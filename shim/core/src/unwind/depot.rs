@@ -1,12 +1,17 @@
 //! Gives each stack an id, and recognises a stack that it has seen without walking it again.
 //!
-//! A walk is slow because each frame's loads wait for the last frame's. But its result depends
-//! only on the words that it read, so those are kept as a list of probes, whose loads are
-//! independent. When a probe fails, the word that was found leads to a branch, which holds the
-//! probes from there on. So each word is compared once, and stacks share their inner frames.
+//! A walk is slow because each frame's loads wait for the last frame's. But its result depends only on
+//! the words that it read. So the depot keeps those as a list of *probes*, each of which says "the word
+//! at this offset from the hook's frame has this value". Their loads are independent, and so quick.
 //!
-//! Probes run in the walk's order and stop at the first failure, so they read nothing that a
-//! walk would not. [`recall`] takes no lock and may run anywhere.
+//! Say `main` calls `parse`, which calls malloc. The first time the stack is walked, and stored under
+//! the call site in `parse` with one probe: 48 bytes up lies a return address in `main`. The next time
+//! that probe passes, and the id is known. If `reload` calls `parse` instead, the probe fails, and the
+//! word that was found there is the key of a *branch*, which has the probes from `reload` on. So each
+//! word is compared once, and stacks share their inner frames.
+//!
+//! Probes run in the walk's order and stop at the first failure, so they read nothing that a walk
+//! would not. [`recall`] takes no lock and may run anywhere.
 
 use super::budget;
 use super::index::{Index, Table};
@@ -20,13 +25,14 @@ use crate::sys::lock::{Lock, RawLock};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The bits of the stack pointer that go into a root's key. They tell most stacks of one call
-/// site apart at once, are the same in threads with stacks of any size, and bound the copies that
-/// recursion makes.
+/// The bits of the stack pointer that go into a root's key. Different callers of one function mostly
+/// leave it at different depths, so these bits tell their stacks apart without a probe. Higher bits are
+/// left out, since they differ between threads, and since recursion would make a root for each depth.
 const DEPTH_BITS: usize = 0xff0;
 
-/// Past this, a prolific call site's new stacks are walked each time. Frames of varying size could
-/// otherwise multiply the nodes for one stack without limit. Stacks that are cut have as much again.
+/// Once probes take this much memory, a call site with very many stacks gets no more of them, and its
+/// new stacks are walked each time. Frames of varying size (`alloca`) could otherwise make endless
+/// nodes for one stack. Stacks that the budget has cut short get the same allowance again.
 const MEMORY_FOR_PROBES: usize = 96 << 20;
 
 struct Depot {

@@ -9,13 +9,15 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-/// What leads to a node.
+/// The key under which the index has a node.
 #[derive(Clone, Copy, Eq, PartialEq)]
 #[repr(C)]
 pub struct Key {
-    /// A root's first return address; the word that failed the parent's probe; or a list's hash.
+    /// For a root, its call site. For a branch, the word that failed the parent's probe. For a list, a
+    /// hash of its return addresses.
     pub word: usize,
-    /// A root's function and depth; the address of the parent's probe; or a list's function.
+    /// For a root, its entry point and stack depth. For a branch, the address of that probe. For a list,
+    /// its entry point.
     pub link: usize,
 }
 
@@ -44,7 +46,7 @@ pub struct Node {
     pub is_mostly_relative: bool,
 }
 
-/// Stands before each node. The hot path never needs it.
+/// Lies just before each node, so that the hot path's cache lines do not hold it.
 #[repr(C, align(8))]
 struct Preface {
     probe_count: u32,

@@ -8,7 +8,7 @@ use crate::sys::lock::{self, Lock, RawLock};
 use crate::unwind::SiteId;
 use leakshim_schema::{Moment, PressureEvent};
 
-/// A limit passes the size of any memory in fewer steps than this leaves it.
+/// A limit rises by 40% each time, so the 128 entries that failures leave free take it past any memory.
 const MOST_EVENTS: usize = 192;
 const MOST_FAILURES: usize = 64;
 

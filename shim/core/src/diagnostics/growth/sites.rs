@@ -1,6 +1,8 @@
 //! What is live from each stack, now and at the peak. May run anywhere.
 //!
-//! A peak copies nothing. Each site puts its figures aside when it first changes after one.
+//! Copying every site's figures at each new peak would be far too slow. So peaks are only numbered. When
+//! a site first changes after a peak, it saves the figures that it had until then. A site that has not
+//! changed since the last peak still has its figures from that peak.
 
 use super::history::HistoryId;
 use super::totals::{ARE_PARTIAL, Counter, LEVELS, weight};
@@ -124,8 +126,8 @@ pub fn all() -> impl Iterator<Item = (SiteId, &'static Counters)> {
     })
 }
 
-/// Where each space's sites begin in a survey, and where the last end. With one list for all,
-/// large blocks would crowd out every handle.
+/// The part of [`TopSites::largest`] that each space gets: 16 entries for the host, 8 for the device,
+/// and 4 each for the others. With one list for all, large blocks would crowd out every handle.
 const PLACES: [usize; Space::ALL.len() + 1] = [0, 16, 24, 28, 32];
 
 /// The totals of the spaces, and their largest sites. It needs no heap.
@@ -142,7 +144,7 @@ impl TopSites {
         largest: [Live::NONE; _],
     };
 
-    /// Fills in an empty survey, of one space or of all.
+    /// Fills in an empty list, for one space or for all.
     pub fn take(&mut self, only: Option<Space>) {
         all().for_each(|(site, counters)| {
             let (space, amount) = (counters.space(), counters.now());

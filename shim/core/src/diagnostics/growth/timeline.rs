@@ -65,7 +65,7 @@ pub(super) fn sample() {
     }
     let (moment, top_sites) = &mut timeline.samples[timeline.length];
     (*moment, *top_sites) = (now(), TopSites::EMPTY);
-    // Other threads need not queue up behind the survey.
+    // Other threads need not wait while the sites are added up.
     DUE_AT.store(moment.allocs + (1 << timeline.thinnings), Relaxed);
     top_sites.take(None);
     timeline.length += 1;

@@ -8,7 +8,7 @@ use super::totals::weight;
 
 const LEAST_RISES: u64 = 4;
 
-/// The moment of judgement, and the site's weight then.
+/// The moment at which a site is judged, and the site's weight then.
 pub struct Present {
     pub weight: u64,
     pub allocs: u64,

@@ -118,10 +118,10 @@ fn is_drivers(module: &Module) -> bool {
 /// The data, mappings and stacks in which the driver keeps its own copy of every address.
 fn drivers_memory(subject: &Subject<'_>) -> Vec<Span> {
     let world = subject.world;
-    let locals = static_tls()
+    let tls_blocks = static_tls()
         .into_iter()
         .filter(|(module, _)| is_drivers(module));
-    let locals = locals.flat_map(|(_, tls)| {
+    let tls_blocks = tls_blocks.flat_map(|(_, tls)| {
         let pointers = world.threads.iter().filter_map(|thread| thread.pointer);
         pointers.map(move |pointer| tls.in_thread(pointer))
     });
@@ -129,7 +129,7 @@ fn drivers_memory(subject: &Subject<'_>) -> Vec<Span> {
     let modules = modules.map(|module| module.span.clone());
     modules
         .chain(subject.drivers_mappings())
-        .chain(locals)
+        .chain(tls_blocks)
         .collect()
 }
 
@@ -139,7 +139,7 @@ pub(super) fn by_rank(subject: &Subject<'_>) -> [Vec<Origin>; 5] {
     let all = RootMemory::of(&subject.roots).without(drivers_memory(subject));
     let [
         mut globals,
-        mut locals,
+        mut tls_blocks,
         mut stacks,
         mut others,
         mut runtimes,
@@ -176,14 +176,14 @@ pub(super) fn by_rank(subject: &Subject<'_>) -> [Vec<Origin>; 5] {
                 );
                 // libc lists each thread-local object that has a destructor, but is not its holder.
                 let rank = match module.role {
-                    Role::Program => &mut locals,
+                    Role::Program => &mut tls_blocks,
                     _ => &mut runtimes,
                 };
                 rank.push(all.origin(root, block.start, block));
             }
             let table = tls::dtv(memory, pointer);
             for area in table.into_iter().chain([tcb(pointer)]) {
-                locals.push(all.origin(Root::ThreadData(name.clone()), 0, area));
+                tls_blocks.push(all.origin(Root::ThreadData(name.clone()), 0, area));
             }
             // The stacks of several threads can lie in one mapping, each below its TCB.
             if pointer > thread.stack_live_from {
@@ -195,7 +195,7 @@ pub(super) fn by_rank(subject: &Subject<'_>) -> [Vec<Origin>; 5] {
         stacks.push(origin);
     }
 
-    let named = [&globals, &locals, &stacks, &runtimes]
+    let named = [&globals, &tls_blocks, &stacks, &runtimes]
         .into_iter()
         .flatten();
     let named = named.flat_map(|origin| &origin.parts);
@@ -218,5 +218,5 @@ pub(super) fn by_rank(subject: &Subject<'_>) -> [Vec<Origin>; 5] {
         });
         runtimes.push(kept);
     }
-    [globals, locals, stacks, others, runtimes]
+    [globals, tls_blocks, stacks, others, runtimes]
 }

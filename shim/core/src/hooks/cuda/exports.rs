@@ -63,7 +63,8 @@ fn is_called(entry: &Entry) -> bool {
     flag(entry.name()).is_some_and(|flag| flag.load(Relaxed))
 }
 
-/// The libraries of the start-up were bound before any code of the shim could run.
+/// The loader filled in the GOTs of the first libraries before any code of the shim could run. This
+/// corrects the entries that it would not have bound to a function without the shim.
 pub fn unbind_start_up_references() {
     let addresses = table::ALL.iter().map(|entry| entry.export());
     let stubs = addresses.clone().min().unwrap_or(0)..=addresses.max().unwrap_or(0);
@@ -121,7 +122,7 @@ fn update(patcher: &Patcher) {
         let address = is_shown.then_some(entry.export());
         (export.is_withdrawn() == is_shown).then_some((export, address))
     });
-    // SAFETY: each export leads to its own stub, or the loader passes it by.
+    // SAFETY: each export leads to its own stub, or the loader skips it.
     unsafe { patcher.redirect(shim, changes) };
 }
 
@@ -166,7 +167,7 @@ pub fn step_aside(entry: &'static Entry) -> bool {
         let mut others = shim
             .successors()
             .filter(|object| !next::is_any_shim(object));
-        // SAFETY: the loader passes the export by, for definitions that lead to wrappers.
+        // SAFETY: the loader skips the export, for definitions that lead to wrappers.
         others.all(|object| is_covered(patcher, object))
             && unsafe { patcher.redirect(shim, std::iter::once((export, None))) }
     };

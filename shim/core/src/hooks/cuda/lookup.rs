@@ -1,4 +1,4 @@
-//! `dlsym` and `cuGetProcAddress`, which pass the exports by. The real lookup is always asked, and
+//! `dlsym` and `cuGetProcAddress`, which do not go through the exports. The real lookup is always asked, and
 //! only an address that it gave is ever replaced. Never runs inside malloc.
 
 use super::action::Action;

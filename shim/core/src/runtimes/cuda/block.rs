@@ -156,12 +156,23 @@ impl Block {
 
     pub fn ends_with_its_context(&self) -> bool {
         use Resource::*;
-        match self.resource {
-            Plain | Pitched | Managed | Ipc | Array | MipmappedArray | Pinned | Registered => true,
-            Module | Stream | Event | ExternalMemory | ExternalSemaphore => true,
-            TextureObject | SurfaceObject | LinkState | GraphicsResource => true,
-            _ => false,
-        }
+        let is_memory = matches!(
+            self.resource,
+            Plain | Pitched | Managed | Ipc | Array | MipmappedArray | Pinned | Registered
+        );
+        let is_handle = matches!(
+            self.resource,
+            Module
+                | Stream
+                | Event
+                | ExternalMemory
+                | ExternalSemaphore
+                | TextureObject
+                | SurfaceObject
+                | LinkState
+                | GraphicsResource
+        );
+        is_memory || is_handle
     }
 }
 

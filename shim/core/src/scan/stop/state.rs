@@ -21,7 +21,7 @@ pub struct ThreadState {
     pub stack_live_from: usize,
     /// From `live_from` to here the stack may hold the allocator's own pointers.
     pub allocator_frames_end: usize,
-    /// Frames of libc's in which the thread is waiting or ending. See [`Self::pass_idle_frames`].
+    /// Frames of libc's in which the thread is waiting or ending. See [`Self::skip_idle_frames`].
     pub idle_frames: Span,
     /// The same further up, where a signal handler has interrupted the wait.
     pub interrupted_frames: Vec<Span>,
@@ -83,7 +83,7 @@ impl ThreadState {
         }
         let mut state = Self::in_call(pointer, registers);
         if in_syscall && is_in_libc(registers.pc()) {
-            state.pass_idle_frames(Cursor::new(registers, 0..0));
+            state.skip_idle_frames(Cursor::new(registers, 0..0));
         } else {
             if Cursor::new(registers, 0..0).may_use_red_zone() {
                 state.live_from = registers.sp().saturating_sub(RED_ZONE);
@@ -95,15 +95,16 @@ impl ThreadState {
         state
     }
 
-    /// The frames of `sleep`, `abort` or `errx` lie over dead ones, whose pointers show through
-    /// their gaps. What they keep for the program is the registers that they saved.
-    pub fn pass_idle_frames(&mut self, cursor: Cursor) {
+    /// Leaves out the frames of `sleep`, `abort` and their like. Their unused slots still hold pointers
+    /// from earlier, deeper calls. All that they keep for the program is the registers that they saved,
+    /// so those are taken instead.
+    pub fn skip_idle_frames(&mut self, cursor: Cursor) {
         self.idle_frames = self.climb_libc(cursor);
     }
 
     /// A handler that ends the process most often runs on top of a wait in libc. Those frames have
     /// gaps too, and so has the one that the kernel made for the signal.
-    pub fn pass_interrupted_frames(&mut self, mut cursor: Cursor, own_stack: &Span) {
+    pub fn skip_interrupted_frames(&mut self, mut cursor: Cursor, own_stack: &Span) {
         for _ in 0..HANDLER_DEPTH {
             let inner = cursor.registers.sp();
             if cursor.step().is_none() {

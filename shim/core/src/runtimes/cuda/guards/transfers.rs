@@ -38,7 +38,8 @@ pub fn finish(stream: usize) -> Result<(), Status> {
 
 type Way<'a> = &'a dyn Fn() -> Result<(), Status>;
 
-/// Does the same on the stream, or at once when the stream has caught up.
+/// Makes one transfer in stream order: by `queued` if the driver can, and otherwise by waiting for the
+/// stream and then calling `at_once`.
 fn in_order(stream: usize, queued: Way<'_>, at_once: Way<'_>) -> Result<(), Status> {
     let queued = is_queueing().then(queued);
     queued.unwrap_or(Err(Status::UNSUPPORTED)).or_instead(|| {

@@ -86,7 +86,8 @@ pub unsafe fn zero_vectors<const COUNT: usize>(address: usize) {
     }
 }
 
-/// Compares words of the stack with a list until one differs. Each item of the list has a word's
+/// Runs the depot's probes: compares words of the stack with a list until one differs.
+/// Each item of the list has a word's
 /// index from `base` in its low 16 bits, and the expected value above them. With `RELATIVE`,
 /// the top bit says that the value is a distance from `base`. Returns that item's address.
 ///

@@ -17,7 +17,7 @@ pub const PAGE: usize = 4096;
 pub const ADDRESS_BITS: u32 = 47;
 /// The bytes below the stack pointer that a leaf function may use.
 pub const RED_ZONE: usize = 128;
-/// The relocation of a call through the procedure linkage table.
+/// The relocation of a call through the PLT.
 pub const CALL_RELOCATION: u32 = 7;
-/// The relocations that store a symbol's address: in data, in the offset table, and for a call.
+/// The relocations that store a symbol's address: in data, in the GOT, and for a call.
 pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, CALL_RELOCATION];
