@@ -10,6 +10,7 @@ mod gemm;
 mod growth;
 mod hazards;
 mod heap_graphs;
+mod layers;
 mod pictures;
 mod stand_in_driver;
 mod stress;

@@ -104,7 +104,9 @@ impl Watched {
         let finished = super::run(&command[0], &command[1..], &settings)?;
         let here = PidSpace {
             machine: marks::machine_number(&fs::read(marks::BOOT_ID).unwrap_or_default()),
-            namespace: marks::namespace_number(|| Some(fs::metadata("/proc/self/ns/pid").ok()?.ino())),
+            namespace: marks::namespace_number(|| {
+                Some(fs::metadata("/proc/self/ns/pid").ok()?.ino())
+            }),
         };
         let mut census = Census::default();
         let first = Mark {
