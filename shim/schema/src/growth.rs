@@ -1,6 +1,6 @@
 //! How the heaps changed while the program ran.
 
-use crate::{Amount, HolderIndex, Space, StackIndex, is_default};
+use crate::{Amount, HolderIndex, SiteAmount, Space, StackIndex, is_default};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
@@ -9,15 +9,6 @@ pub struct Moment {
     pub allocs: u64,
     /// Microseconds since the shim started.
     pub micros: u64,
-}
-
-/// What was live from one stack.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub struct SiteAmount {
-    pub space: Space,
-    pub stack: StackIndex,
-    #[serde(flatten)]
-    pub live: Amount,
 }
 
 /// What was live at one moment. The runtimes' own blocks count, as they do in Massif.

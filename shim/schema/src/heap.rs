@@ -1,22 +1,7 @@
-//! The unfreed blocks of one kind of memory, grouped by stack and verdict.
+//! The unfreed blocks of one kind of resource, grouped by stack and verdict.
 
-use crate::{CudaDetails, StackIndex, is_default};
+use crate::{CudaDetails, Space, StackIndex, is_default};
 use serde::{Deserialize, Serialize};
-
-/// The kinds of memory, each of which has a [`Heap`] in the dump.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Space {
-    Host,
-    Device,
-    Pinned,
-    /// Counted in `blocks`, with no bytes.
-    Handles,
-}
-
-impl Space {
-    pub const ALL: [Self; 4] = [Self::Host, Self::Device, Self::Pinned, Self::Handles];
-}
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Amount {
@@ -25,6 +10,14 @@ pub struct Amount {
 }
 
 impl Amount {
+    /// The one figure by which amounts are compared and budgeted: the bytes, or else the count.
+    pub fn weight(self, space: Space) -> u64 {
+        match space.has_bytes() {
+            true => self.bytes,
+            false => self.blocks,
+        }
+    }
+
     /// Each dump's sums fit in 64 bits, but those of many together need not.
     pub fn plus(self, other: Self) -> Self {
         Self {
@@ -46,6 +39,15 @@ impl std::ops::AddAssign for Amount {
     fn add_assign(&mut self, other: Self) {
         *self = self.plus(other);
     }
+}
+
+/// What was live from one stack.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub struct SiteAmount {
+    pub space: Space,
+    pub stack: StackIndex,
+    #[serde(flatten)]
+    pub live: Amount,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]

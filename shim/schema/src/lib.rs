@@ -5,6 +5,8 @@
 #![forbid(unsafe_code)]
 
 mod cuda;
+mod defaults;
+mod dump;
 mod error;
 mod growth;
 mod heap;
@@ -12,98 +14,16 @@ mod holders;
 pub mod marks;
 mod process;
 pub mod settings;
+mod space;
 mod stack;
 
 pub use cuda::{BadFree, CudaDetails, Damage, Nvidia, Origin, Resource, UncheckedBuffers};
+use defaults::is_default;
+pub use dump::{Dump, FORMAT_KEY, FORMAT_VERSION, Verification};
 pub use error::{Error, Fault};
-pub use growth::{GrowingSite, Growth, Moment, Pressure, PressureEvent, SiteAmount, State};
-pub use heap::{Amount, Heap, Heuristic, Kind, Record, Space};
+pub use growth::{GrowingSite, Growth, Moment, Pressure, PressureEvent, State};
+pub use heap::{Amount, Heap, Heuristic, Kind, Record, SiteAmount};
 pub use holders::{HeldFrom, Holder, HolderIndex, Loss, ThreadName};
 pub use process::{Ending, Process, Reason, Snapshot};
-use serde::{Deserialize, Serialize};
+pub use space::{Space, SpaceInfo, Unit};
 pub use stack::{Frame, Module, Stack, StackIndex};
-
-/// The version that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
-
-/// The first key of every dump, by which a dump is told from other files.
-pub const FORMAT_KEY: &str = "leakshim_dump";
-
-/// What one check of one process found.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub struct Dump {
-    /// The format version. It stays the first field.
-    pub leakshim_dump: u32,
-    /// The id of the task that made the check. It orders the dump against processes that
-    /// started within the same clock tick.
-    #[serde(default)]
-    pub checker_pid: u32,
-    pub process: Process,
-    pub ending: Ending,
-    /// Why the check cannot be trusted, a sentence each. Only an empty list can pass as clean.
-    pub incomplete: Vec<String>,
-    /// Lesser caveats, which leave the verdict standing.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub notes: Vec<String>,
-    pub modules: Vec<Module>,
-    pub frames: Vec<Frame>,
-    pub stacks: Vec<Stack>,
-    pub host: Heap,
-    /// Device memory. Present if the program used CUDA.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub device: Option<Heap>,
-    /// Pinned and registered host memory.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pinned: Option<Heap>,
-    /// Driver handles. A record's `blocks` counts handles, and its `bytes` is zero.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub handles: Option<Heap>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub errors: Vec<Error>,
-    /// Device buffers that `LEAKSHIM_GUARD` or `LEAKSHIM_POISON` could not cover.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unchecked_buffers: Vec<UncheckedBuffers>,
-    /// The text of the program's own `__lsan_default_suppressions`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub suppressions: Option<String>,
-    /// Present under `LEAKSHIM_GROWTH`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub growth: Option<Growth>,
-    /// The steps of every path from a root, for `growth` and `held_by` to refer to.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub holders: Vec<Holder>,
-    /// Under `LEAKSHIM_GROWTH` or `LEAKSHIM_EXPLAIN`, the chief holders of each site at the check.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub held_by: Vec<HolderIndex>,
-    /// Under `LEAKSHIM_EXPLAIN`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub losses: Vec<Loss>,
-    /// Under `LEAKSHIM_SOFT_MAX` or `LEAKSHIM_GROWTH`, in order of time.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub pressure: Vec<Pressure>,
-    /// Present under `LEAKSHIM_UNWIND=verify`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub verification: Option<Verification>,
-}
-
-impl Dump {
-    pub fn heap(&self, space: Space) -> Option<&Heap> {
-        match space {
-            Space::Host => Some(&self.host),
-            Space::Device => self.device.as_ref(),
-            Space::Pinned => self.pinned.as_ref(),
-            Space::Handles => self.handles.as_ref(),
-        }
-    }
-}
-
-/// How the fast unwinder compared with the reference one.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub struct Verification {
-    pub stacks: u64,
-    pub disagreements: u64,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
