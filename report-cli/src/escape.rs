@@ -30,23 +30,3 @@ pub fn complain(message: impl Display) {
     let line = format!("report-cli: {}\n", Escaped(&format!("{message:#}")));
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
-
-/// Displays text as the content of an XML or HTML element or attribute.
-///
-/// XML cannot hold most control characters even as references, so they are spelled out.
-pub struct Xml<'a>(pub &'a str);
-
-impl Display for Xml<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let spelled = Escaped(self.0).to_string();
-        spelled.chars().try_for_each(|character| match character {
-            '&' => out.write_str("&amp;"),
-            '<' => out.write_str("&lt;"),
-            '>' => out.write_str("&gt;"),
-            '"' => out.write_str("&quot;"),
-            '\'' => out.write_str("&apos;"),
-            '\u{fffe}' | '\u{ffff}' => character.escape_unicode().fmt(out),
-            _ => character.fmt(out),
-        })
-    }
-}

@@ -16,6 +16,8 @@ mod render;
 mod report;
 mod signal_name;
 mod symbolize;
+#[cfg(test)]
+mod test_support;
 mod wildcard;
 
 use clap::{CommandFactory, Parser};

@@ -3,12 +3,10 @@
 use crate::escape::complain;
 use crate::load;
 use crate::pipeline::{AnalysisOptions, Findings};
-use crate::render::colour::{self, Colour};
 use crate::render::diff::Comparison;
-use crate::render::{Stream, to_stream};
+use crate::render::{Colour, Output, Stream, to_stream};
 use crate::report::diff;
 use anyhow::{Context, Result, bail};
-use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -27,7 +25,7 @@ pub struct Arguments {
     new: PathBuf,
     /// The report's format
     #[arg(long, default_value = "text")]
-    format: Format,
+    format: DiffFormat,
     /// Colour the text; auto is for a terminal, unless NO_COLOR is set
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     color: Colour,
@@ -36,7 +34,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Format {
+enum DiffFormat {
     Text,
     Json,
 }
@@ -58,13 +56,11 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         differences: diff::compare([&old, &new], &findings.policy),
     };
     let written = to_stream(Stream::Stdout, |out| {
-        let mut out = BufWriter::new(out);
         let is_coloured = arguments.color.is_wanted(Some(Stream::Stdout));
-        match arguments.format {
-            Format::Text => colour::paint(&mut out, is_coloured, |out| comparison.write_text(out))?,
-            Format::Json => comparison.write_json(&mut out)?,
-        }
-        out.flush()
+        Output::with(out, is_coloured, |out| match arguments.format {
+            DiffFormat::Text => comparison.write_text(out),
+            DiffFormat::Json => comparison.write_json(out),
+        })
     });
     for warning in findings.warnings() {
         complain(format_args!("warning: {warning}"));

@@ -4,8 +4,8 @@ use crate::escape::complain;
 use crate::gate::{self, Baseline, Outcome, Rules, Verdict};
 use crate::launch::{ShimSettings, Watched};
 use crate::pipeline::{AnalysisOptions, Findings};
-use crate::render::verdict::Presentation;
-use crate::render::{self, Format, OutputOptions, Stream};
+use crate::render::verdict::{junit, sarif, text};
+use crate::render::{self, Format, OutputOptions, Presentation, Stream, WriteVerdict};
 use crate::report::LeakCheck;
 use crate::{load, signal_name};
 use anyhow::{Result, anyhow, ensure};
@@ -156,7 +156,7 @@ fn judge(
                 .push(format!("{} {refusal}", path.display()));
         } else {
             verdict.today.write(path)?;
-            if !arguments.output.quiet {
+            if !arguments.output.render.quiet {
                 let entries = verdict.today.0.len();
                 complain(format_args!(
                     "wrote {}, with {entries} entries",
@@ -174,28 +174,33 @@ fn judge(
 
 fn show(arguments: &Arguments, verdict: &Verdict<'_>, findings: &Findings) -> Result<()> {
     let (options, format) = (&arguments.output, arguments.output.format);
-    let shown = Presentation::new(verdict, &findings.policy, options);
+    let shown = Presentation::new(verdict, &findings.policy, &options.render);
     let pid = findings.started_pid.unwrap_or_else(std::process::id);
     let log_file = options.log_file.as_ref().map(|file| file.path(pid));
     let is_stdout_taken = format != Format::Text && log_file.is_none();
     let mut results = Vec::new();
-    if Presentation::has_format(format) {
+    if let Some(write) = format.verdict_writer() {
         for warning in findings.warnings() {
             complain(format_args!("warning: {warning}"));
         }
-        results.extend(log_file.iter().map(|path| shown.save(format, path)));
-        results.extend(is_stdout_taken.then(|| shown.print(format, Stream::Stdout)));
+        results.extend(
+            log_file
+                .iter()
+                .map(|path| render::save_verdict(&shown, write, path)),
+        );
+        results
+            .extend(is_stdout_taken.then(|| render::print_verdict(&shown, write, Stream::Stdout)));
     } else {
         results.push(render::emit(findings, options, Stream::Stdout));
     }
-    for (format, path) in [
-        (Format::Sarif, &arguments.sarif),
-        (Format::Junit, &arguments.junit),
+    for (write, path) in [
+        (sarif::write as WriteVerdict, &arguments.sarif),
+        (junit::write, &arguments.junit),
     ] {
         if let Some(path) = path {
             // Saving says what is wrong with a folder that cannot be made.
             let _ = path.parent().map(fs::create_dir_all);
-            results.push(shown.save(format, path));
+            results.push(render::save_verdict(&shown, write, path));
         }
     }
     // Beside any other format, the log says why the build failed. CMD keeps its stdout to itself.
@@ -206,13 +211,11 @@ fn show(arguments: &Arguments, verdict: &Verdict<'_>, findings: &Findings) -> Re
     };
     let has_command = !arguments.command.is_empty();
     if format != Format::Text || log_file.is_none() || results.iter().any(Result::is_err) {
-        results.push(shown.print(
-            Format::Text,
-            if has_command { Stream::Stderr } else { spare },
-        ));
+        let stream = if has_command { Stream::Stderr } else { spare };
+        results.push(render::print_verdict(&shown, text::write, stream));
     }
     if !arguments.no_annotations && env::var_os("GITHUB_ACTIONS").is_some_and(|it| it == "true") {
-        results.push(shown.annotate(spare));
+        results.push(render::print_annotations(&shown, spare));
     }
     results.into_iter().collect()
 }

@@ -36,7 +36,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let (finished, findings) =
         launch::run_and_read(command, settings, analysis, descendants, |_| false)?;
     let status = finished.status;
-    if !arguments.output.quiet && arguments.output.format == Format::Text {
+    if !arguments.output.render.quiet && arguments.output.format == Format::Text {
         for path in &findings.snapshots {
             complain(format_args!("snapshot in {}", path.display()));
         }

@@ -1,9 +1,12 @@
 //! Finds the baseline's entries for today's sites, whose stacks a rebuild may have changed.
 
+use super::baseline::Baseline;
 use super::signature::Signature;
-use super::{Baseline, Holdings};
 use crate::report::Amount;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// For each site, what each process has of it.
+pub type AmountsByProcess = HashMap<Signature, BTreeMap<usize, Amount>>;
 
 pub struct Pairing<'a> {
     /// For each site that the baseline knows, the most that one process may have.
@@ -17,7 +20,11 @@ pub struct Pairing<'a> {
 type Links<'a> = BTreeMap<&'a Signature, BTreeSet<&'a Signature>>;
 
 impl<'a> Pairing<'a> {
-    pub fn new(baseline: &'a Baseline, today: &'a Baseline, holdings: &Holdings) -> Self {
+    pub fn new(
+        baseline: &'a Baseline,
+        today: &'a Baseline,
+        per_process: &AmountsByProcess,
+    ) -> Self {
         let amounts = |of: &'a Baseline| of.0.iter().map(|(key, &amount)| (key, amount)).collect();
         let mut pairing = Self {
             allowed: HashMap::new(),
@@ -35,7 +42,7 @@ impl<'a> Pairing<'a> {
             let is_moved = !baseline.0.contains_key(site) && !today.0.contains_key(old);
             is_moved && today.0[site] == baseline.0[old]
         });
-        pairing.take_regrouped(&links, holdings);
+        pairing.take_regrouped(&links, per_process);
         pairing.take_each(&links, |site, old| site == old);
         pairing.take_each(&links, |site, old| {
             site.is_in_file_of(old) && site.is_numbered_like(old) && site.resembles(old)
@@ -80,7 +87,7 @@ impl<'a> Pairing<'a> {
     }
 
     /// A tail call that comes or goes joins sites or splits them, and their total stays as it was.
-    fn take_regrouped(&mut self, links: &Links<'a>, holdings: &Holdings) {
+    fn take_regrouped(&mut self, links: &Links<'a>, per_process: &AmountsByProcess) {
         let mut claimants: HashMap<_, Vec<_>> = HashMap::new();
         for &site in self.open.keys() {
             for old in &links[site] {
@@ -103,7 +110,7 @@ impl<'a> Pairing<'a> {
             let was = sum(entries.iter().map(|old| self.spare[old]));
             // The sites may be in different processes, or all in one.
             let apart = sum(sites.iter().map(|site| self.open[site]));
-            if !entries.is_empty() && (was == apart || was == most_together(&sites, holdings)) {
+            if !entries.is_empty() && (was == apart || was == most_together(&sites, per_process)) {
                 for old in entries {
                     self.spare.remove(old);
                 }
@@ -119,9 +126,9 @@ fn sum(amounts: impl Iterator<Item = Amount>) -> Amount {
 }
 
 /// The most that one process has of all these sites.
-fn most_together(sites: &[&Signature], holdings: &Holdings) -> Amount {
+fn most_together(sites: &[&Signature], per_process: &AmountsByProcess) -> Amount {
     let mut by_process: HashMap<usize, Amount> = HashMap::new();
-    for (&process, &amount) in sites.iter().flat_map(|&site| &holdings[site]) {
+    for (&process, &amount) in sites.iter().flat_map(|&site| &per_process[site]) {
         let held = by_process.entry(process).or_default();
         *held = held.plus(amount);
     }

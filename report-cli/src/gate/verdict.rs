@@ -1,21 +1,13 @@
 //! Judges what was found: which sites fail, which are tolerated, and whether all was checked.
 
-mod baseline;
-mod fold;
-mod pairing;
-mod rules;
-mod signature;
-
+use super::baseline::Baseline;
+use super::pairing::{AmountsByProcess, Pairing};
+use super::rules::Rules;
+use super::signature::{Class, Signature, Subject, fault_name};
 use crate::pipeline::{Findings, Unchecked};
 use crate::report::growth::GrowingSite;
 use crate::report::{Amount, Error, LossRecord, Memory, Merged, Report, Section, Share};
 use crate::symbolize::Stack;
-pub use baseline::{Baseline, memory_name};
-pub use fold::merged;
-use pairing::Pairing;
-pub use rules::Rules;
-use signature::Class;
-pub use signature::{Signature, Subject, fault_name};
 use std::collections::{BTreeMap, HashMap};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Serialize)]
@@ -92,9 +84,6 @@ pub struct Verdict<'a> {
     pub today: Baseline,
 }
 
-/// For each site, what each process has of it.
-type Holdings = HashMap<Signature, BTreeMap<usize, Amount>>;
-
 impl<'a> Verdict<'a> {
     pub fn new(
         merged: &'a Merged<'a>,
@@ -132,8 +121,8 @@ impl<'a> Verdict<'a> {
                 "{path} cannot show growth: it was recorded without --growth."
             ));
         }
-        let mut holdings = verdict.holdings();
-        for (signature, processes) in &holdings {
+        let mut amounts = verdict.amounts_by_process();
+        for (signature, processes) in &amounts {
             let most = processes.values().copied().reduce(Amount::most);
             verdict
                 .today
@@ -141,9 +130,9 @@ impl<'a> Verdict<'a> {
                 .extend(most.map(|it| (signature.clone(), it)));
         }
         if let Some(baseline) = baseline {
-            verdict.compare(baseline, &mut holdings);
+            verdict.compare(baseline, &mut amounts);
         }
-        verdict.apply_budgets(rules, &holdings);
+        verdict.apply_budgets(rules, &amounts);
         verdict.findings.sort_by_key(|finding| {
             let size = match finding.what {
                 What::Leak(_, record) => (record.total_bytes(), record.direct.blocks),
@@ -160,21 +149,21 @@ impl<'a> Verdict<'a> {
         findings.filter(|finding| finding.standing == Standing::Fails)
     }
 
-    fn holdings(&self) -> Holdings {
-        let mut holdings = Holdings::new();
+    fn amounts_by_process(&self) -> AmountsByProcess {
+        let mut amounts = AmountsByProcess::new();
         for finding in self.with(Standing::Fails) {
-            let processes = holdings.entry(finding.signature.clone()).or_default();
+            let processes = amounts.entry(finding.signature.clone()).or_default();
             for share in finding.shares {
                 let held = processes.entry(share.process).or_default();
                 *held = held.plus(share.amount);
             }
         }
-        holdings
+        amounts
     }
 
-    /// Leaves in `holdings` only what exceeds the baseline.
-    fn compare(&mut self, baseline: &Baseline, holdings: &mut Holdings) {
-        let Pairing { allowed, spare, .. } = Pairing::new(baseline, &self.today, holdings);
+    /// Leaves in `amounts` only what exceeds the baseline.
+    fn compare(&mut self, baseline: &Baseline, amounts: &mut AmountsByProcess) {
+        let Pairing { allowed, spare, .. } = Pairing::new(baseline, &self.today, amounts);
         let gone = spare.into_iter().map(|(old, was)| (old.clone(), was));
         self.gone = gone.collect();
 
@@ -186,7 +175,7 @@ impl<'a> Verdict<'a> {
                 false => Novelty::Larger { was, is },
             };
             novelties.insert(site.clone(), novelty);
-            for held in holdings
+            for held in amounts
                 .get_mut(site)
                 .into_iter()
                 .flat_map(BTreeMap::values_mut)
@@ -204,7 +193,7 @@ impl<'a> Verdict<'a> {
         }
     }
 
-    fn apply_budgets(&mut self, rules: &Rules, excess: &Holdings) {
+    fn apply_budgets(&mut self, rules: &Rules, excess: &AmountsByProcess) {
         for section in &self.merged.sections {
             let memory = section.total.memory;
             let Some(limit) = rules.budget(memory) else {

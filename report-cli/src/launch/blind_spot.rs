@@ -1,5 +1,6 @@
 //! Recognises, before it starts, a program whose allocations the shim cannot see.
 
+use super::preload::preloaded_by_user;
 use crate::os::file;
 use leakshim_schema::marks::VALGRIND_TOOL_ENDINGS;
 use nix::unistd::{AccessFlags, access, getgid, getuid};
@@ -70,7 +71,7 @@ impl fmt::Display for BlindSpot {
 
 /// A file that cannot be examined has no known blind spot. Its missing dump will tell.
 pub fn find(program: &OsStr) -> Option<BlindSpot> {
-    let preloaded = super::preloaded_by_user();
+    let preloaded = preloaded_by_user();
     let mut names = preloaded
         .iter()
         .filter_map(|entry| Path::new(entry).file_name());

@@ -1,81 +1,30 @@
-//! Runs a command under the shim, and gathers the dumps that it leaves.
+//! Starts one command with the shim preloaded, and waits for its end.
 
-mod blind_spot;
-mod census;
-mod dumps;
-pub mod library;
-mod run_folder;
-mod settings;
-mod spool;
-mod supervise;
-mod watched;
-
+use super::blind_spot::{self, BlindSpot};
+use super::dumps::Dumps;
+use super::library::Library;
+use super::{ShimSettings, preload, supervise};
 use crate::pipeline::{AnalysisOptions, Findings, Unchecked};
 use crate::signal_name;
 use anyhow::Result;
-use blind_spot::BlindSpot;
-use dumps::Dumps;
 use leakshim_schema::settings::{OUT, QUIET, SPOOL, SPOOL_FOR};
-use library::Library;
-pub use settings::ShimSettings;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::{env, fmt, io};
-pub use supervise::end_like;
-pub use watched::{Descendants, Watched, run_and_read};
-
-/// The command could not be started.
-#[derive(Debug)]
-pub struct StartError {
-    program: OsString,
-    cause: io::Error,
-}
-
-impl StartError {
-    /// The status that a shell would give.
-    pub fn status(&self) -> u8 {
-        if self.cause.kind() == io::ErrorKind::NotFound {
-            127
-        } else {
-            126
-        }
-    }
-}
-
-impl fmt::Display for StartError {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.status() {
-            127 if Path::new(&self.program).is_file() => {
-                write!(
-                    out,
-                    "{}: its interpreter or loader was not found",
-                    self.program.display()
-                )
-            }
-            127 => write!(out, "{}: command not found", self.program.display()),
-            _ => write!(out, "{}: {}", self.program.display(), self.cause),
-        }
-    }
-}
-
-impl std::error::Error for StartError {}
 
 /// A command that has ended. Dropping this removes its dumps, unless `--out` placed them.
 pub struct Finished {
     pub pid: u32,
     pub status: ExitStatus,
-    command: Vec<String>,
-    blind_spot: Option<BlindSpot>,
-    dumps: Dumps,
+    pub(super) command: Vec<String>,
+    pub(super) blind_spot: Option<BlindSpot>,
+    pub(super) dumps: Dumps,
     /// A library in memory must stay open while frames in it are named.
     _library: Library,
 }
 
 /// Runs `program` to its end with this process's input, output and signals.
-fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Result<Finished> {
+pub fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Result<Finished> {
     settings.check_environment()?;
     let library = Library::extract()?;
     let mut dumps = Dumps::prepare(settings.value(OUT).as_deref())?;
@@ -90,13 +39,8 @@ fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Resu
             Some(spool) => command.env(SPOOL, spool).env(SPOOL_FOR, dumps.template()),
             None => command.env_remove(SPOOL).env_remove(SPOOL_FOR),
         };
-        command.env("LD_PRELOAD", preload_list(library.path()));
-        // Else a descendant built with ASan would refuse to start behind a preloaded library.
-        let asan = [
-            Some("verify_asan_link_order=0".into()),
-            env::var_os("ASAN_OPTIONS"),
-        ];
-        command.env("ASAN_OPTIONS", joined(asan.into_iter().flatten()));
+        command.env("LD_PRELOAD", preload::preload_list(library.path()));
+        command.env("ASAN_OPTIONS", preload::asan_options());
     }
     // A server's snapshots are wanted while it runs.
     let has_deliveries = dumps.has_deliveries();
@@ -118,31 +62,8 @@ fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Resu
     })
 }
 
-fn joined(items: impl Iterator<Item = OsString>) -> OsString {
-    items.collect::<Vec<_>>().join(OsStr::new(":"))
-}
-
-/// The entries of the user's own `LD_PRELOAD`.
-fn preloaded_by_user() -> Vec<OsString> {
-    let list = env::var_os("LD_PRELOAD").unwrap_or_default();
-    let entries = list.as_bytes().split(|byte| b": ".contains(byte));
-    let entries = entries.filter(|entry| !entry.is_empty());
-    entries
-        .map(|entry| OsStr::from_bytes(entry).to_owned())
-        .collect()
-}
-
-/// Ours first, so that it sees each call before any allocator that the user preloads.
-fn preload_list(library: &Path) -> OsString {
-    let is_another_copy = |entry: &OsString| Path::new(entry).ends_with(library::FILE_NAME);
-    let others = preloaded_by_user()
-        .into_iter()
-        .filter(|entry| !is_another_copy(entry));
-    joined(std::iter::once(library.into()).chain(others))
-}
-
 impl Finished {
-    fn findings(&mut self, options: &AnalysisOptions) -> Findings {
+    pub(super) fn findings(&mut self, options: &AnalysisOptions) -> Findings {
         let refused = self.dumps.close();
         let mut findings = Findings::from_dumps(&self.dumps.written(), options);
         findings.unreadable.extend(refused);
@@ -154,7 +75,7 @@ impl Finished {
     }
 
     /// Keeps the started process in the report although it has no dump that can be read.
-    fn name_if_missing(&self, findings: &mut Findings) {
+    pub(super) fn name_if_missing(&self, findings: &mut Findings) {
         let checked = findings.reports.iter().map(|it| it.dump.process.pid);
         let mut named = checked.chain(findings.unchecked.iter().map(|it| it.pid));
         if !named.any(|pid| pid == self.pid) {
@@ -169,7 +90,7 @@ impl Finished {
         }
     }
 
-    fn why_no_dump(&self) -> String {
+    pub(super) fn why_no_dump(&self) -> String {
         match (&self.blind_spot, self.status.signal()) {
             (Some(blind_spot), _) => blind_spot.to_string(),
             (None, Some(signal)) => {

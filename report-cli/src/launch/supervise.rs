@@ -1,16 +1,54 @@
 //! Stands between the user and the command without being noticed.
 
-use super::StartError;
 use crate::os::signals;
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
+use std::{fmt, io};
 
 const CHORE_INTERVAL_MS: u16 = 200;
+
+/// The command could not be started.
+#[derive(Debug)]
+pub struct StartError {
+    program: OsString,
+    cause: io::Error,
+}
+
+impl StartError {
+    /// The status that a shell would give.
+    pub fn status(&self) -> u8 {
+        if self.cause.kind() == io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        }
+    }
+}
+
+impl fmt::Display for StartError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.status() {
+            127 if Path::new(&self.program).is_file() => {
+                write!(
+                    out,
+                    "{}: its interpreter or loader was not found",
+                    self.program.display()
+                )
+            }
+            127 => write!(out, "{}: command not found", self.program.display()),
+            _ => write!(out, "{}: {}", self.program.display(), self.cause),
+        }
+    }
+}
+
+impl std::error::Error for StartError {}
 
 /// Runs the command, passing on the signals that arrive meanwhile and doing any `chore` now and
 /// then. Gives its pid and status.

@@ -2,7 +2,8 @@
 
 use super::census::{Census, Life, Words};
 use super::run_folder::{self, RunFolder};
-use super::{Finished, ShimSettings, blind_spot};
+use super::start::{self, Finished};
+use super::{ShimSettings, blind_spot};
 use crate::pipeline::{AnalysisOptions, Findings, Unchecked};
 use crate::report::Report;
 use anyhow::{Context, Result, ensure};
@@ -46,7 +47,7 @@ pub fn run_and_read(
     };
     let (mut findings, finished) = match folder {
         None => {
-            let mut finished = super::run(&command[0], &command[1..], &settings)?;
+            let mut finished = start::run(&command[0], &command[1..], &settings)?;
             (finished.findings(options), finished)
         }
         Some(folder) => {
@@ -101,7 +102,7 @@ impl Watched {
 
     fn run_with(folder: RunFolder, command: &[OsString], settings: ShimSettings) -> Result<Self> {
         let settings = settings.with(marks::VARIABLE, folder.path().into());
-        let finished = super::run(&command[0], &command[1..], &settings)?;
+        let finished = start::run(&command[0], &command[1..], &settings)?;
         let here = PidSpace {
             machine: marks::machine_number(&fs::read(marks::BOOT_ID).unwrap_or_default()),
             namespace: marks::namespace_number(|| {

@@ -1,6 +1,6 @@
 //! Tells the dumps in a folder from the other files there.
 
-use super::{HEAD_BYTES, names_the_format, read_text, to_utf8};
+use super::file::{HEAD_BYTES, names_the_format, read_text, to_utf8};
 use crate::os::file::open_regular;
 use anyhow::{Context, Result, ensure};
 use std::io::{self, Read};

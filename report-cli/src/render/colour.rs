@@ -1,33 +1,14 @@
-//! Colours the text report on its way to a terminal. Lines are known by their wording, so no
-//! section needs to know of colour; text from a program cannot start a line, and so cannot pose as one.
+//! The styles of the text formats, and a writer that applies them if colour is wanted.
+//!
+//! Text from the program must be wrapped in [`Escaped`](crate::escape::Escaped) before it gets
+//! here, so that the only escape sequences in the output are ours.
 
-use super::Stream;
+use super::destination::Stream;
+use leakshim_schema::Kind;
+use nu_ansi_term::Color;
 use std::env;
-use std::io::{self, IsTerminal, Write};
-
-const BOLD: &str = "1";
-const FAINT: &str = "2";
-const RED: &str = "1;31";
-const GREEN: &str = "1;32";
-const YELLOW: &str = "33";
-const CYAN: &str = "36";
-
-const ALARMS: [&str; 9] = [
-    "Mismatched free",
-    "Invalid device free",
-    "Device buffer ",
-    "CHECK INCOMPLETE",
-    "NOT CHECKED",
-    "leakshim: NOT CHECKED",
-    "leakshim: COULD NOT CHECK",
-    "leakshim: FAILED",
-    "Process terminating",
-];
-const VERDICTS: [(&str, &str); 3] = [
-    ("definitely lost", RED),
-    ("indirectly lost", YELLOW),
-    ("possibly lost", YELLOW),
-];
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
 pub enum Colour {
@@ -50,81 +31,79 @@ impl Colour {
     }
 }
 
-/// Runs `write`, and colours its lines if that is wanted.
-pub fn paint(
-    out: &mut dyn Write,
-    is_wanted: bool,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
-    if !is_wanted {
-        return write(out);
-    }
-    let mut plain = Vec::new();
-    write(&mut plain)?;
-    let mut out = io::BufWriter::new(out);
-    for line in String::from_utf8_lossy(&plain).lines() {
-        for (style, text) in pieces(line) {
-            match style {
-                Some(style) if !text.is_empty() => write!(out, "\x1b[{style}m{text}\x1b[0m")?,
-                _ => out.write_all(text.as_bytes())?,
-            }
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Style {
+    Plain,
+    Heading,
+    /// Pids, addresses and binaries, which a reader mostly skips.
+    Faint,
+    /// A file and line.
+    Source,
+    Success,
+    Warning,
+    Alarm,
+}
+
+impl Style {
+    pub fn of_kind(kind: Kind) -> Self {
+        match kind {
+            Kind::Definite => Self::Alarm,
+            Kind::Indirect | Kind::Possible => Self::Warning,
+            Kind::Reachable => Self::Plain,
         }
-        writeln!(out)?;
     }
-    out.flush()
+
+    fn ansi(self) -> nu_ansi_term::Style {
+        let plain = nu_ansi_term::Style::new();
+        match self {
+            Self::Plain => plain,
+            Self::Heading => plain.bold(),
+            Self::Faint => plain.dimmed(),
+            Self::Source => Color::Cyan.normal(),
+            Self::Success => Color::Green.bold(),
+            Self::Warning => Color::Yellow.normal(),
+            Self::Alarm => Color::Red.bold(),
+        }
+    }
 }
 
-fn pieces(line: &str) -> Vec<(Option<&'static str>, &str)> {
-    let after_pid = line
-        .strip_prefix("==")
-        .and_then(|rest| rest.split_once("== "));
-    let text = after_pid.map_or(line, |(_, text)| text);
-    let pid = (Some(FAINT), &line[..line.len() - text.len()]);
-    let words = text.trim_start();
-    if (words.starts_with("at 0x") || words.starts_with("by 0x"))
-        && let Some(colon) = text.find(": ")
-    {
-        let (address, frame) = text.split_at(colon + 1);
-        let (function, place) = frame.split_at(frame.rfind(" (").unwrap_or(frame.len()));
-        let place_style = if place.starts_with(" (in ") {
-            FAINT
-        } else {
-            CYAN
+/// What every format writes to. Only [`Self::styled`] adds colour, so a format that never calls it
+/// has none.
+pub struct Output<'a> {
+    buffer: BufWriter<&'a mut dyn Write>,
+    is_coloured: bool,
+}
+
+impl<'a> Output<'a> {
+    /// Lends `write` a buffered `out`, and flushes that afterwards.
+    pub fn with(
+        out: &'a mut dyn Write,
+        is_coloured: bool,
+        write: impl FnOnce(&mut Self) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let buffer = BufWriter::with_capacity(1 << 16, out);
+        let mut output = Self {
+            buffer,
+            is_coloured,
         };
-        return vec![
-            pid,
-            (Some(FAINT), address),
-            (None, function),
-            (Some(place_style), place),
-        ];
+        write(&mut output)?;
+        output.flush()
     }
-    // The gate's findings begin as a compiler's do.
-    if after_pid.is_none()
-        && let Some((place, _)) = line.split_once(": error: ")
-    {
-        let (label, message) = line[place.len()..].split_at(": error:".len());
-        return vec![(Some(BOLD), place), (Some(RED), label), (None, message)];
+
+    pub fn styled(&mut self, style: Style, text: impl Display) -> io::Result<()> {
+        match self.is_coloured {
+            true => write!(self, "{}", style.ansi().paint(text.to_string())),
+            false => write!(self, "{text}"),
+        }
     }
-    vec![pid, (style(words), text)]
 }
 
-fn style(words: &str) -> Option<&'static str> {
-    let is_title = |title: &str| {
-        title
-            .bytes()
-            .all(|byte| byte.is_ascii_uppercase() || byte == b' ')
-    };
-    let is_headline = words.starts_with(|first: char| first.is_ascii_digit());
-    let has_verdict = |(verdict, _): &&(&str, &str)| match words.strip_prefix(verdict) {
-        Some(total) => !total.starts_with(": 0 bytes in 0 ") && total != ": 0 handles",
-        None => is_headline && words.contains(verdict),
-    };
-    match words.split_once(" SUMMARY:") {
-        Some(("ERROR", count)) if count.starts_with(" 0 ") => Some(GREEN),
-        Some(("ERROR", _)) => Some(RED),
-        Some((title, _)) if is_title(title) => Some(BOLD),
-        _ if words.starts_with("leakshim: PASSED") => Some(GREEN),
-        _ if ALARMS.iter().any(|alarm| words.starts_with(alarm)) => Some(RED),
-        _ => VERDICTS.iter().find(has_verdict).map(|&(_, style)| style),
+impl Write for Output<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.buffer.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.buffer.flush()
     }
 }

@@ -1,13 +1,10 @@
 //! Where a report goes.
 
-use super::{Document, OutputOptions};
 use crate::load;
-use crate::pipeline::Findings;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use leakshim_schema::settings::{PathPiece, parse_path};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
@@ -54,41 +51,6 @@ impl LogFile {
     }
 }
 
-pub fn write(findings: &Findings, options: &OutputOptions, stream: Stream) -> Result<()> {
-    let file_of = |pid| options.log_file.as_ref().map(|log_file| log_file.path(pid));
-    let empty = || Document {
-        findings,
-        options,
-        reports: Vec::new(),
-        unchecked: Vec::new(),
-    };
-    let mut documents = BTreeMap::new();
-    for report in &findings.reports {
-        let document = documents.entry(file_of(report.dump.process.pid));
-        document.or_insert_with(empty).reports.push(report);
-    }
-    for process in &findings.unchecked {
-        let document = documents.entry(file_of(process.pid));
-        document.or_insert_with(empty).unchecked.push(process);
-    }
-
-    let mut outcome = Ok(());
-    for (file, document) in &documents {
-        if let Some(path) = file {
-            match to_file(path, |out| document.write_for(None, out)) {
-                Ok(()) => continue,
-                // The dumps may be temporary, so the report goes to the stream rather than nowhere.
-                Err(error) => {
-                    outcome = Err(error.context(format!("cannot write {}", path.display())))
-                }
-            }
-        }
-        to_stream(stream, |out| document.write_for(Some(stream), out))
-            .context("cannot write the report")?;
-    }
-    outcome
-}
-
 pub fn to_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     ensure!(!load::is_dump(path), "it is a dump");
     Ok(write(&mut File::create(path)?)?)
@@ -99,8 +61,8 @@ pub fn to_stream(
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let written = match stream {
-        Stream::Stdout => write(&mut Patient(io::stdout())),
-        Stream::Stderr => write(&mut Patient(io::stderr())),
+        Stream::Stdout => write(&mut BlockingWriter(io::stdout())),
+        Stream::Stderr => write(&mut BlockingWriter(io::stderr())),
     };
     match written {
         // The reader has seen all that it wants.
@@ -110,9 +72,9 @@ pub fn to_stream(
 }
 
 /// Waits for a slow reader even if the program, which shared the stream, left it non-blocking.
-pub struct Patient<S>(pub S);
+pub struct BlockingWriter<S>(pub S);
 
-impl<S: AsFd> Write for Patient<S> {
+impl<S: AsFd> Write for BlockingWriter<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match nix::unistd::write(&self.0, bytes) {

@@ -1,5 +1,6 @@
 //! The text and the JSON of `report-cli diff`.
 
+use super::colour::{Output, Style};
 use super::json::StackJson;
 use super::text::explained;
 use super::text::log::{CommandLine, Commas, Log};
@@ -60,8 +61,16 @@ fn headline(memory: Memory, change: &Change<'_>) -> String {
     )
 }
 
+/// That of the worst kind that the headline names. A site that is gone names none.
+fn style(change: &Change<'_>) -> Style {
+    let [old, new] = &change.sides;
+    let worst = old.0.keys().chain(new.0.keys()).max();
+    let worst = worst.filter(|_| !new.0.is_empty());
+    worst.map_or(Style::Plain, |&kind| Style::of_kind(kind))
+}
+
 impl Comparison<'_> {
-    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub fn write_text(&self, out: &mut Output<'_>) -> io::Result<()> {
         let pid = self.sides[1]
             .first()
             .map_or(0, |report| report.dump.process.pid);
@@ -76,7 +85,10 @@ impl Comparison<'_> {
                 _ => log.line(format_args!("{name}: the sum of {} dumps", reports.len()))?,
             }
             for reason in reports.iter().flat_map(|report| &report.dump.incomplete) {
-                log.line(format_args!("CHECK INCOMPLETE: {}", Escaped(reason)))?;
+                log.styled(
+                    Style::Alarm,
+                    format_args!("CHECK INCOMPLETE: {}", Escaped(reason)),
+                )?;
             }
         }
         for (&memory, difference) in &self.differences {
@@ -128,7 +140,7 @@ impl Comparison<'_> {
     }
 }
 
-fn section(log: &mut Log<'_>, memory: Memory, difference: &Difference<'_>) -> io::Result<()> {
+fn section(log: &mut Log<'_, '_>, memory: Memory, difference: &Difference<'_>) -> io::Result<()> {
     let (title, changes) = (noun(memory).to_uppercase(), &difference.changes);
     let of_sign = |sign| {
         changes
@@ -140,7 +152,7 @@ fn section(log: &mut Log<'_>, memory: Memory, difference: &Difference<'_>) -> io
         ("Changed kind", of_sign(std::cmp::Ordering::Equal).collect()),
         ("Shrank", of_sign(std::cmp::Ordering::Less).rev().collect()),
     ];
-    log.line(format_args!("{title} DIFF SUMMARY:"))?;
+    log.styled(Style::Heading, format_args!("{title} DIFF SUMMARY:"))?;
     log.line(format_args!(
         "     before: {}",
         amount(memory, difference.totals[0].total())
@@ -160,7 +172,7 @@ fn section(log: &mut Log<'_>, memory: Memory, difference: &Difference<'_>) -> io
         ))?;
         for change in group {
             log.blank()?;
-            log.line(headline(memory, change))?;
+            log.styled(style(change), headline(memory, change))?;
             log.stack(&change.record.stack)?;
             explained::remarks(log, change.report, memory, change.record)?;
         }

@@ -1,6 +1,6 @@
 //! Groups lost records by the free that lost them.
 
-use super::{Amount, LossRecord, Memory, Policy, Report, Section, labels};
+use super::{Amount, LossRecord, Memory, Policy, Section, labels};
 use crate::symbolize::{Frame, Stack, Stacks, authorship};
 use leakshim_schema::{Dump, Kind, Loss};
 use std::cmp::Reverse;
@@ -152,7 +152,7 @@ pub(super) fn collect(
     causes
 }
 
-fn is_explicable(record: &LossRecord) -> bool {
+pub(super) fn is_explicable(record: &LossRecord) -> bool {
     record.kind == Kind::Definite && record.suppressed.is_none()
 }
 
@@ -160,29 +160,6 @@ fn sum(losses: &[&Loss]) -> Amount {
     let mut sum = Amount::default();
     losses.iter().for_each(|loss| sum += loss.site.live);
     sum
-}
-
-impl Report {
-    /// The cause of this record, which may be one that was merged from several processes'.
-    pub fn cause_of(&self, memory: Memory, record: &LossRecord) -> Option<&Cause> {
-        let section = self
-            .sections
-            .iter()
-            .find(|section| section.memory == memory)?;
-        let is_same = |part: &Explained| {
-            let [ours, theirs] = [&section.records[part.number - 1], record]
-                .map(|record| record.stack.callers().iter().map(|site| site.offset));
-            ours.eq(theirs)
-        };
-        let mut causes = self.causes.iter().filter(|_| is_explicable(record));
-        causes.find(|cause| {
-            cause
-                .records
-                .iter()
-                .filter(|part| part.memory == memory)
-                .any(is_same)
-        })
-    }
 }
 
 impl Cause {

@@ -1,7 +1,7 @@
 //! The faults that were seen while the program ran, grouped into Memcheck's contexts.
 
 use super::policy::{Policy, Resolution};
-use super::suppress::Suppression;
+use super::suppress::{Proposal, Suppression};
 use super::{cuda, mismatch};
 use crate::number::Commas;
 use crate::symbolize::{Stack, Stacks, authorship};
@@ -25,6 +25,13 @@ pub struct Error {
 }
 
 impl Error {
+    /// The suppression to print after it, if `--gen-suppressions` asks for one.
+    pub fn proposal(&self, policy: &Policy) -> Option<Proposal> {
+        policy
+            .suppressions
+            .propose_for_error(&self.fault, &self.stack)
+    }
+
     /// The line that introduces the error in every format.
     pub fn headline(&self) -> String {
         const MISMATCH: &str = "Mismatched free() / delete / delete []";

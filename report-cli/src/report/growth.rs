@@ -1,6 +1,6 @@
 //! The timeline, the peaks, the growing sites, and the moments at which memory ran short.
 
-use super::{Amount, Memory, Policy, Suppression};
+use super::{Amount, Memory, Policy, Proposal, Suppression};
 use crate::symbolize::{Frame, Stack, Stacks, authorship};
 use leakshim_schema::{self as schema, Dump, HolderIndex, Kind};
 pub use leakshim_schema::{Moment, PressureEvent};
@@ -101,6 +101,13 @@ impl SiteAmount {
 }
 
 impl GrowingSite {
+    /// The suppression to print after it, if `--gen-suppressions` asks for one.
+    pub fn proposal(&self, policy: &Policy) -> Option<Proposal> {
+        policy
+            .suppressions
+            .propose_for_leak(Kind::Reachable, &self.stack)
+    }
+
     pub fn allocated_in(&self) -> Option<Frame<'_>> {
         authorship::own_frames(&self.stack).next()
     }

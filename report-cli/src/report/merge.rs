@@ -48,16 +48,6 @@ impl<'a> Merged<'a> {
     }
 }
 
-impl LossRecord {
-    /// Adds another record's figures to this one's.
-    pub fn absorb(&mut self, other: &Self) {
-        self.direct += other.direct;
-        self.indirect_bytes = self.indirect_bytes.saturating_add(other.indirect_bytes);
-        self.device = self.device.filter(|_| self.device == other.device);
-        self.cuda.has_rival_context &= self.cuda.context == other.cuda.context;
-    }
-}
-
 /// Equal for one instruction of one build, at whatever path and address each process had it.
 #[derive(Eq, Hash, PartialEq)]
 enum Place<'a> {

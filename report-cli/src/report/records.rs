@@ -2,7 +2,7 @@
 
 use super::Policy;
 use super::cuda::{self, Cuda};
-use super::suppress::{Suppression, hide_held};
+use super::suppress::{Proposal, Suppression, hide_held};
 use crate::symbolize::{Frame, Stack, Stacks, authorship};
 pub use leakshim_schema::{Amount, Space as Memory};
 use leakshim_schema::{Dump, Heap, Heuristic, Kind};
@@ -36,6 +36,19 @@ impl LossRecord {
 
     pub fn total_bytes(&self) -> u64 {
         self.direct.bytes.saturating_add(self.indirect_bytes)
+    }
+
+    /// The suppression to print after it, if `--gen-suppressions` asks for one.
+    pub fn proposal(&self, policy: &Policy) -> Option<Proposal> {
+        policy.suppressions.propose_for_leak(self.kind, &self.stack)
+    }
+
+    /// Adds another record's figures to this one's.
+    pub fn absorb(&mut self, other: &Self) {
+        self.direct += other.direct;
+        self.indirect_bytes = self.indirect_bytes.saturating_add(other.indirect_bytes);
+        self.device = self.device.filter(|_| self.device == other.device);
+        self.cuda.has_rival_context &= self.cuda.context == other.cuda.context;
     }
 }
 

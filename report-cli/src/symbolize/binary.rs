@@ -3,7 +3,7 @@
 use super::calls::{Callee, Calls};
 use super::dwarf::DebugInfo;
 use super::elf::Elf;
-use super::object::Identity;
+use super::identity::Identity;
 use super::symbol_table::SymbolTable;
 use super::variables::{Storage, Variable, Variables};
 use super::{SearchPaths, Symbol};

@@ -9,26 +9,30 @@ mod demangle;
 mod dwarf;
 mod elf;
 pub mod glibc;
+mod identity;
 pub mod names;
 mod object;
 mod search;
 mod stack;
+mod symbol;
 mod symbol_table;
 mod variables;
 
 pub use self::object::Object;
 pub use calls::Callee;
+use identity::Identity;
 use leakshim_schema::Dump;
 pub use search::{SearchPaths, directory};
-pub use stack::{Frame, Site, Stack, Stacks, Symbol};
+pub use stack::{Frame, Site, Stack, Stacks};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+pub use symbol::Symbol;
 pub use variables::{Storage, Variable};
 
 /// The objects of all the dumps seen so far.
 pub struct Symbolizer {
     search: Rc<SearchPaths>,
-    objects: BTreeMap<self::object::Identity, Rc<Object>>,
+    objects: BTreeMap<Identity, Rc<Object>>,
 }
 
 impl Symbolizer {
@@ -44,7 +48,7 @@ impl Symbolizer {
         let objects = dump.modules.iter().map(|module| {
             let id = self.objects.len();
             let entry = self.objects.entry(module.into());
-            let new = |identity: &self::object::Identity| {
+            let new = |identity: &Identity| {
                 Rc::new(Object::new(id, identity.clone(), self.search.clone()))
             };
             entry.or_insert_with_key(new).clone()

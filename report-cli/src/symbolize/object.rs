@@ -1,34 +1,11 @@
 //! An executable or library that a dump names, opened when it is first needed.
 
 use super::binary::Binary;
+use super::identity::Identity;
 use super::{Callee, SearchPaths, Storage, Symbol, Variable};
-use leakshim_schema::Module;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
 use std::rc::Rc;
-
-/// What makes two modules the same file.
-#[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
-pub struct Identity {
-    pub path: PathBuf,
-    pub build_id: Option<String>,
-    pub size_and_mtime: Option<(u64, u64)>,
-}
-
-impl From<&Module> for Identity {
-    fn from(module: &Module) -> Self {
-        let exact = module.path_bytes.clone().map(OsString::from_vec);
-        let build_id = module.build_id.as_deref().filter(|id| !id.is_empty());
-        Self {
-            path: exact.unwrap_or_else(|| module.path.clone().into()).into(),
-            build_id: build_id.map(str::to_ascii_lowercase),
-            size_and_mtime: module.size_and_mtime,
-        }
-    }
-}
 
 pub struct Object {
     /// Distinct for each object of one `Symbolizer`.

@@ -1,7 +1,7 @@
 //! Finds a binary and its debug files. A file is used only if it is shown to be the right one.
 
 use super::elf::{Elf, hex};
-use super::object::Identity;
+use super::identity::Identity;
 use crate::escape::complain;
 use object::Object;
 use std::ffi::OsStr;
@@ -10,7 +10,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Once;
-use std::time::UNIX_EPOCH;
 
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 
@@ -39,18 +38,6 @@ fn under(root: &Path, path: &Path) -> PathBuf {
 
 fn first_match(paths: Vec<PathBuf>, accept: impl Fn(&Elf) -> bool) -> Option<Elf> {
     paths.iter().flat_map(|path| Elf::open(path)).find(accept)
-}
-
-impl Identity {
-    fn describes(&self, elf: &Elf) -> bool {
-        if self.build_id.is_some() {
-            return elf.build_id() == self.build_id;
-        }
-        let modified = elf.metadata.modified().ok();
-        let modified = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let found = modified.map(|time| (elf.metadata.len(), time.as_nanos() as u64));
-        found.is_some() && found == self.size_and_mtime
-    }
 }
 
 impl SearchPaths {

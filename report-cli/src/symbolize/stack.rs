@@ -1,69 +1,10 @@
 //! Stacks as the rest of the program sees them.
 
-use super::demangle::demangle;
-use super::{Callee, Object};
+use super::{Callee, Object, Symbol};
 use leakshim_schema::{Dump, StackIndex};
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-
-/// The name that Memcheck gives to the C runtime's start-up functions.
-const BELOW_MAIN: &str = "(below main)";
-
-/// One function that is active at an address.
-#[derive(Clone, Debug, Default)]
-pub struct Symbol {
-    /// What a suppression's `fun:` matches: the ELF symbol, or an inlined function's bare name.
-    pub mangled: Option<Rc<str>>,
-    /// The name to show.
-    pub function: Option<Rc<str>>,
-    /// An inlined function's own mangled name, which unlike its bare name has its scope.
-    pub linkage_name: Option<Rc<str>>,
-    pub inlined: bool,
-    /// The ELF symbol is really `mangled` with `.cold` after it, which is Valgrind's name for it.
-    pub is_cold: bool,
-    /// The source file, with its directory.
-    pub path: Option<Rc<str>>,
-    pub line: Option<u32>,
-}
-
-impl Symbol {
-    /// A function that is not inlined, with no source position yet.
-    pub(super) fn named(mangled: &str) -> Self {
-        let unversioned = mangled.split('@').next().unwrap_or_default();
-        let function = match unversioned {
-            "__libc_start_main" | "__libc_start_call_main" | "_start" => BELOW_MAIN.into(),
-            _ => demangle(mangled),
-        };
-        Self {
-            mangled: Some(mangled.into()),
-            function: Some(function.into()),
-            ..Self::default()
-        }
-    }
-
-    /// The source file's base name.
-    pub fn file(&self) -> Option<&str> {
-        self.path.as_deref()?.rsplit('/').next()
-    }
-
-    pub fn directory(&self) -> Option<&str> {
-        Some(self.path.as_deref()?.rsplit_once('/')?.0)
-    }
-
-    /// An inlined function's name with its scope and parameters.
-    pub fn qualified_name(&self) -> Option<String> {
-        self.linkage_name.as_deref().map(demangle)
-    }
-
-    pub fn is_below_main(&self) -> bool {
-        self.function.as_deref() == Some(BELOW_MAIN)
-    }
-
-    fn ends_the_stack(&self) -> bool {
-        !self.inlined && matches!(self.function.as_deref(), Some("main" | BELOW_MAIN))
-    }
-}
 
 /// One recorded address. It stands for several frames where functions were inlined.
 pub struct Site {

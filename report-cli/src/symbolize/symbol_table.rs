@@ -2,7 +2,7 @@
 
 use object::{Object, ObjectSymbol, SymbolKind};
 
-pub struct Function {
+pub struct FunctionSymbol {
     pub start: u64,
     end: u64,
     /// The highest `end` up to this entry, which bounds the search among nested symbols.
@@ -12,17 +12,17 @@ pub struct Function {
     pub is_cold: bool,
 }
 
-pub struct SymbolTable(Vec<Function>);
+pub struct SymbolTable(Vec<FunctionSymbol>);
 
 impl SymbolTable {
     pub fn new<'a>(files: impl Iterator<Item = &'a object::File<'static>>) -> Self {
         let symbols = files.flat_map(|file| file.symbols().chain(file.dynamic_symbols()));
-        let mut functions: Vec<Function> = symbols
+        let mut functions: Vec<FunctionSymbol> = symbols
             .filter(|symbol| matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Unknown))
             .filter(|symbol| !symbol.is_undefined() && symbol.size() > 0)
             .filter_map(|symbol| {
                 let name = symbol.name().ok().filter(|name| !name.is_empty())?;
-                Some(Function {
+                Some(FunctionSymbol {
                     start: symbol.address(),
                     end: symbol.address().checked_add(symbol.size())?,
                     reach: 0,
@@ -45,7 +45,7 @@ impl SymbolTable {
     }
 
     /// An address past a symbol's end belongs to a stripped function, not to that symbol.
-    pub fn containing(&self, address: u64) -> Option<&Function> {
+    pub fn containing(&self, address: u64) -> Option<&FunctionSymbol> {
         let after = self.0.partition_point(|function| function.start <= address);
         let before = self.0[..after].iter().rev();
         before

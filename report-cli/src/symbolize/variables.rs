@@ -17,14 +17,14 @@ pub struct Variable {
     pub is_global: bool,
 }
 
-struct Entry {
+struct VariableSymbol {
     place: (Storage, u64),
     size: u64,
     name: &'static str,
     is_global: bool,
 }
 
-pub struct Variables(Vec<Entry>);
+pub struct Variables(Vec<VariableSymbol>);
 
 impl Variables {
     pub fn new<'a>(files: impl Iterator<Item = &'a object::File<'static>>) -> Self {
@@ -36,14 +36,14 @@ impl Variables {
                 SymbolKind::Tls => Storage::ThreadLocal,
                 _ => return None,
             };
-            Some(Entry {
+            Some(VariableSymbol {
                 place: (storage, symbol.address()),
                 size: symbol.size(),
                 name: symbol.name().ok().filter(|name| !name.is_empty())?,
                 is_global: symbol.is_global(),
             })
         });
-        let mut entries: Vec<Entry> = entries.collect();
+        let mut entries: Vec<VariableSymbol> = entries.collect();
         // Of aliases, the shortest is the one that people write.
         entries.sort_unstable_by_key(|entry| (entry.place, entry.name.len(), entry.name));
         entries.dedup_by_key(|entry| entry.place);

@@ -8,8 +8,7 @@ mod words;
 use crate::escape::{Escaped, complain};
 use crate::launch::{self, Descendants, ShimSettings, StartError};
 use crate::pipeline::Findings;
-use crate::render::colour::Colour;
-use crate::render::{Format, Invocation};
+use crate::render::{Colour, Format, Invocation};
 use crate::report::Report;
 use anyhow::{Result, ensure};
 use leakshim_schema::{Ending, Fault};
@@ -104,14 +103,14 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
             options.tracing.passes_over(it)
         })?;
     let mut output = options.output.clone();
-    output.color = Colour::Never;
+    output.render.color = Colour::Never;
     output.format = if xml.is_some() {
         Format::Xml
     } else {
         Format::Text
     };
     let words = words.iter().map(|word| lossy(&word.text));
-    output.invocation = Some(Invocation {
+    output.render.invocation = Some(Invocation {
         words: std::iter::once(lossy(name)).chain(words).collect(),
         user_comment: options.user_comment.clone(),
         elapsed: start.elapsed(),

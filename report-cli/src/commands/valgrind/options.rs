@@ -141,8 +141,8 @@ impl Options {
         } else {
             self.xml = None;
         }
-        self.output.quiet = self.verbosity < 0;
-        self.output.show_error_list |= self.verbosity > 0;
+        self.output.render.quiet = self.verbosity < 0;
+        self.output.render.show_error_list |= self.verbosity > 0;
         for path in &self.suppression_files {
             let file = SuppressionFile::load(path).map_err(|mistake| match mistake.line {
                 Some(line) => anyhow!(
@@ -180,7 +180,7 @@ impl Options {
             ("--version", None) => self.request = Request::Version,
             ("-q" | "--quiet", None) => self.verbosity -= 1,
             ("-v" | "--verbose", None) => self.verbosity += 1,
-            ("-s", None) => self.output.show_error_list = true,
+            ("-s", None) => self.output.render.show_error_list = true,
             ("-d", None) => {}
             (name, Some(value)) if name.starts_with("--") => self.set(&name[2..], value)?,
             _ => bail!("Unknown option, or one that needs =VALUE"),
@@ -216,7 +216,9 @@ impl Options {
                 policy.show_leak_kinds = Some(shown);
             }
             "show-mismatched-frees" => self.show_mismatched_frees = switch(value)?,
-            "show-error-list" => self.output.show_error_list = value == "all" || switch(value)?,
+            "show-error-list" => {
+                self.output.render.show_error_list = value == "all" || switch(value)?
+            }
             "error-exitcode" => {
                 let number: i32 = value.parse().ok().context("expected a number")?;
                 self.error_exitcode = number as u8;

@@ -4,7 +4,7 @@ use crate::escape::complain;
 use crate::load;
 use crate::os::descriptor::duplicate;
 use crate::pipeline::Findings;
-use crate::render::{self, Document, LogFile, OutputOptions, Patient, Stream};
+use crate::render::{self, BlockingWriter, Document, LogFile, Output, OutputOptions, Stream};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::ffi::OsStr;
 use std::fs::File;
@@ -112,9 +112,9 @@ impl Sink {
     pub fn write(self, findings: &Findings, mut options: OutputOptions) -> Result<()> {
         match self {
             Self::Open(stream) => render::emit_with(findings, || {
-                let document = Document::whole(findings, &options);
-                document
-                    .write(&mut Patient(stream))
+                let document = Document::whole(findings, &options.render);
+                let write = |out: &mut Output<'_>| options.format.write_report(out, &document);
+                Output::with(&mut BlockingWriter(stream), false, write)
                     .context("cannot write the report")
             }),
             Self::EachProcess(name) => {

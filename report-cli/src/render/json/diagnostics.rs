@@ -1,8 +1,8 @@
 //! The parts of the JSON report that the opt-in diagnostics add.
 
-use super::json::StackJson;
-use super::text::explained::describe;
-use super::text::growth::{growth_headline, pressure_headline};
+use super::stack::StackJson;
+use crate::render::text::explained::describe;
+use crate::render::text::growth::{growth_headline, pressure_headline};
 use crate::report::causes::Cause;
 use crate::report::growth::{GrowingSite, Growth, Pressure, PressureEvent, State};
 use crate::report::holders::{Path, Step};

@@ -1,22 +1,26 @@
 //! The JSON report. `docs/json-report.md` describes it; fields may be added but never changed.
 
+mod diagnostics;
+mod stack;
+
 use super::text::section::headline;
-use super::{Document, json_diagnostics};
+use super::{Document, Output};
 use crate::pipeline::Unchecked;
 use crate::report::{
     Amount, Error, ErrorSummary, KINDS, LossRecord, Memory, Merged, Policy, Report, Section,
     Suppression, Use, kind_name,
 };
-use crate::symbolize::{Frame, Stack};
 use leakshim_schema::{Damage, Ending, Fault, Heuristic, Kind, Process, Resource, Verification};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use stack::Hex;
+pub use stack::StackJson;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 const VERSION: u32 = 1;
 
-pub fn write(out: &mut impl Write, document: &Document<'_>) -> io::Result<()> {
+pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     let findings = document.findings;
     let processes = document
         .reports
@@ -109,7 +113,7 @@ fn process<'a>(report: &'a Report, policy: &'a Policy) -> ProcessJson<'a> {
         error_summary: report.error_summary(policy),
         used_suppressions: report.used_suppressions(),
         verification: report.dump.verification,
-        diagnostics: json_diagnostics::of_process(report),
+        diagnostics: diagnostics::of_process(report),
     }
 }
 
@@ -149,7 +153,7 @@ fn section<'a>(report: &Report, section: &'a Section, policy: &'a Policy) -> Sec
         records: section
             .shown(policy)
             .map(|shown| RecordJson {
-                held_by: json_diagnostics::paths(&report.holders.of_record(shown)),
+                held_by: diagnostics::paths(&report.holders.of_record(shown)),
                 ..record(section, shown, policy)
             })
             .collect(),
@@ -200,10 +204,7 @@ fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> Rec
         owner: record.cuda.owner.as_ref().map(StackJson),
         stack: StackJson(&record.stack),
         held_by: Vec::new(),
-        suppression: policy
-            .suppressions
-            .for_record(record)
-            .map(|entry| entry.to_string()),
+        suppression: record.proposal(policy).map(|entry| entry.to_string()),
     }
 }
 
@@ -263,64 +264,6 @@ fn error<'a>(error: &'a Error, policy: &Policy) -> ErrorJson<'a> {
         allocated_at: error.allocated_at.as_ref().map(StackJson),
         freed_at: error.freed_at.as_ref().map(StackJson),
         damage: error.fault.damage(),
-        suppression: policy
-            .suppressions
-            .for_error(error)
-            .map(|entry| entry.to_string()),
-    }
-}
-
-/// Addresses are strings, since many readers of JSON round large numbers.
-struct Hex(u64);
-
-impl Serialize for Hex {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("0x{:x}", self.0))
-    }
-}
-
-pub struct StackJson<'a>(pub &'a Stack);
-
-impl Serialize for StackJson<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.frames_to_main().map(frame))
-    }
-}
-
-#[derive(Serialize)]
-struct FrameJson<'a> {
-    address: Hex,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    object: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    build_id: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    offset: Option<Hex>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    function: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    mangled: Option<&'a str>,
-    inlined: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    directory: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    file: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    line: Option<u32>,
-}
-
-fn frame(frame: Frame<'_>) -> FrameJson<'_> {
-    let Frame { site, symbol } = frame;
-    FrameJson {
-        address: Hex(site.address),
-        object: frame.object(),
-        build_id: site.object.as_ref().and_then(|object| object.build_id()),
-        offset: site.object.as_ref().map(|_| Hex(site.offset)),
-        function: symbol.function.as_deref(),
-        mangled: symbol.linkage_name.as_deref().or(symbol.mangled.as_deref()),
-        inlined: symbol.inlined,
-        directory: symbol.directory(),
-        file: symbol.file(),
-        line: symbol.line,
+        suppression: error.proposal(policy).map(|entry| entry.to_string()),
     }
 }

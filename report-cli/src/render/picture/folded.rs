@@ -1,15 +1,17 @@
 //! Folded stacks, as flame graph tools read them: `main;parse;malloc 4096`.
 
-use super::view::{Moment, Viewer};
+use super::view::Viewer;
 use crate::escape::Escaped;
 use crate::gate::memory_name;
 use crate::render::Document;
+use crate::render::Output;
+use crate::render::options::Moment;
 use crate::report::Memory;
 use crate::symbolize::Frame;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
+pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     super::warn_of_gaps(document);
     let options = &document.options.picture;
     // Handles have no bytes to add to the others'.

@@ -1,9 +1,11 @@
 //! One web page that needs nothing but itself. Its scripts, in `page/`, draw it from embedded JSON.
 
 use super::source::Sources;
-use super::view::{Moment, Share, Viewer, timeline};
+use super::view::{Share, Viewer, timeline};
 use crate::escape::Escaped;
 use crate::render::Document;
+use crate::render::Output;
+use crate::render::options::Moment;
 use crate::render::text::explained;
 use crate::render::text::growth::{growth_headline, pressure_headline};
 use crate::render::text::log::CommandLine;
@@ -116,7 +118,7 @@ struct Record {
     related: Vec<(String, PageStack)>,
 }
 
-pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
+pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     let findings = document.findings;
     let mut page = Page::default();
     let gaps = super::gaps(document);

@@ -1,9 +1,11 @@
 //! Massif's file, for `ms_print` and massif-visualizer. It holds one memory of one process.
 
-use super::view::{Moment, Share, Viewer, timeline};
+use super::view::{Share, Viewer, timeline};
 use crate::escape::complain;
 use crate::gate::memory_name;
 use crate::render::Document;
+use crate::render::Output;
+use crate::render::options::Moment;
 use crate::render::text::log::{CommandLine, Place};
 use crate::report::Memory;
 use crate::symbolize::Frame;
@@ -25,7 +27,7 @@ struct Snapshot<'a> {
     tree: Option<(&'static str, Vec<Share<'a>>)>,
 }
 
-pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
+pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     super::warn_of_gaps(document);
     let memory = document.options.picture.memory.unwrap_or(Memory::Host);
     let Some(report) = document.first() else {

@@ -1,21 +1,12 @@
 //! What was in use at one moment, by whole stack. A stack cut to `--num-callers` would have a
 //! false root.
 
+use crate::render::options::Moment;
 use crate::report::growth::{SiteAmount, State};
 use crate::report::{Amount, Memory, Policy, Report, kind_name};
 use crate::symbolize::Stack;
 use leakshim_schema::Kind;
 use std::collections::{HashMap, HashSet};
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
-pub enum Moment {
-    /// Just before exit handlers and static destructors ran; needs --growth
-    Running,
-    /// When the memory was fullest; needs --growth
-    Peak,
-    /// At the check: the loss records
-    End,
-}
 
 pub struct Share<'a> {
     pub stack: &'a Stack,

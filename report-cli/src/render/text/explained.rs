@@ -3,6 +3,7 @@
 use super::log::{Commas, Log, Place};
 use super::section::{self, amount};
 use crate::escape::Escaped;
+use crate::render::colour::Style;
 use crate::report::causes::{Cause, Explained, FreedHolder};
 use crate::report::holders::{Path, Step};
 use crate::report::{Amount, LossRecord, Memory, Policy, Report, Section};
@@ -15,7 +16,7 @@ const MOST_LISTED: usize = 3;
 
 /// The records of one cause are shown as one finding, in the place of the largest.
 pub fn records(
-    log: &mut Log<'_>,
+    log: &mut Log<'_, '_>,
     report: &Report,
     section: &Section,
     policy: &Policy,
@@ -43,7 +44,10 @@ pub fn records(
             .map(|part| &section.records[part.number - 1])
             .collect();
         log.marker(&policy.error_markers[0])?;
-        log.line(headline(section, record, &members))?;
+        log.styled(
+            Style::of_kind(record.kind),
+            headline(section, record, &members),
+        )?;
         log.stack(&record.stack)?;
         log.related(record.cuda.related())?;
         if let Some(cause) = cause {
@@ -54,7 +58,7 @@ pub fn records(
         log.blank()?;
         log.marker(&policy.error_markers[1])?;
         for record in std::iter::once(record).chain(members.into_iter().skip(1)) {
-            log.proposal(policy.suppressions.for_record(record))?;
+            log.proposal(record.proposal(policy))?;
         }
     }
     Ok(())
@@ -62,7 +66,7 @@ pub fn records(
 
 /// The cause or the holders of one record, as far as `report` knows them.
 pub fn remarks(
-    log: &mut Log<'_>,
+    log: &mut Log<'_, '_>,
     report: &Report,
     memory: Memory,
     record: &LossRecord,
@@ -116,7 +120,7 @@ pub fn place(frame: Option<Frame<'_>>) -> String {
 }
 
 /// The lines that made a finding's blocks, where there is more than one.
-fn other_sites(log: &mut Log<'_>, memory: Memory, members: &[&LossRecord]) -> io::Result<()> {
+fn other_sites(log: &mut Log<'_, '_>, memory: Memory, members: &[&LossRecord]) -> io::Result<()> {
     let mut sums: HashMap<String, Amount> = HashMap::new();
     for record in members {
         *sums.entry(place(record.allocated_in())).or_default() += record.direct;
@@ -143,7 +147,7 @@ fn other_sites(log: &mut Log<'_>, memory: Memory, members: &[&LossRecord]) -> io
 }
 
 fn last_holders(
-    log: &mut Log<'_>,
+    log: &mut Log<'_, '_>,
     cause: &Cause,
     parts: &[&Explained],
     members: &[&LossRecord],
@@ -173,7 +177,7 @@ fn last_holders(
     log.stack(&chief.freed_at)
 }
 
-pub fn held_by(log: &mut Log<'_>, paths: &[Path]) -> io::Result<()> {
+pub fn held_by(log: &mut Log<'_, '_>, paths: &[Path]) -> io::Result<()> {
     for path in paths.iter().take(MOST_LISTED) {
         log.line(format_args!(" held by {}", Escaped(&describe(path))))?;
         for step in &path.steps {

@@ -4,6 +4,7 @@ use super::explained::{held_by, place};
 use super::log::{Commas, Log};
 use super::section::{amount, noun};
 use crate::escape::Escaped;
+use crate::render::colour::Style;
 use crate::report::growth::{GrowingSite, Growth, Moment, Pressure, PressureEvent, State};
 use crate::report::{Memory, Report};
 use crate::signal_name;
@@ -14,7 +15,7 @@ const LARGEST_AT_PEAK: usize = 3;
 const LARGEST_UNDER_PRESSURE: usize = 5;
 
 /// Says so if the process went on after this check.
-pub fn snapshot(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
+pub fn snapshot(log: &mut Log<'_, '_>, report: &Report) -> io::Result<()> {
     let Ending::Running(snapshot) = &report.dump.ending else {
         return Ok(());
     };
@@ -35,7 +36,7 @@ pub fn snapshot(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
     log.blank()
 }
 
-pub fn sections(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result<()> {
+pub fn sections(log: &mut Log<'_, '_>, report: &Report, verbose: bool) -> io::Result<()> {
     heap_limit(log, report)?;
     let Some(growth) = &report.growth else {
         return Ok(());
@@ -49,9 +50,9 @@ pub fn sections(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result
     Ok(())
 }
 
-pub fn heap_limit(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
+pub fn heap_limit(log: &mut Log<'_, '_>, report: &Report) -> io::Result<()> {
     if !report.pressure.is_empty() {
-        log.line("HEAP LIMIT SUMMARY:")?;
+        log.styled(Style::Heading, "HEAP LIMIT SUMMARY:")?;
     }
     let mut events = report.pressure.iter();
     events.try_for_each(|event| pressure(log, event))
@@ -65,7 +66,7 @@ fn time(moment: Moment) -> String {
     )
 }
 
-fn largest(log: &mut Log<'_>, state: &State, count: usize) -> io::Result<()> {
+fn largest(log: &mut Log<'_, '_>, state: &State, count: usize) -> io::Result<()> {
     for site in state.sites.iter().take(count) {
         let (live, place) = (amount(site.memory, site.live), place(site.allocated_in()));
         log.line(format_args!("      {live} from {place}"))?;
@@ -94,7 +95,7 @@ pub fn pressure_headline(event: &Pressure) -> String {
     }
 }
 
-fn pressure(log: &mut Log<'_>, event: &Pressure) -> io::Result<()> {
+fn pressure(log: &mut Log<'_, '_>, event: &Pressure) -> io::Result<()> {
     log.line(pressure_headline(event))?;
     log.stack(&event.stack)?;
     let in_use = amount(event.memory, event.state.total(event.memory));
@@ -103,8 +104,8 @@ fn pressure(log: &mut Log<'_>, event: &Pressure) -> io::Result<()> {
     log.blank()
 }
 
-fn peaks(log: &mut Log<'_>, growth: &Growth) -> io::Result<()> {
-    log.line("PEAK SUMMARY:")?;
+fn peaks(log: &mut Log<'_, '_>, growth: &Growth) -> io::Result<()> {
+    log.styled(Style::Heading, "PEAK SUMMARY:")?;
     for (&memory, peak) in &growth.peaks {
         let live = amount(memory, peak.total(memory));
         let (noun, its) = match memory {
@@ -151,7 +152,11 @@ pub fn growth_headline(site: &GrowingSite) -> String {
     )
 }
 
-pub fn stack_and_holders(log: &mut Log<'_>, report: &Report, site: &GrowingSite) -> io::Result<()> {
+pub fn stack_and_holders(
+    log: &mut Log<'_, '_>,
+    report: &Report,
+    site: &GrowingSite,
+) -> io::Result<()> {
     const NOTHING: &str = " held by nothing that the program can reach";
     log.stack(&site.stack)?;
     log.line(format_args!(" allocated in {}", place(site.allocated_in())))?;
@@ -170,8 +175,8 @@ pub fn stack_and_holders(log: &mut Log<'_>, report: &Report, site: &GrowingSite)
     log.blank()
 }
 
-fn growing(log: &mut Log<'_>, report: &Report, growth: &Growth) -> io::Result<()> {
-    log.line("GROWTH SUMMARY:")?;
+fn growing(log: &mut Log<'_, '_>, report: &Report, growth: &Growth) -> io::Result<()> {
+    log.styled(Style::Heading, "GROWTH SUMMARY:")?;
     let shown = report.growing().count();
     for (site, rank) in report.growing().zip(1..) {
         log.line(format_args!(

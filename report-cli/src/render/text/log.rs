@@ -2,26 +2,34 @@
 
 use crate::escape::Escaped;
 pub use crate::number::Commas;
+use crate::render::colour::{Output, Style};
 use crate::report::Proposal;
 use crate::symbolize::{Frame, Stack};
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 /// Writes lines that begin `==PID== `.
-pub struct Log<'a> {
-    out: &'a mut dyn Write,
+pub struct Log<'a, 'out> {
+    out: &'a mut Output<'out>,
     prefix: String,
 }
 
-impl<'a> Log<'a> {
-    pub fn new(out: &'a mut dyn Write, pid: u32) -> Self {
+impl<'a, 'out> Log<'a, 'out> {
+    pub fn new(out: &'a mut Output<'out>, pid: u32) -> Self {
         let prefix = format!("=={pid}== ");
         Self { out, prefix }
     }
 
     /// Text from the program must come wrapped in [`Escaped`].
     pub fn line(&mut self, text: impl Display) -> io::Result<()> {
-        writeln!(self.out, "{}{text}", self.prefix)
+        self.styled(Style::Plain, text)
+    }
+
+    /// A line in one style.
+    pub fn styled(&mut self, style: Style, text: impl Display) -> io::Result<()> {
+        self.out.styled(Style::Faint, &self.prefix)?;
+        self.out.styled(style, text)?;
+        writeln!(self.out)
     }
 
     /// A line that begins `--PID-- `, as Valgrind's verbose ones do.
@@ -61,7 +69,14 @@ impl<'a> Log<'a> {
         for (depth, frame) in stack.frames_to_main().enumerate() {
             let word = if depth == 0 { "at" } else { "by" };
             let address = frame.site.address;
-            self.line(format_args!("   {word} 0x{address:X}: {}", Place(frame)))?;
+            self.out.styled(Style::Faint, &self.prefix)?;
+            self.out
+                .styled(Style::Faint, format_args!("   {word} 0x{address:X}:"))?;
+            write!(self.out, " {}", function_name(frame))?;
+            if let Some((style, location)) = location(frame) {
+                self.out.styled(style, location)?;
+            }
+            writeln!(self.out)?;
         }
         Ok(())
     }
@@ -72,17 +87,31 @@ pub struct Place<'a>(pub Frame<'a>);
 
 impl Display for Place<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Frame { site, symbol } = self.0;
-        Escaped(symbol.function.as_deref().unwrap_or("???")).fmt(out)?;
-        match (symbol.file().zip(symbol.line), &site.object) {
-            (Some((file, line)), _) => write!(out, " ({}:{line})", Escaped(file)),
-            (None, Some(object)) if symbol.function.is_none() && object.is_unusable() => {
-                write!(out, " (in {}+0x{:x})", Escaped(&object.path), site.offset)
-            }
-            (None, Some(object)) => write!(out, " (in {})", Escaped(&object.path)),
-            (None, None) => Ok(()),
-        }
+        let location = location(self.0).map(|(_, text)| text);
+        write!(
+            out,
+            "{}{}",
+            function_name(self.0),
+            location.unwrap_or_default()
+        )
     }
+}
+
+pub fn function_name(frame: Frame<'_>) -> Escaped<'_> {
+    Escaped(frame.symbol.function.as_deref().unwrap_or("???"))
+}
+
+/// What follows the function's name: its source line, or else its binary.
+fn location(Frame { site, symbol }: Frame<'_>) -> Option<(Style, String)> {
+    if let Some((file, line)) = symbol.file().zip(symbol.line) {
+        return Some((Style::Source, format!(" ({}:{line})", Escaped(file))));
+    }
+    let object = site.object.as_ref()?;
+    let path = Escaped(&object.path);
+    Some(match symbol.function.is_none() && object.is_unusable() {
+        true => (Style::Faint, format!(" (in {path}+0x{:x})", site.offset)),
+        false => (Style::Faint, format!(" (in {path})")),
+    })
 }
 
 /// A command line, with a backslash before what would otherwise split an argument.

@@ -1,20 +1,20 @@
 //! Many processes' reports as one, in Memcheck's form, with each site once.
 
 use super::log::{CommandLine, Commas, Log};
-use super::{caveats, explained, growth, section, suppressions};
+use super::{explained, growth, notices, section, suppressions};
 use crate::escape::Escaped;
-use crate::render::Document;
+use crate::render::colour::Style;
+use crate::render::{Document, Output};
 use crate::report::{ErrorCount, LeakCheck, Merged, Policy, Report, Share};
-use crate::signal_name;
 use leakshim_schema::Ending;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::{self};
 
 /// How many processes, and how many commands, are named.
 const MAX_NAMED: usize = 4;
 
-pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
+pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     let (policy, verbose) = (&document.findings.policy, !document.options.quiet);
     let (merged, reports) = (Merged::new(&document.reports), &document.reports);
     // Readers of Memcheck's logs need a number here, so the first process lends its own.
@@ -24,21 +24,17 @@ pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
     }
     for report in reports {
         let mut log = Log::new(out, report.dump.process.pid);
-        caveats(&mut log, report, false)?;
+        notices::caveats(&mut log, report, false)?;
         if let Ending::Signal(number) = report.dump.ending {
-            let signal = signal_name::describe(number);
-            log.line(format_args!(
-                "Process terminating with default action of {signal}"
-            ))?;
-            log.blank()?;
+            notices::fatal_signal(&mut log, number)?;
         }
     }
     let log = &mut Log::new(out, pid);
     for (error, shares) in merged.errors.iter() {
         if error.suppressed.is_none() {
             log.line(format_args!("Seen {}", spread(reports, shares)))?;
-            super::error(log, error)?;
-            log.proposal(policy.suppressions.for_error(error))?;
+            notices::error(log, error)?;
+            log.proposal(error.proposal(policy))?;
         }
     }
     for merged in &merged.sections {
@@ -49,11 +45,14 @@ pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
         for record in total.shown(policy) {
             let shares = &merged.shares[record.number - 1];
             log.line(format_args!("Seen {}", spread(reports, shares)))?;
-            log.line(section::headline(total, record))?;
+            log.styled(
+                Style::of_kind(record.kind),
+                section::headline(total, record),
+            )?;
             log.stack(&record.stack)?;
             explained::remarks(log, reports[shares[0].process], total.memory, record)?;
             log.blank()?;
-            log.proposal(policy.suppressions.for_record(record))?;
+            log.proposal(record.proposal(policy))?;
         }
         if verbose && policy.leak_check != LeakCheck::No {
             section::leak_summary(log, total, policy)?;
@@ -77,8 +76,8 @@ pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
     Ok(())
 }
 
-fn preamble(log: &mut Log<'_>, reports: &[&Report]) -> io::Result<()> {
-    log.line(super::BANNER)?;
+fn preamble(log: &mut Log<'_, '_>, reports: &[&Report]) -> io::Result<()> {
+    log.line(notices::BANNER)?;
     let count = Commas(reports.len() as u64);
     log.line(format_args!("Merged by site from {count} processes"))?;
     let (mut commands, mut notes) = (BTreeMap::new(), BTreeMap::new());
@@ -103,8 +102,8 @@ fn preamble(log: &mut Log<'_>, reports: &[&Report]) -> io::Result<()> {
 }
 
 /// Each site has the figures of the first process in which it grew.
-fn growing(log: &mut Log<'_>, merged: &Merged<'_>) -> io::Result<()> {
-    log.line("GROWTH SUMMARY:")?;
+fn growing(log: &mut Log<'_, '_>, merged: &Merged<'_>) -> io::Result<()> {
+    log.styled(Style::Heading, "GROWTH SUMMARY:")?;
     let mut sites = Vec::from_iter(&merged.growing);
     sites.sort_by_key(|(site, _)| Reverse((site.gained.bytes, site.gained.blocks)));
     for ((site, shares), rank) in sites.iter().zip(1..) {
@@ -137,7 +136,7 @@ pub fn spread(reports: &[&Report], shares: &[Share]) -> String {
 }
 
 /// Each process's errors count, and each site is one context.
-fn error_summary(log: &mut Log<'_>, merged: &Merged<'_>, policy: &Policy) -> io::Result<()> {
+fn error_summary(log: &mut Log<'_, '_>, merged: &Merged<'_>, policy: &Policy) -> io::Result<()> {
     let mut sides = [ErrorCount::default(); 2];
     let mut count = |is_suppressed: bool, errors: u64| {
         let side = &mut sides[usize::from(is_suppressed)];
@@ -155,13 +154,10 @@ fn error_summary(log: &mut Log<'_>, merged: &Merged<'_>, policy: &Policy) -> io:
         count(error.suppressed.is_some(), error.count);
     }
     let incomplete = merged.reports.iter().filter(|it| !it.is_complete());
-    if let processes @ 1.. = incomplete.count() as u64 {
-        count(false, processes);
-        log.line("CHECK INCOMPLETE, for the reasons at the top: this counts as an error")?;
+    let incomplete = incomplete.count() as u64;
+    if incomplete > 0 {
+        count(false, incomplete);
     }
     let [found, suppressed] = sides;
-    log.line(format_args!(
-        "ERROR SUMMARY: {} errors from {} contexts (suppressed: {} from {})",
-        found.errors, found.contexts, suppressed.errors, suppressed.contexts
-    ))
+    notices::error_summary(log, found, suppressed, incomplete == 0)
 }

@@ -4,29 +4,27 @@ pub mod explained;
 pub mod growth;
 pub mod log;
 pub mod merged;
+pub mod notices;
 pub mod section;
 pub mod suppressions;
 
-use super::{Document, OutputOptions};
+use super::colour::Style;
+use super::options::RenderOptions;
+use super::{Document, Output};
 use crate::escape::Escaped;
 use crate::pipeline::Unchecked;
-use crate::report::{Error, LeakCheck, Memory, Policy, Report};
+use crate::report::{LeakCheck, Memory, Policy, Report};
 use crate::signal_name;
 use leakshim_schema::Ending;
 use log::{CommandLine, Commas, Log};
-use std::io::{self, Write};
-
-pub const BANNER: &str = concat!(
-    "leakshim ",
-    env!("CARGO_PKG_VERSION"),
-    ", a leak checker for host and device memory"
-);
+use notices::{BANNER, caveats, error};
+use std::io::{self};
 
 /// How many clean descendants are named. A build may start thousands.
 const MAX_MENTIONS: usize = 10;
 const MAX_MENTION_CHARACTERS: usize = 100;
 
-pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
+pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     let (options, findings) = (document.options, document.findings);
     if findings.is_merged && document.reports.len() > 1 {
         return merged::write(out, document);
@@ -73,7 +71,7 @@ fn is_dull(report: &Report, policy: &Policy) -> bool {
         && unwound_alike
 }
 
-fn mentions(out: &mut dyn Write, reports: &[&Report]) -> io::Result<()> {
+fn mentions(out: &mut Output<'_>, reports: &[&Report]) -> io::Result<()> {
     for (index, report) in reports.iter().enumerate() {
         let mut log = Log::new(out, report.dump.process.pid);
         if index == MAX_MENTIONS {
@@ -92,20 +90,20 @@ fn mentions(out: &mut dyn Write, reports: &[&Report]) -> io::Result<()> {
     Ok(())
 }
 
-fn unchecked(out: &mut dyn Write, process: &Unchecked) -> io::Result<()> {
+fn unchecked(out: &mut Output<'_>, process: &Unchecked) -> io::Result<()> {
     let mut log = Log::new(out, process.pid);
-    log.line(format_args!(
-        "NOT CHECKED: {}",
-        CommandLine(&process.command)
-    ))?;
+    log.styled(
+        Style::Alarm,
+        format_args!("NOT CHECKED: {}", CommandLine(&process.command)),
+    )?;
     log.line(format_args!("   {}", Escaped(&process.reason)))
 }
 
 fn process(
-    log: &mut Log<'_>,
+    log: &mut Log<'_, '_>,
     report: &Report,
     policy: &Policy,
-    options: &OutputOptions,
+    options: &RenderOptions,
 ) -> io::Result<()> {
     let (dump, verbose) = (&report.dump, !options.quiet);
     if verbose {
@@ -128,7 +126,7 @@ fn process(
         log.marker(&policy.error_markers[0])?;
         error(log, found)?;
         log.marker(&policy.error_markers[1])?;
-        log.proposal(policy.suppressions.for_error(found))?;
+        log.proposal(found.proposal(policy))?;
     }
     if verbose {
         log.blank()?;
@@ -136,11 +134,7 @@ fn process(
     if let Ending::Signal(number) = dump.ending
         && (verbose || [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&number))
     {
-        let signal = signal_name::describe(number);
-        log.line(format_args!(
-            "Process terminating with default action of {signal}"
-        ))?;
-        log.blank()?;
+        notices::fatal_signal(log, number)?;
     }
     sections(log, report, policy, verbose)?;
     if let Some(found) = dump
@@ -148,9 +142,10 @@ fn process(
         .filter(|found| verbose || found.disagreements > 0)
     {
         let (stacks, disagreements) = (Commas(found.stacks), Commas(found.disagreements));
-        log.line(format_args!(
-            "UNWIND SUMMARY: {disagreements} disagreements in {stacks} stacks"
-        ))?;
+        log.styled(
+            Style::Heading,
+            format_args!("UNWIND SUMMARY: {disagreements} disagreements in {stacks} stacks"),
+        )?;
         log.blank()?;
     }
     growth::sections(log, report, verbose)?;
@@ -160,39 +155,12 @@ fn process(
     Ok(())
 }
 
-fn caveats(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result<()> {
-    if !report.is_complete() {
-        log.line("CHECK INCOMPLETE: this report may be wrong, and may miss leaks")?;
-        for reason in &report.dump.incomplete {
-            log.line(format_args!("   {}", Escaped(reason)))?;
-        }
-        log.blank()?;
-    }
-    for buffers in &report.unchecked_buffers {
-        let (blocks, reason) = (Commas(buffers.blocks), Escaped(&buffers.reason));
-        log.line(format_args!(
-            "{blocks} device buffers were left unchecked, as {reason}"
-        ))?;
-        log.stack(&buffers.stack)?;
-        log.blank()?;
-    }
-    if verbose && !report.dump.notes.is_empty() {
-        for note in &report.dump.notes {
-            log.line(format_args!("Note: {}", Escaped(note)))?;
-        }
-        log.blank()?;
-    }
-    Ok(())
-}
-
-fn error(log: &mut Log<'_>, error: &Error) -> io::Result<()> {
-    log.line(error.headline())?;
-    log.stack(&error.stack)?;
-    log.related(error.related())?;
-    log.blank()
-}
-
-fn sections(log: &mut Log<'_>, report: &Report, policy: &Policy, verbose: bool) -> io::Result<()> {
+fn sections(
+    log: &mut Log<'_, '_>,
+    report: &Report,
+    policy: &Policy,
+    verbose: bool,
+) -> io::Result<()> {
     // "No leaks are possible" must hold for the whole process, the device included.
     let all_freed = report.is_complete()
         && report
@@ -218,10 +186,10 @@ fn sections(log: &mut Log<'_>, report: &Report, policy: &Policy, verbose: bool) 
 }
 
 fn error_summary(
-    log: &mut Log<'_>,
+    log: &mut Log<'_, '_>,
     report: &Report,
     policy: &Policy,
-    options: &OutputOptions,
+    options: &RenderOptions,
 ) -> io::Result<()> {
     let summary = report.error_summary(policy);
     let (found, suppressed) = (summary.found, summary.suppressed);
@@ -238,11 +206,5 @@ fn error_summary(
     } else {
         log.line("For lists of detected and suppressed errors, rerun with: -s")?;
     }
-    if !report.is_complete() {
-        log.line("CHECK INCOMPLETE, for the reasons at the top: this counts as an error")?;
-    }
-    log.line(format_args!(
-        "ERROR SUMMARY: {} errors from {} contexts (suppressed: {} from {})",
-        found.errors, found.contexts, suppressed.errors, suppressed.contexts
-    ))
+    notices::error_summary(log, found, suppressed, report.is_complete())
 }

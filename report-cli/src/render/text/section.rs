@@ -1,6 +1,7 @@
 //! The usage, loss records and leak summary of one kind of memory.
 
 use super::log::{Commas, Log};
+use crate::render::colour::Style;
 use crate::report::{Amount, KINDS, LeakCheck, LossRecord, Memory, Policy, Section};
 use leakshim_schema::{Heuristic, Kind};
 use std::io;
@@ -57,7 +58,7 @@ pub fn headline(section: &Section, record: &LossRecord) -> String {
     )
 }
 
-pub fn usage(log: &mut Log<'_>, section: &Section) -> io::Result<()> {
+pub fn usage(log: &mut Log<'_, '_>, section: &Section) -> io::Result<()> {
     let (memory, noun) = (section.memory, noun(section.memory));
     let (allocs, frees) = (Commas(section.allocs), Commas(section.frees));
     let bytes = Commas(section.bytes_allocated);
@@ -65,7 +66,10 @@ pub fn usage(log: &mut Log<'_>, section: &Section) -> io::Result<()> {
         Memory::Handles => format!("{allocs} created, {frees} destroyed"),
         _ => format!("{allocs} allocs, {frees} frees, {bytes} bytes allocated"),
     };
-    log.line(format_args!("{} SUMMARY:", noun.to_uppercase()))?;
+    log.styled(
+        Style::Heading,
+        format_args!("{} SUMMARY:", noun.to_uppercase()),
+    )?;
     log.line(format_args!(
         "    in use at exit: {}",
         amount(memory, section.in_use())
@@ -74,21 +78,25 @@ pub fn usage(log: &mut Log<'_>, section: &Section) -> io::Result<()> {
     log.blank()
 }
 
-pub fn leak_summary(log: &mut Log<'_>, section: &Section, policy: &Policy) -> io::Result<()> {
+pub fn leak_summary(log: &mut Log<'_, '_>, section: &Section, policy: &Policy) -> io::Result<()> {
     let memory = section.memory;
     match memory {
-        Memory::Host => log.line("LEAK SUMMARY:")?,
-        _ => log.line(format_args!(
-            "{} LEAK SUMMARY:",
-            noun(memory).to_uppercase()
-        ))?,
+        Memory::Host => log.styled(Style::Heading, "LEAK SUMMARY:")?,
+        _ => log.styled(
+            Style::Heading,
+            format_args!("{} LEAK SUMMARY:", noun(memory).to_uppercase()),
+        )?,
     }
     for kind in KINDS {
-        log.line(format_args!(
-            "{:>18}: {}",
-            verdict(kind),
-            amount(memory, section.total(kind))
-        ))?;
+        let total = section.total(kind);
+        let style = match total == Amount::default() {
+            true => Style::Plain,
+            false => Style::of_kind(kind),
+        };
+        log.styled(
+            style,
+            format_args!("{:>18}: {}", verdict(kind), amount(memory, total)),
+        )?;
     }
     if !section.heuristics.is_empty() {
         log.line("                      of which reachable via heuristic:")?;

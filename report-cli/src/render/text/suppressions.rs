@@ -10,11 +10,11 @@ fn described(entry: &Suppression) -> String {
     format!("{name} {file}:{}", entry.line)
 }
 
-pub fn used(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
+pub fn used(log: &mut Log<'_, '_>, report: &Report) -> io::Result<()> {
     used_lines(&[report]).try_for_each(|line| log.aside(line))
 }
 
-pub fn unused(log: &mut Log<'_>, policy: &Policy) -> io::Result<()> {
+pub fn unused(log: &mut Log<'_, '_>, policy: &Policy) -> io::Result<()> {
     unused_lines(policy).try_for_each(|line| log.aside(line))
 }
 

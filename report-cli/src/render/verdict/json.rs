@@ -2,13 +2,14 @@
 
 use super::{Presentation, wording};
 use crate::gate::{Finding, Novelty, What};
+use crate::render::Output;
 use crate::render::json::StackJson;
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
 const VERSION: u32 = 1;
 
-pub fn write(out: &mut dyn Write, shown: &Presentation<'_>) -> io::Result<()> {
+pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
     let verdict = shown.verdict;
     let gaps = verdict.gaps.iter().map(|gap| {
         let mut value = json!(gap.process);

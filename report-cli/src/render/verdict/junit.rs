@@ -1,24 +1,26 @@
 //! JUnit XML: a test case for each finding and each unchecked process, and one for the verdict.
 
+use super::sources::Position;
 use super::{Presentation, wording};
-use crate::escape::{Escaped, Xml};
+use crate::escape::Escaped;
 use crate::gate::{Finding, Outcome, Standing};
+use crate::render::Output;
+use crate::render::xml_writer::XmlWriter;
 use std::collections::HashMap;
-use std::io::{self, Write};
+use std::io::{self};
 
 #[derive(Default)]
 struct Case {
     class: String,
     name: String,
-    /// Attributes that name the source line.
-    place: String,
+    position: Option<Position>,
     /// `failure`, `error` or `skipped`; or `None` for a case that passed.
     element: Option<&'static str>,
     message: String,
     lines: Vec<String>,
 }
 
-pub fn write(out: &mut dyn Write, shown: &Presentation<'_>) -> io::Result<()> {
+pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
     let cases = cases(shown);
     let count = |element| {
         cases
@@ -26,42 +28,42 @@ pub fn write(out: &mut dyn Write, shown: &Presentation<'_>) -> io::Result<()> {
             .filter(|it| it.element == Some(element))
             .count()
     };
-    let (tests, failures, errors) = (cases.len(), count("failure"), count("error"));
-    let totals =
-        format!(r#"name="leakshim" tests="{tests}" failures="{failures}" errors="{errors}""#);
-    writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
-    writeln!(out, "<testsuites {totals}>")?;
-    writeln!(
-        out,
-        r#"  <testsuite {totals} skipped="{}">"#,
-        count("skipped")
-    )?;
+    let mut totals = vec![
+        ("name", "leakshim".to_owned()),
+        ("tests", cases.len().to_string()),
+        ("failures", count("failure").to_string()),
+        ("errors", count("error").to_string()),
+    ];
+    let mut xml = XmlWriter::new(out, Some("UTF-8"), 0)?;
+    xml.start_with("testsuites", &totals)?;
+    totals.push(("skipped", count("skipped").to_string()));
+    xml.start_with("testsuite", &totals)?;
     let mut uses = HashMap::new();
     for case in &cases {
         // GitLab keeps only one of the cases that share a name.
         let number = uses.entry((&case.class, &case.name)).or_insert(0);
         *number += 1;
-        let suffix = Some(format!(" ({number})")).filter(|_| *number > 1);
-        let (class, name, suffix) = (
-            Xml(&case.class),
-            Xml(&case.name),
-            suffix.unwrap_or_default(),
-        );
-        write!(
-            out,
-            r#"    <testcase classname="leakshim.{class}" name="{name}{suffix}""#
-        )?;
-        writeln!(out, r#"{} time="0">"#, case.place)?;
-        if let Some(element) = case.element {
-            write!(out, r#"      <{element} message="{}">"#, Xml(&case.message))?;
-            for line in &case.lines {
-                writeln!(out, "{}", Xml(line))?;
-            }
-            writeln!(out, "</{element}>")?;
+        let name = match *number {
+            1 => case.name.clone(),
+            number => format!("{} ({number})", case.name),
+        };
+        let mut attributes = vec![
+            ("classname", format!("leakshim.{}", case.class)),
+            ("name", name),
+        ];
+        if let Some(Position { path, line, .. }) = &case.position {
+            attributes.push(("file", path.clone()));
+            attributes.extend(line.map(|line| ("line", line.to_string())));
         }
-        writeln!(out, "    </testcase>")?;
+        attributes.push(("time", "0".to_owned()));
+        xml.start_with("testcase", &attributes)?;
+        if let Some(element) = case.element {
+            xml.leaf_of_lines(element, &[("message", case.message.clone())], &case.lines)?;
+        }
+        xml.end()?;
     }
-    writeln!(out, "  </testsuite>\n</testsuites>")
+    xml.end()?;
+    xml.end()
 }
 
 fn cases(shown: &Presentation<'_>) -> Vec<Case> {
@@ -112,10 +114,6 @@ fn cases(shown: &Presentation<'_>) -> Vec<Case> {
 fn finding(shown: &Presentation<'_>, finding: &Finding<'_>) -> Case {
     let lead = shown.sources.lead(finding.stack);
     let position = lead.and_then(|frame| shown.sources.position(frame, true));
-    let place = position.map(|at| {
-        let line = at.line.map(|line| format!(r#" line="{line}""#));
-        format!(r#" file="{}"{}"#, Xml(&at.path), line.unwrap_or_default())
-    });
     // A name without a line or a size keeps the case's history across commits.
     let signature = &finding.signature;
     let name = signature.callers.first().map(ToString::to_string);
@@ -123,7 +121,7 @@ fn finding(shown: &Presentation<'_>, finding: &Finding<'_>) -> Case {
     Case {
         class: wording::rule(finding),
         name: name.unwrap_or_else(|| signature.entry.clone()),
-        place: place.unwrap_or_default(),
+        position,
         element: Some(match finding.standing {
             Standing::Fails => "failure",
             _ => "skipped",

@@ -3,6 +3,7 @@
 use super::{Presentation, wording};
 use crate::escape::Escaped;
 use crate::gate::{Finding, Novelty, Outcome, Standing, What};
+use crate::render::Output;
 use crate::symbolize::{Frame, Stack, authorship};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const ROOT: &str = "%SRCROOT%";
 
-pub fn write(out: &mut dyn Write, shown: &Presentation<'_>) -> io::Result<()> {
+pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
     let verdict = shown.verdict;
     let findings = verdict.findings.iter();
     let findings: Vec<_> = findings

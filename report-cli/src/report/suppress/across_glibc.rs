@@ -6,7 +6,7 @@
 //! frames. A line is left out only before one that must then match a frame of glibc's, so an entry
 //! never comes to hide what the program's own function allocated directly.
 
-use super::frames::Location;
+use super::location::Location;
 use crate::symbolize::Frame;
 use crate::symbolize::glibc::{self, ThreadStart};
 use crate::wildcard::glob;

@@ -1,6 +1,7 @@
 //! Compares patterns with frames, allowing for what Valgrind would have called the same frames.
 
 use super::across_glibc::{self, GlibcFrame};
+use super::location::Location;
 use crate::symbolize::glibc::{self, ThreadStart};
 use crate::symbolize::{Frame, Site, Stack};
 use crate::wildcard::{covers, glob};
@@ -13,18 +14,6 @@ const VALGRIND_PRELOADS: [&str; 2] = [
     "/usr/libexec/valgrind/vgpreload_memcheck-amd64-linux.so",
     "/usr/lib/valgrind/vgpreload_memcheck-amd64-linux.so",
 ];
-
-/// One line of an entry's stack.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Location {
-    /// `...`
-    Gap,
-    Function(String),
-    /// The same for a frame of glibc's alone. No file has such a line: only an outline does.
-    GlibcFunction(String),
-    Object(String),
-    Source(String, Option<u32>),
-}
 
 #[derive(Clone, Copy)]
 enum Seen<'a> {

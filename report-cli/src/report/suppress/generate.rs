@@ -1,7 +1,7 @@
 //! Writes the entry that suppresses a record or an error, both here and under Valgrind.
 
+use super::entry::{Subject, Target};
 use super::frames::may_lose_inlined_frames;
-use super::{Subject, Target};
 use crate::escape::is_active;
 use crate::report::kind_name;
 use crate::symbolize::{Frame, Stack, glibc};

@@ -1,10 +1,11 @@
 //! Reads a suppression file. It may mix Valgrind's entries with LeakSanitizer's lines.
 
-use super::frames::{Location, Template};
-use super::{Rule, Suppression, Target};
+use super::entry::{Rule, Suppression, Target};
+use super::frames::Template;
+use super::location::Location;
 use crate::escape::Escaped;
 use crate::load;
-use crate::report::policy::Kinds;
+use crate::report::Kinds;
 use leakshim_schema::Dump;
 use std::fmt::{self, Display};
 use std::io::{self, Read};
@@ -24,7 +25,7 @@ const OTHER_SANITIZERS: &str = "alignment called_from_lib deadlock interceptor_n
     signed-integer-overflow thread unsigned-integer-overflow vptr vptr_check";
 
 #[derive(Clone, Debug, Default)]
-pub struct File {
+pub struct SuppressionFile {
     pub(super) entries: Vec<Arc<Suppression>>,
     pub(super) warnings: Vec<String>,
 }
@@ -72,7 +73,7 @@ impl Display for Line<'_> {
     }
 }
 
-impl File {
+impl SuppressionFile {
     /// The file may be a pipe, as a shell's `<(...)` gives.
     pub fn load(path: &Path) -> Result<Self, Mistake> {
         let mut parser = Parser {
@@ -138,7 +139,7 @@ fn is_among(word: &str, list: &str) -> bool {
 
 struct Parser {
     name: String,
-    file: File,
+    file: SuppressionFile,
 }
 
 impl Parser {

@@ -1,0 +1,63 @@
+//! The options that the formats read.
+
+use super::colour::Colour;
+use crate::report::Memory;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use std::time::Duration;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct RenderOptions {
+    /// Print only errors and loss records
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// List the errors with their counts, and the used and unused suppressions, at the end
+    #[arg(short = 's', long, value_name = "yes|no", num_args = 0..=1, require_equals = true,
+          default_value = "no", default_missing_value = "yes", hide_possible_values = true,
+          value_parser = clap::builder::BoolishValueParser::new(), action = clap::ArgAction::Set)]
+    pub show_error_list: bool,
+    /// Give source paths relative to DIR in SARIF, JUnit and the gate's verdict [default: the checkout]
+    #[arg(long, value_name = "DIR", value_parser = crate::symbolize::directory)]
+    pub source_root: Option<std::path::PathBuf>,
+    /// Colour the text; auto is for a terminal, unless NO_COLOR is set
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub color: Colour,
+    #[command(flatten)]
+    pub picture: PictureOptions,
+    #[arg(skip)]
+    pub invocation: Option<Invocation>,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Pictures")]
+pub struct PictureOptions {
+    /// The memory that massif and folded show [default: host for massif, all bytes for folded]
+    #[arg(long, value_name = "KIND", value_parser = memory_parser())]
+    pub memory: Option<Memory>,
+    /// The moment that folded shows [default: running with --growth, else end]
+    #[arg(long, value_name = "MOMENT")]
+    pub at: Option<Moment>,
+}
+
+fn memory_parser() -> impl TypedValueParser<Value = Memory> {
+    let names = PossibleValuesParser::new(["host", "device", "pinned", "handles"]);
+    names.try_map(|name| serde_json::from_value(name.into()))
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
+pub enum Moment {
+    /// Just before exit handlers and static destructors ran; needs --growth
+    Running,
+    /// When the memory was fullest; needs --growth
+    Peak,
+    /// At the check: the loss records
+    End,
+}
+
+/// How Valgrind was called, where `report-cli` stands in for it.
+#[derive(Clone, Debug)]
+pub struct Invocation {
+    /// The name that it was called by, and its options.
+    pub words: Vec<String>,
+    pub user_comment: Option<String>,
+    pub elapsed: Duration,
+}

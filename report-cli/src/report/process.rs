@@ -1,0 +1,207 @@
+//! What one process's dump says, in Memcheck's terms. Renderers and verdicts read only this.
+
+use super::causes::{self, Cause, Explained, is_explicable};
+use super::{
+    Amount, Error, LossRecord, Memory, Policy, Section, Suppression, SuppressionFile, cuda, errors,
+    growth, holders,
+};
+use crate::symbolize::{Stack, Stacks};
+use leakshim_schema::Dump;
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub struct Report {
+    /// The dump's file.
+    pub path: PathBuf,
+    /// The dump as it was read, for the process, its ending and its caveats.
+    pub dump: Dump,
+    /// The host's, and then those of the driver's that the dump has.
+    pub sections: Vec<Section>,
+    pub errors: Vec<Error>,
+    pub unchecked_buffers: Vec<cuda::UncheckedBuffers>,
+    /// What `--growth` recorded.
+    pub growth: Option<growth::Growth>,
+    pub pressure: Vec<growth::Pressure>,
+    pub holders: holders::Holders,
+    pub causes: Vec<causes::Cause>,
+}
+
+/// One side of `ERROR SUMMARY`.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, serde::Serialize)]
+pub struct ErrorCount {
+    pub errors: u64,
+    pub contexts: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, serde::Serialize)]
+pub struct ErrorSummary {
+    #[serde(flatten)]
+    pub found: ErrorCount,
+    pub suppressed: ErrorCount,
+}
+
+/// What one entry hid in one process.
+#[derive(serde::Serialize)]
+pub struct Use<'a> {
+    #[serde(flatten)]
+    pub entry: &'a Suppression,
+    /// Loss records, or occurrences of errors.
+    pub count: u64,
+    /// Nothing for an entry that hides errors.
+    #[serde(flatten)]
+    pub hidden: Amount,
+}
+
+impl Report {
+    pub fn new(path: PathBuf, mut dump: Dump, stacks: &Stacks, policy: &Policy) -> Self {
+        let mut policy = Cow::Borrowed(policy);
+        if dump.suppressions.is_some() {
+            let own = SuppressionFile::built_into(&dump);
+            dump.notes.extend_from_slice(own.warnings());
+            policy.to_mut().suppressions.files.push(own);
+        }
+        let policy = &*policy;
+        let heaps = [
+            (Memory::Host, Some(&dump.host)),
+            (Memory::Device, dump.device.as_ref()),
+            (Memory::Pinned, dump.pinned.as_ref()),
+            (Memory::Handles, dump.handles.as_ref()),
+        ];
+        let sections = heaps
+            .into_iter()
+            .filter_map(|(memory, heap)| Some(Section::new(memory, heap?, &dump, stacks, policy)));
+        let sections: Vec<Section> = sections.collect();
+        let growth = dump.growth.as_ref();
+        Self {
+            growth: growth.map(|growth| growth::Growth::new(growth, stacks, policy)),
+            pressure: growth::pressure(&dump, stacks, policy),
+            holders: holders::Holders::new(&dump, stacks, policy),
+            causes: causes::collect(&dump, &sections, stacks, policy),
+            sections,
+            unchecked_buffers: cuda::unchecked_buffers(&dump, stacks, policy.num_callers),
+            errors: errors::collect(&dump, stacks, policy),
+            path,
+            dump,
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.dump.incomplete.is_empty()
+    }
+
+    /// Counts as Memcheck does. An incomplete check is one more error, so it never reads as clean.
+    pub fn error_summary(&self, policy: &Policy) -> ErrorSummary {
+        let records = self.sections.iter().flat_map(|section| &section.records);
+        let leaks = records.filter(|record| policy.is_error(record.kind));
+        let leaks = leaks.map(|record| (1, record.suppressed.is_some()));
+        let errors = self
+            .errors
+            .iter()
+            .map(|error| (error.count, error.suppressed.is_some()));
+        let incomplete = (!self.is_complete()).then_some((1, false));
+
+        let mut summary = ErrorSummary::default();
+        for (count, suppressed) in leaks.chain(errors).chain(incomplete) {
+            let side = if suppressed {
+                &mut summary.suppressed
+            } else {
+                &mut summary.found
+            };
+            side.errors += count;
+            side.contexts += 1;
+        }
+        summary
+    }
+
+    pub fn has_errors(&self, policy: &Policy) -> bool {
+        self.error_summary(policy).found.contexts > 0
+    }
+
+    pub fn shown_errors(&self) -> impl Iterator<Item = &Error> {
+        self.errors
+            .iter()
+            .filter(|error| error.suppressed.is_none())
+    }
+
+    /// Every stack that a rendering of this report has.
+    pub fn shown_stacks<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a Stack> {
+        let errors = self.shown_errors();
+        let errors = errors.flat_map(|error| {
+            error
+                .related()
+                .map(|(_, stack)| stack)
+                .chain([&error.stack])
+        });
+        let records = self
+            .sections
+            .iter()
+            .flat_map(|section| section.shown(policy));
+        let growing = self.growing().map(|site| &site.stack);
+        let pressure = self.pressure.iter().map(|pressure| &pressure.stack);
+        let records = records.flat_map(|record| {
+            record
+                .cuda
+                .related()
+                .map(|(_, stack)| stack)
+                .chain([&record.stack])
+        });
+        errors.chain(records).chain(growing).chain(pressure)
+    }
+
+    /// The growing sites that are not suppressed, those that gained most first.
+    pub fn growing(&self) -> impl Iterator<Item = &growth::GrowingSite> {
+        let sites = self.growth.iter().flat_map(|growth| &growth.growing);
+        sites.filter(|site| site.suppressed.is_none())
+    }
+
+    /// The cause of this record, which may be one that was merged from several processes'.
+    pub fn cause_of(&self, memory: Memory, record: &LossRecord) -> Option<&Cause> {
+        let section = self
+            .sections
+            .iter()
+            .find(|section| section.memory == memory)?;
+        let is_same = |part: &Explained| {
+            let [ours, theirs] = [&section.records[part.number - 1], record]
+                .map(|record| record.stack.callers().iter().map(|site| site.offset));
+            ours.eq(theirs)
+        };
+        let mut causes = self.causes.iter().filter(|_| is_explicable(record));
+        causes.find(|cause| {
+            cause
+                .records
+                .iter()
+                .filter(|part| part.memory == memory)
+                .any(is_same)
+        })
+    }
+
+    /// The entries that matched here, the busiest first.
+    pub fn used_suppressions(&self) -> Vec<Use<'_>> {
+        let records = self.sections.iter().flat_map(|section| &section.records);
+        let records = records.map(|record| (&record.suppressed, 1, record.direct));
+        let errors = self.errors.iter();
+        let errors = errors.map(|error| (&error.suppressed, error.count, Amount::default()));
+        let mut uses = HashMap::new();
+        for (entry, count, hidden) in records.chain(errors) {
+            let Some(entry) = entry else { continue };
+            let sum = uses.entry(Arc::as_ptr(entry)).or_insert(Use {
+                entry,
+                count: 0,
+                hidden: Amount::default(),
+            });
+            sum.count += count;
+            sum.hidden += hidden;
+        }
+        let mut uses: Vec<_> = uses.into_values().collect();
+        uses.sort_by_key(|sum| {
+            (
+                std::cmp::Reverse(sum.count),
+                &sum.entry.file,
+                sum.entry.line,
+            )
+        });
+        uses
+    }
+}

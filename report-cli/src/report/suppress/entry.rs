@@ -1,0 +1,91 @@
+//! One suppression, and what it can hide.
+
+use super::frames::{Pattern, Template};
+use crate::report::Kinds;
+use leakshim_schema::{Fault, Kind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+
+/// One entry of a file.
+#[derive(Debug, serde::Serialize)]
+pub struct Suppression {
+    pub name: String,
+    pub file: String,
+    /// The line of its name.
+    pub line: usize,
+    #[serde(skip)]
+    pub(super) rule: Rule,
+    /// It has matched in some process.
+    #[serde(skip)]
+    pub(super) used: AtomicBool,
+}
+
+#[derive(Debug)]
+pub(super) enum Rule {
+    /// Valgrind's: the frames that a stack begins with.
+    Prefix(Target, Pattern),
+    /// LeakSanitizer's: text in any frame of a leak.
+    Anywhere(Template),
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Target {
+    Leaks(Kinds),
+    /// Any bad free.
+    Free,
+    /// Only a sized `delete` with the wrong size, which newer Valgrinds tell from the rest.
+    SizeMismatch,
+    /// A write beside a device buffer.
+    Guard,
+}
+
+/// Something that a report would show.
+#[derive(Clone, Copy)]
+pub(super) enum Subject<'a> {
+    Leak(Kind),
+    Error(&'a Fault),
+}
+
+impl Target {
+    /// The broadest target that takes in a fault.
+    pub(super) fn of(fault: &Fault) -> Self {
+        match fault {
+            Fault::MismatchedFree | Fault::MismatchedSize(_) | Fault::InvalidDeviceFree(_) => {
+                Self::Free
+            }
+            Fault::DeviceOverrun(_) | Fault::DeviceUnderrun(_) | Fault::DeviceWriteAfterFree(_) => {
+                Self::Guard
+            }
+        }
+    }
+
+    pub(super) fn takes(self, subject: Subject<'_>) -> bool {
+        match (self, subject) {
+            (Self::Leaks(kinds), Subject::Leak(kind)) => kinds.contains(kind),
+            (Self::SizeMismatch, Subject::Error(Fault::MismatchedSize(_))) => true,
+            (_, Subject::Error(fault)) => self == Self::of(fault),
+            (_, Subject::Leak(_)) => false,
+        }
+    }
+}
+
+impl Suppression {
+    /// Stands for the rules by which the driver's own records are hidden, which are not patterns.
+    pub fn driver_noise() -> Arc<Self> {
+        static ENTRY: LazyLock<Arc<Suppression>> = LazyLock::new(|| {
+            Arc::new(Suppression {
+                name: "cuda-driver-noise".into(),
+                file: "built-in".into(),
+                line: 0,
+                rule: Rule::Prefix(Target::Leaks(Kinds::ALL), Pattern::default()),
+                used: AtomicBool::new(true),
+            })
+        });
+        ENTRY.clone()
+    }
+
+    pub(super) fn credited(self: &Arc<Self>) -> Arc<Self> {
+        self.used.store(true, Relaxed);
+        self.clone()
+    }
+}
