@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 
 mod commands;
+mod encoding;
 mod escape;
 mod gate;
 mod launch;

@@ -101,7 +101,7 @@ fn gate(arguments: &Arguments) -> Result<Outcome> {
         .map(Baseline::read)
         .transpose()?;
     if let Some(path) = &arguments.write_baseline {
-        Baseline::check_place(path)?;
+        Baseline::validate_destination(path)?;
     }
     if arguments.command.is_empty() {
         let findings = Findings::from_dumps(&load::expand_folders(&arguments.dumps)?, analysis);

@@ -1,10 +1,11 @@
 //! The file of known leaks and errors. `docs/ci.md` describes its format.
 
 use super::signature::{Caller, Class, Signature, Subject, spelled};
-use crate::load;
+use crate::encoding;
 use crate::os::file::open_regular;
-use crate::report::{Amount, Memory};
+use crate::report::{Amount, Space};
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use leakshim_schema::Unit;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::fs::{self, Permissions};
@@ -15,23 +16,6 @@ use std::path::Path;
 const FORMAT_KEY: &str = "leakshim-baseline";
 const FORMAT_VERSION: u64 = 1;
 const MAX_BYTES: u64 = 256 << 20;
-const MEMORIES: [(Memory, &str); 4] = [
-    (Memory::Host, "host"),
-    (Memory::Device, "device"),
-    (Memory::Pinned, "pinned"),
-    (Memory::Handles, "handles"),
-];
-const CLASSES: [(Class, &str); 4] = [
-    (Class::Lost, "lost"),
-    (Class::Possible, "possible"),
-    (Class::Reachable, "reachable"),
-    (Class::Growing, "growing"),
-];
-
-pub fn memory_name(memory: Memory) -> &'static str {
-    MEMORIES[memory as usize].1
-}
-
 /// For each site, the most that one process may have. For an error, `blocks` counts occurrences.
 #[derive(Debug, Default, PartialEq)]
 pub struct Baseline(pub BTreeMap<Signature, Amount>);
@@ -39,12 +23,14 @@ pub struct Baseline(pub BTreeMap<Signature, Amount>);
 impl Baseline {
     pub fn read(path: &Path) -> Result<Self> {
         let text = read_text(path).with_context(|| path.display().to_string())?;
-        Self::parse(&text).map_err(|(line, cause)| anyhow!("{}:{line}: {cause}", path.display()))
+        let hint = encoding::hint(text.as_bytes());
+        Self::parse(&text)
+            .map_err(|(line, cause)| anyhow!("{}:{line}: {cause}{hint}", path.display()))
     }
 
     /// Finds out before a long run whether [`Self::write`] would destroy something else.
-    pub fn check_place(path: &Path) -> Result<()> {
-        let check = || {
+    pub fn validate_destination(path: &Path) -> Result<()> {
+        let validate = || {
             ensure!(folder_of(path).is_dir(), "its directory does not exist");
             if path.exists() {
                 let text = read_text(path)?;
@@ -55,7 +41,7 @@ impl Baseline {
             }
             Ok(())
         };
-        check().with_context(|| format!("cannot write {}", path.display()))
+        validate().with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// Replaces the file whole, or leaves it as it was.
@@ -78,7 +64,7 @@ impl Baseline {
     fn parse(text: &str) -> Result<Self, (usize, anyhow::Error)> {
         let mut lines = lines(text);
         let (number, first) = lines.next().unwrap_or((1, ""));
-        check_header(first).map_err(|cause| (number, cause))?;
+        validate_header(first).map_err(|cause| (number, cause))?;
         let mut entries: Vec<(usize, Signature, Amount)> = Vec::new();
         for (number, line) in lines {
             parse_line(number, line, &mut entries).map_err(|cause| (number, cause))?;
@@ -108,7 +94,7 @@ fn read_text(path: &Path) -> Result<String> {
         "too large for a baseline"
     );
     file.take(MAX_BYTES).read_to_end(&mut bytes)?;
-    let text = String::from_utf8_lossy(&load::to_utf8(bytes)).replace("\r\n", "\n");
+    let text = encoding::decode(&bytes).replace("\r\n", "\n");
     Ok(text.replace('\r', "\n"))
 }
 
@@ -119,7 +105,7 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
-fn check_header(line: &str) -> Result<()> {
+fn validate_header(line: &str) -> Result<()> {
     let version = line.strip_prefix(FORMAT_KEY);
     match version.map(|version| version.trim().parse::<u64>()) {
         Some(Ok(1..=FORMAT_VERSION)) => Ok(()),
@@ -154,7 +140,7 @@ fn parse_line(
             bail!("a merge conflict was left here; keeping both sides is safe")
         }
         // Two baselines may be joined with `cat`.
-        (FORMAT_KEY, _) => check_header(line)?,
+        (FORMAT_KEY, _) => validate_header(line)?,
         _ => {
             let (subject, amount) = parse_heading(word, &rest).context(
                 "expected a heading such as \"host lost: 40 bytes in 1 blocks\", \
@@ -181,16 +167,13 @@ fn parse_heading(first: &str, rest: &str) -> Option<(Subject, Amount)> {
     let (second, figures) = rest.split_once(':')?;
     let subject = match (first, second.trim()) {
         ("error", fault) => Subject::Error(fault.to_owned()),
-        (memory, class) => Subject::Leak(
-            MEMORIES.iter().find(|(_, name)| *name == memory)?.0,
-            CLASSES.iter().find(|(_, name)| *name == class)?.0,
-        ),
+        (space, class) => Subject::Leak(Space::from_key(space)?, Class::from_key(class)?),
     };
     let figures = figures.split('#').next()?.split_whitespace();
     let words: Vec<_> = figures.map(|word| word.trim_end_matches('s')).collect();
     let (bytes, blocks) = match (&subject, &words[..]) {
         (Subject::Error(_), [count, "time"]) => (&"0", count),
-        (Subject::Leak(Memory::Handles, _), [count, "handle"]) => (&"0", count),
+        (Subject::Leak(space, _), [count, unit]) if is_counted_in(*space, unit) => (&"0", count),
         (Subject::Leak(..), [bytes, "byte", "in", blocks, "block"]) => (bytes, blocks),
         _ => return None,
     };
@@ -198,26 +181,8 @@ fn parse_heading(first: &str, rest: &str) -> Option<(Subject, Amount)> {
     Some((subject, Amount { bytes, blocks }))
 }
 
-impl Display for Subject {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Error(fault) => write!(out, "error {fault}"),
-            &Self::Leak(memory, class) => {
-                write!(out, "{} {}", memory_name(memory), CLASSES[class as usize].1)
-            }
-        }
-    }
-}
-
-impl Subject {
-    /// An amount of this, in its own unit.
-    pub fn figures(&self, Amount { bytes, blocks }: Amount) -> String {
-        match self {
-            Self::Error(_) => format!("{blocks} times"),
-            Self::Leak(Memory::Handles, _) => format!("{blocks} handles"),
-            Self::Leak(..) => format!("{bytes} bytes in {blocks} blocks"),
-        }
-    }
+fn is_counted_in(space: Space, word: &str) -> bool {
+    matches!(space.info().unit, Unit::Count { singular, .. } if singular == word)
 }
 
 impl Display for Baseline {

@@ -1,13 +1,14 @@
 //! The CI gate: applies baselines, budgets and rules to reports. [`Verdict`] is the place to start.
 
 mod baseline;
+mod budgets;
 mod fold;
 mod pairing;
 mod rules;
 mod signature;
 mod verdict;
 
-pub use baseline::{Baseline, memory_name};
+pub use baseline::Baseline;
 pub use fold::merged;
 pub use rules::Rules;
 pub use signature::fault_name;

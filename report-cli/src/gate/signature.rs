@@ -1,10 +1,10 @@
 //! What identifies a leak or an error from one build to the next: names, and no address or line.
 
 use crate::escape::Escaped;
-use crate::report::{Error, Memory};
+use crate::report::{Error, Space};
 use crate::symbolize::glibc::{self, ThreadStart};
 use crate::symbolize::{Frame, Stack, authorship, names};
-use leakshim_schema::Kind;
+use leakshim_schema::{Amount, Kind, Unit};
 use std::cell::OnceCell;
 use std::fmt;
 
@@ -17,9 +17,32 @@ const UNKNOWN: &str = "???";
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Subject {
-    Leak(Memory, Class),
+    Leak(Space, Class),
     /// The fault's name in dumps.
     Error(String),
+}
+
+/// As a baseline heads an entry: `host lost`, or `error mismatched_free`.
+impl fmt::Display for Subject {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Error(fault) => write!(out, "error {fault}"),
+            Self::Leak(space, class) => write!(out, "{} {}", space.key(), class.key()),
+        }
+    }
+}
+
+impl Subject {
+    /// An amount of this, in its own unit.
+    pub fn figures(&self, Amount { bytes, blocks }: Amount) -> String {
+        match self {
+            Self::Error(_) => format!("{blocks} times"),
+            Self::Leak(space, _) => match space.info().unit {
+                Unit::Bytes => format!("{bytes} bytes in {blocks} blocks"),
+                Unit::Count { plural, .. } => format!("{blocks} {plural}"),
+            },
+        }
+    }
 }
 
 /// Which block of a lost cycle is the definite one depends on addresses, so both kinds are `Lost`.
@@ -32,6 +55,20 @@ pub enum Class {
 }
 
 impl Class {
+    fn key(self) -> &'static str {
+        match self {
+            Self::Lost => "lost",
+            Self::Possible => "possible",
+            Self::Reachable => "reachable",
+            Self::Growing => "growing",
+        }
+    }
+
+    pub fn from_key(key: &str) -> Option<Self> {
+        let all = [Self::Lost, Self::Possible, Self::Reachable, Self::Growing];
+        all.into_iter().find(|class| class.key() == key)
+    }
+
     pub fn of(kind: Kind) -> Self {
         match kind {
             Kind::Definite | Kind::Indirect => Self::Lost,

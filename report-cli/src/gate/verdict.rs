@@ -6,7 +6,7 @@ use super::rules::Rules;
 use super::signature::{Class, Signature, Subject, fault_name};
 use crate::pipeline::{Findings, Unchecked};
 use crate::report::growth::GrowingSite;
-use crate::report::{Amount, Error, LossRecord, Memory, Merged, Report, Section, Share};
+use crate::report::{Amount, Error, LossRecord, Merged, Report, Section, Share, Space};
 use crate::symbolize::Stack;
 use std::collections::{BTreeMap, HashMap};
 
@@ -63,7 +63,8 @@ pub struct Gap {
 
 #[derive(Clone, Copy, serde::Serialize)]
 pub struct Budget {
-    pub memory: Memory,
+    #[serde(rename = "memory")]
+    pub space: Space,
     pub limit: u64,
     pub used: u64,
 }
@@ -195,23 +196,16 @@ impl<'a> Verdict<'a> {
 
     fn apply_budgets(&mut self, rules: &Rules, excess: &AmountsByProcess) {
         for section in &self.merged.sections {
-            let memory = section.total.memory;
-            let Some(limit) = rules.budget(memory) else {
+            let space = section.total.space;
+            let Some(limit) = rules.budgets.limit(space) else {
                 continue;
             };
-            let is_here = |it: &Signature| matches!(it.subject, Subject::Leak(m, class) if m == memory && class != Class::Growing);
+            let is_here = |it: &Signature| matches!(it.subject, Subject::Leak(m, class) if m == space && class != Class::Growing);
             let sites = excess.iter().filter(|(signature, _)| is_here(signature));
             let amounts = sites.flat_map(|(_, processes)| processes.values().copied());
             let sum = amounts.fold(Amount::default(), Amount::plus);
-            let used = match memory {
-                Memory::Handles => sum.blocks,
-                _ => sum.bytes,
-            };
-            self.budgets.push(Budget {
-                memory,
-                limit,
-                used,
-            });
+            let used = sum.weight(space);
+            self.budgets.push(Budget { space, limit, used });
             if used <= limit {
                 let excused = self.judged().filter(|finding| is_here(&finding.signature));
                 excused.for_each(|finding| finding.standing = Standing::WithinBudget);
@@ -270,9 +264,9 @@ fn findings<'a>(merged: &'a Merged<'_>, all: &Findings, rules: &Rules) -> Vec<Fi
         }
     }
     for section in &merged.sections {
-        let (total, memory) = (&section.total, section.total.memory);
+        let (total, space) = (&section.total, section.total.space);
         let for_device = rules.errors_for_device_leak_kinds;
-        let for_device = for_device.filter(|_| memory != Memory::Host);
+        let for_device = for_device.filter(|_| space.info().is_cuda);
         for (record, shares) in total.records.iter().zip(&section.shares) {
             let fails = match for_device {
                 Some(kinds) => kinds.contains(record.kind),
@@ -281,16 +275,16 @@ fn findings<'a>(merged: &'a Merged<'_>, all: &Findings, rules: &Rules) -> Vec<Fi
             let standing = match fails {
                 _ if record.suppressed.is_some() => continue,
                 true => Standing::Fails,
-                false if all.policy.shows(memory, record.kind) => Standing::Shown,
+                false if all.policy.shows(space, record.kind) => Standing::Shown,
                 false => continue,
             };
             let (what, class) = (What::Leak(total, record), Class::of(record.kind));
-            let subject = Subject::Leak(memory, class);
+            let subject = Subject::Leak(space, class);
             findings.push(finding(what, subject, &record.stack, shares, standing));
         }
     }
     for (site, shares) in &merged.growing {
-        let subject = Subject::Leak(site.memory, Class::Growing);
+        let subject = Subject::Leak(site.space, Class::Growing);
         let standing = if rules.fail_on_growth {
             Standing::Fails
         } else {

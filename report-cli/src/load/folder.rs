@@ -1,6 +1,7 @@
 //! Tells the dumps in a folder from the other files there.
 
-use super::file::{HEAD_BYTES, names_the_format, read_text, to_utf8};
+use super::file::{HEAD_BYTES, names_the_format, read_text};
+use crate::encoding;
 use crate::os::file::open_regular;
 use anyhow::{Context, Result, ensure};
 use std::io::{self, Read};
@@ -46,10 +47,10 @@ pub fn is_dump(path: &Path) -> bool {
 
 fn head(path: &Path) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
-    open_regular(path)?
+    encoding::decoding(open_regular(path)?)
         .take(HEAD_BYTES)
         .read_to_end(&mut head)?;
-    Ok(to_utf8(head))
+    Ok(head)
 }
 
 /// A damaged dump must be an error: passing over it would hide a process.

@@ -5,6 +5,6 @@ mod folder;
 mod parse;
 mod validate;
 
-pub use file::{MAX_BYTES, to_utf8};
+pub use file::MAX_BYTES;
 pub use folder::{expand_folders, is_dump};
 pub use parse::dump;

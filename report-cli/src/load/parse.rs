@@ -2,6 +2,7 @@
 
 use super::file::{names_the_format, read_text};
 use super::validate;
+use crate::encoding;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use leakshim_schema::{Dump, FORMAT_KEY, FORMAT_VERSION, settings};
 use serde::Deserialize;
@@ -26,7 +27,7 @@ fn parse(text: &[u8]) -> Result<Dump> {
         "not a leakshim dump: nested more than {MAX_NESTING} levels deep"
     );
     let mut dump: Dump = serde_json::from_slice(text).map_err(|error| diagnose(text, &error))?;
-    check_version(dump.leakshim_dump.into())?;
+    validate_version(dump.leakshim_dump.into())?;
     validate::dump(&dump).context("damaged dump")?;
     cut_long_stacks(&mut dump);
     Ok(dump)
@@ -60,7 +61,7 @@ fn is_too_deep(text: &[u8]) -> bool {
     false
 }
 
-fn check_version(version: u64) -> Result<()> {
+fn validate_version(version: u64) -> Result<()> {
     ensure!(version > 0, "damaged dump: there is no format version 0");
     if version > FORMAT_VERSION.into() {
         bail!(
@@ -79,11 +80,14 @@ fn diagnose(text: &[u8], error: &serde_json::Error) -> anyhow::Error {
     }
     match serde_json::from_slice::<Header>(text).map(|header| header.leakshim_dump) {
         Err(error) if error.is_eof() => anyhow!("the dump is cut short ({error})"),
-        Ok(Some(version)) => check_version(version)
+        Ok(Some(version)) => validate_version(version)
             .err()
             .unwrap_or_else(|| damaged(error)),
         Err(_) if names_the_format(text) => damaged(error),
-        _ => anyhow!("not a leakshim dump: it has no \"{FORMAT_KEY}\" key"),
+        _ => anyhow!(
+            "not a leakshim dump: it has no \"{FORMAT_KEY}\" key{}",
+            encoding::hint(text)
+        ),
     }
 }
 

@@ -38,8 +38,7 @@ pub fn dump(dump: &Dump) -> Result<()> {
 
     let stack = |index| in_range("stack", index, &dump.stacks);
     let (mut bytes, mut count) = (0, 1);
-    let others = [&dump.device, &dump.pinned, &dump.handles];
-    for heap in others.into_iter().flatten().chain([&dump.host]) {
+    for (_, heap) in dump.heaps() {
         for record in &heap.records {
             stack(record.stack)?;
             record.cuda.owner.map_or(Ok(()), stack)?;

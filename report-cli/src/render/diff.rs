@@ -4,10 +4,11 @@ use super::colour::{Output, Style};
 use super::json::StackJson;
 use super::text::explained;
 use super::text::log::{CommandLine, Commas, Log};
-use super::text::section::{amount, noun, verdict};
+use super::text::section::{amount, verdict};
 use crate::escape::Escaped;
 use crate::report::diff::{Change, Difference, Side, gain};
-use crate::report::{Amount, KINDS, Memory, Report, kind_name};
+use crate::report::{Amount, KINDS, Report, Space, kind_name};
+use leakshim_schema::Unit;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -17,7 +18,7 @@ const SIDES: [&str; 2] = ["Old", "New"];
 
 pub struct Comparison<'a> {
     pub sides: [&'a [Report]; 2],
-    pub differences: BTreeMap<Memory, Difference<'a>>,
+    pub differences: BTreeMap<Space, Difference<'a>>,
 }
 
 fn signed(number: i128) -> String {
@@ -26,12 +27,12 @@ fn signed(number: i128) -> String {
 }
 
 /// The form of Memcheck's incremental checks: `4,096 (+1,024) bytes in 4 (+1) blocks`.
-fn changed(memory: Memory, sides: &[Side; 2]) -> String {
+fn changed(space: Space, sides: &[Side; 2]) -> String {
     let (Amount { bytes, blocks }, gain) = (sides[1].total(), gain(sides));
     let blocks = format!("{} ({})", Commas(blocks), signed(gain.1));
-    match memory {
-        Memory::Handles => format!("{blocks} handles"),
-        _ => format!(
+    match space.info().unit {
+        Unit::Count { plural, .. } => format!("{blocks} {plural}"),
+        Unit::Bytes => format!(
             "{} ({}) bytes in {blocks} blocks",
             Commas(bytes),
             signed(gain.0)
@@ -39,7 +40,7 @@ fn changed(memory: Memory, sides: &[Side; 2]) -> String {
     }
 }
 
-fn headline(memory: Memory, change: &Change<'_>) -> String {
+fn headline(space: Space, change: &Change<'_>) -> String {
     let [old, new] = &change.sides;
     let kinds = |side: &Side| {
         let present = KINDS.into_iter().filter(|kind| side.0.contains_key(kind));
@@ -56,7 +57,7 @@ fn headline(memory: Memory, change: &Change<'_>) -> String {
         .map(|ordinal| format!(" (device {ordinal})"));
     format!(
         "{} {now}{}",
-        changed(memory, &change.sides),
+        changed(space, &change.sides),
         device.unwrap_or_default()
     )
 }
@@ -91,9 +92,9 @@ impl Comparison<'_> {
                 )?;
             }
         }
-        for (&memory, difference) in &self.differences {
+        for (&space, difference) in &self.differences {
             log.blank()?;
-            section(&mut log, memory, difference)?;
+            section(&mut log, space, difference)?;
         }
         Ok(())
     }
@@ -115,19 +116,19 @@ impl Comparison<'_> {
         };
         let (mut totals, mut sites) = (BTreeMap::new(), Vec::new());
         for (
-            &memory,
+            &space,
             Difference {
                 totals: [old, new],
                 changes,
             },
         ) in &self.differences
         {
-            totals.insert(memory, json!({"old": side(old), "new": side(new)}));
+            totals.insert(space, json!({"old": side(old), "new": side(new)}));
             sites.extend(changes.iter().map(|change| {
                 json!({
-                    "memory": memory,
+                    "memory": space,
                     "device": change.record.device,
-                    "message": headline(memory, change),
+                    "message": headline(space, change),
                     "old": side(&change.sides[0]),
                     "new": side(&change.sides[1]),
                     "stack": StackJson(&change.record.stack),
@@ -140,8 +141,8 @@ impl Comparison<'_> {
     }
 }
 
-fn section(log: &mut Log<'_, '_>, memory: Memory, difference: &Difference<'_>) -> io::Result<()> {
-    let (title, changes) = (noun(memory).to_uppercase(), &difference.changes);
+fn section(log: &mut Log<'_, '_>, space: Space, difference: &Difference<'_>) -> io::Result<()> {
+    let (title, changes) = (space.info().noun.to_uppercase(), &difference.changes);
     let of_sign = |sign| {
         changes
             .iter()
@@ -155,11 +156,11 @@ fn section(log: &mut Log<'_, '_>, memory: Memory, difference: &Difference<'_>) -
     log.styled(Style::Heading, format_args!("{title} DIFF SUMMARY:"))?;
     log.line(format_args!(
         "     before: {}",
-        amount(memory, difference.totals[0].total())
+        amount(space, difference.totals[0].total())
     ))?;
     log.line(format_args!(
         "      after: {}",
-        changed(memory, &difference.totals)
+        changed(space, &difference.totals)
     ))?;
     if changes.is_empty() {
         log.line("   No site changed.")?;
@@ -172,9 +173,9 @@ fn section(log: &mut Log<'_, '_>, memory: Memory, difference: &Difference<'_>) -
         ))?;
         for change in group {
             log.blank()?;
-            log.styled(style(change), headline(memory, change))?;
+            log.styled(style(change), headline(space, change))?;
             log.stack(&change.record.stack)?;
-            explained::remarks(log, change.report, memory, change.record)?;
+            explained::remarks(log, change.report, space, change.record)?;
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! The options that the formats read.
 
 use super::colour::Colour;
-use crate::report::Memory;
+use crate::report::Space;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::time::Duration;
 
@@ -31,16 +31,16 @@ pub struct RenderOptions {
 #[command(next_help_heading = "Pictures")]
 pub struct PictureOptions {
     /// The memory that massif and folded show [default: host for massif, all bytes for folded]
-    #[arg(long, value_name = "KIND", value_parser = memory_parser())]
-    pub memory: Option<Memory>,
+    #[arg(long = "memory", value_name = "KIND", value_parser = space_parser())]
+    pub space: Option<Space>,
     /// The moment that folded shows [default: running with --growth, else end]
     #[arg(long, value_name = "MOMENT")]
     pub at: Option<Moment>,
 }
 
-fn memory_parser() -> impl TypedValueParser<Value = Memory> {
-    let names = PossibleValuesParser::new(["host", "device", "pinned", "handles"]);
-    names.try_map(|name| serde_json::from_value(name.into()))
+fn space_parser() -> impl TypedValueParser<Value = Space> {
+    let names = PossibleValuesParser::new(Space::ALL.map(Space::key));
+    names.try_map(|name| Space::from_key(&name).ok_or("unknown memory"))
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]

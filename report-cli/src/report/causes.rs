@@ -1,6 +1,6 @@
 //! Groups lost records by the free that lost them.
 
-use super::{Amount, LossRecord, Memory, Policy, Section, labels};
+use super::{Amount, LossRecord, Policy, Section, Space, labels};
 use crate::symbolize::{Frame, Stack, Stacks, authorship};
 use leakshim_schema::{Dump, Kind, Loss};
 use std::cmp::Reverse;
@@ -16,7 +16,7 @@ pub struct Cause {
 }
 
 pub struct Explained {
-    pub memory: Memory,
+    pub space: Space,
     /// The record's number in its section.
     pub number: usize,
     /// The part of the record that this cause lost.
@@ -123,7 +123,7 @@ pub(super) fn collect(
             .rev()
             .filter(|record| is_explicable(record))
         {
-            let site = (section.memory, record.stack.cut(compared).key());
+            let site = (section.space, record.stack.cut(compared).key());
             let candidates = by_site.remove(&site).into_iter().flatten();
             if let Some((cause, losses)) = candidates.max_by_key(|(_, losses)| sum(losses).blocks) {
                 let new = || Cause {
@@ -131,9 +131,9 @@ pub(super) fn collect(
                     holders: Vec::new(),
                 };
                 let cause = causes.entry(cause).or_insert_with(new);
-                let (memory, number, lost) = (section.memory, record.number, sum(&losses));
+                let (space, number, lost) = (section.space, record.number, sum(&losses));
                 cause.records.push(Explained {
-                    memory,
+                    space,
                     number,
                     lost,
                 });

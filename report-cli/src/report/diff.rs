@@ -1,6 +1,6 @@
 //! What changed between two checks, site by site.
 
-use super::{Amount, LossRecord, Memory, Policy, Report};
+use super::{Amount, LossRecord, Policy, Report, Space};
 use crate::symbolize::Site;
 use leakshim_schema::Kind;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -70,15 +70,15 @@ enum Call {
 }
 
 /// Compares the sums of two sets of reports, leaving out what is suppressed.
-pub fn compare<'a>(sides: [&'a [Report]; 2], policy: &Policy) -> BTreeMap<Memory, Difference<'a>> {
+pub fn compare<'a>(sides: [&'a [Report]; 2], policy: &Policy) -> BTreeMap<Space, Difference<'a>> {
     let replaced = replaced_objects(sides);
     let compared = policy.compared_frames(policy.leak_resolution);
-    let mut differences = BTreeMap::<Memory, Difference<'a>>::new();
+    let mut differences = BTreeMap::<Space, Difference<'a>>::new();
     let mut places = HashMap::new();
     for (side, reports) in sides.into_iter().enumerate() {
         let sections = |report: &'a Report| report.sections.iter().map(move |it| (report, it));
         for (report, section) in reports.iter().flat_map(sections) {
-            let Difference { totals, changes } = differences.entry(section.memory).or_default();
+            let Difference { totals, changes } = differences.entry(section.space).or_default();
             for record in &section.records {
                 let is_chosen = policy
                     .show_leak_kinds
@@ -93,7 +93,7 @@ pub fn compare<'a>(sides: [&'a [Report]; 2], policy: &Policy) -> BTreeMap<Memory
                     .flat_map(|site| calls(site, &replaced))
                     .collect();
                 let key = (
-                    section.memory,
+                    section.space,
                     record.device,
                     stack.function().to_owned(),
                     calls,

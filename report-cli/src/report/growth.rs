@@ -1,6 +1,6 @@
 //! The timeline, the peaks, the growing sites, and the moments at which memory ran short.
 
-use super::{Amount, Memory, Policy, Proposal, Suppression};
+use super::{Amount, Policy, Proposal, Space, Suppression};
 use crate::symbolize::{Frame, Stack, Stacks, authorship};
 use leakshim_schema::{self as schema, Dump, HolderIndex, Kind};
 pub use leakshim_schema::{Moment, PressureEvent};
@@ -12,7 +12,7 @@ pub struct Growth {
     /// At most 100, in order of time, each with its largest sites only.
     pub samples: Vec<State>,
     /// Each kind of memory alone when it was fullest, with every site.
-    pub peaks: BTreeMap<Memory, State>,
+    pub peaks: BTreeMap<Space, State>,
     /// When growth was judged, with every site. Exit handlers may have added later samples.
     pub last: State,
     /// That was just before exit handlers and static destructors ran, rather than at the check.
@@ -25,20 +25,20 @@ pub struct Growth {
 pub struct State {
     pub at: Moment,
     /// Each kind of memory that had anything live.
-    pub totals: BTreeMap<Memory, Amount>,
+    pub totals: BTreeMap<Space, Amount>,
     /// Largest first, and each stack once.
     pub sites: Vec<SiteAmount>,
 }
 
 pub struct SiteAmount {
-    pub memory: Memory,
+    pub space: Space,
     pub live: Amount,
     /// Whole, as it was recorded.
     pub stack: Stack,
 }
 
 pub struct GrowingSite {
-    pub memory: Memory,
+    pub space: Space,
     pub live: Amount,
     /// What it gained from `since` to `until`, in `steps` new highs.
     pub gained: Amount,
@@ -57,7 +57,7 @@ pub struct GrowingSite {
 /// The heap passed its limit, or a request failed.
 pub struct Pressure {
     pub event: PressureEvent,
-    pub memory: Memory,
+    pub space: Space,
     pub size: u64,
     /// As [`authorship::cut_after_own`] leaves it.
     pub stack: Stack,
@@ -75,7 +75,7 @@ impl State {
             match sites.get_mut(place) {
                 Some(same) => same.live += site.live,
                 None => sites.push(SiteAmount {
-                    memory: site.space,
+                    space: site.space,
                     live: site.live,
                     stack: stacks.get(site.stack).clone(),
                 }),
@@ -89,8 +89,8 @@ impl State {
         }
     }
 
-    pub fn total(&self, memory: Memory) -> Amount {
-        self.totals.get(&memory).copied().unwrap_or_default()
+    pub fn total(&self, space: Space) -> Amount {
+        self.totals.get(&space).copied().unwrap_or_default()
     }
 }
 
@@ -149,7 +149,7 @@ impl Growth {
             peaks: growth
                 .peaks
                 .iter()
-                .map(|(&memory, peak)| (memory, state(peak)))
+                .map(|(&space, peak)| (space, state(peak)))
                 .collect(),
             last: state(&growth.last),
             is_before_exit: growth.is_before_exit,
@@ -175,7 +175,7 @@ fn growing(growth: &schema::Growth, stacks: &Stacks, policy: &Policy) -> Vec<Gro
             suppressed.is_some(),
         );
         let site = GrowingSite {
-            memory: part.site.space,
+            space: part.site.space,
             live: part.site.live,
             gained: part.gained,
             since: part.since,
@@ -199,7 +199,7 @@ fn growing(growth: &schema::Growth, stacks: &Stacks, policy: &Policy) -> Vec<Gro
 pub(super) fn pressure(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Vec<Pressure> {
     let events = dump.pressure.iter().map(|pressure| Pressure {
         event: pressure.event,
-        memory: pressure.space,
+        space: pressure.space,
         size: pressure.size,
         stack: authorship::cut_after_own(stacks.get(pressure.stack), policy.num_callers),
         count: pressure.count,

@@ -1,6 +1,6 @@
 //! The paths by which blocks are held, named only when they are asked for.
 
-use super::{Amount, LossRecord, Memory, Policy, labels};
+use super::{Amount, LossRecord, Policy, Space, labels};
 use crate::symbolize::{Frame, Object, Stack, Stacks, Storage, authorship};
 use leakshim_schema::{Dump, HeldFrom, Holder, HolderIndex, Kind, ThreadName};
 use std::cmp::Reverse;
@@ -38,7 +38,7 @@ pub struct Path {
 }
 
 pub struct Step {
-    pub memory: Memory,
+    pub space: Space,
     pub live: Amount,
     /// `map node`, `Kernel`, or else `40-byte block`.
     pub label: String,
@@ -70,7 +70,7 @@ impl Step {
     /// Equal for steps that a reader could not tell apart.
     fn key(&self) -> impl PartialEq {
         let place = self.allocated_in().map(|frame| frame.site.key());
-        (self.memory, place, self.is_named().then_some(&self.label))
+        (self.space, place, self.is_named().then_some(&self.label))
     }
 }
 
@@ -235,7 +235,7 @@ fn step(node: &Node, held: &[Step]) -> Step {
         ..
     } = node.holder;
     let mut step = Step {
-        memory: site.space,
+        space: site.space,
         live: site.live,
         label: String::new(),
         repeats,

@@ -1,7 +1,7 @@
 //! The reports of many processes as one, with each site once.
 
 use super::growth::GrowingSite;
-use super::{Amount, Error, LossRecord, Memory, Report, Section};
+use super::{Amount, Error, LossRecord, Report, Section, Space};
 use crate::symbolize::{Site, Stack};
 use std::collections::{BTreeMap, HashMap};
 use std::mem::discriminant;
@@ -32,16 +32,16 @@ pub struct Merged<'a> {
 
 impl<'a> Merged<'a> {
     pub fn new(reports: &'a [&'a Report]) -> Self {
-        let mut by_memory: BTreeMap<Memory, Vec<_>> = BTreeMap::new();
+        let mut by_space: BTreeMap<Space, Vec<_>> = BTreeMap::new();
         for (process, report) in reports.iter().enumerate() {
             for section in &report.sections {
-                let parts = by_memory.entry(section.memory).or_default();
+                let parts = by_space.entry(section.space).or_default();
                 parts.push((process, section));
             }
         }
         Self {
             reports,
-            sections: by_memory.values().map(|parts| section(parts)).collect(),
+            sections: by_space.values().map(|parts| section(parts)).collect(),
             errors: errors(reports),
             growing: growing(reports),
         }

@@ -20,5 +20,5 @@ pub use kinds::{KINDS, Kinds, kind_name};
 pub use merge::{Merged, MergedSection, Share};
 pub use policy::{LeakCheck, Policy};
 pub use process::{ErrorCount, ErrorSummary, Report, Use};
-pub use records::{Amount, LossRecord, Memory, Section};
+pub use records::{Amount, LossRecord, Section, Space};
 pub use suppress::{Generate, Proposal, Suppression, SuppressionFile};

@@ -3,8 +3,7 @@
 use super::Kinds;
 use super::suppress::Suppressions;
 use clap::ValueEnum;
-use leakshim_schema::Kind;
-use leakshim_schema::Space as Memory;
+use leakshim_schema::{Kind, Space};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
 pub enum Resolution {
@@ -65,12 +64,11 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn shows(&self, memory: Memory, kind: Kind) -> bool {
+    pub fn shows(&self, space: Space, kind: Kind) -> bool {
         // A stray copy of an address in the driver can make a lost block look reachable.
-        let default = if memory == Memory::Host {
-            Kinds::DEFAULT
-        } else {
-            Kinds::ALL
+        let default = match space.info().is_cuda {
+            true => Kinds::ALL,
+            false => Kinds::DEFAULT,
         };
         self.leak_check == LeakCheck::Full && self.show_leak_kinds.unwrap_or(default).contains(kind)
     }

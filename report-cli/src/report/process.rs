@@ -2,7 +2,7 @@
 
 use super::causes::{self, Cause, Explained, is_explicable};
 use super::{
-    Amount, Error, LossRecord, Memory, Policy, Section, Suppression, SuppressionFile, cuda, errors,
+    Amount, Error, LossRecord, Policy, Section, Space, Suppression, SuppressionFile, cuda, errors,
     growth, holders,
 };
 use crate::symbolize::{Stack, Stacks};
@@ -63,16 +63,8 @@ impl Report {
             policy.to_mut().suppressions.files.push(own);
         }
         let policy = &*policy;
-        let heaps = [
-            (Memory::Host, Some(&dump.host)),
-            (Memory::Device, dump.device.as_ref()),
-            (Memory::Pinned, dump.pinned.as_ref()),
-            (Memory::Handles, dump.handles.as_ref()),
-        ];
-        let sections = heaps
-            .into_iter()
-            .filter_map(|(memory, heap)| Some(Section::new(memory, heap?, &dump, stacks, policy)));
-        let sections: Vec<Section> = sections.collect();
+        let section = |(space, heap)| Section::new(space, heap, &dump, stacks, policy);
+        let sections: Vec<Section> = dump.heaps().map(section).collect();
         let growth = dump.growth.as_ref();
         Self {
             growth: growth.map(|growth| growth::Growth::new(growth, stacks, policy)),
@@ -157,11 +149,11 @@ impl Report {
     }
 
     /// The cause of this record, which may be one that was merged from several processes'.
-    pub fn cause_of(&self, memory: Memory, record: &LossRecord) -> Option<&Cause> {
+    pub fn cause_of(&self, space: Space, record: &LossRecord) -> Option<&Cause> {
         let section = self
             .sections
             .iter()
-            .find(|section| section.memory == memory)?;
+            .find(|section| section.space == space)?;
         let is_same = |part: &Explained| {
             let [ours, theirs] = [&section.records[part.number - 1], record]
                 .map(|record| record.stack.callers().iter().map(|site| site.offset));
@@ -172,7 +164,7 @@ impl Report {
             cause
                 .records
                 .iter()
-                .filter(|part| part.memory == memory)
+                .filter(|part| part.space == space)
                 .any(is_same)
         })
     }

@@ -4,7 +4,7 @@ use super::Policy;
 use super::cuda::{self, Cuda};
 use super::suppress::{Proposal, Suppression, hide_held};
 use crate::symbolize::{Frame, Stack, Stacks, authorship};
-pub use leakshim_schema::{Amount, Space as Memory};
+pub use leakshim_schema::{Amount, Space};
 use leakshim_schema::{Dump, Heap, Heuristic, Kind};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -54,7 +54,7 @@ impl LossRecord {
 
 #[derive(Clone)]
 pub struct Section {
-    pub memory: Memory,
+    pub space: Space,
     pub allocs: u64,
     pub frees: u64,
     pub bytes_allocated: u64,
@@ -66,7 +66,7 @@ pub struct Section {
 
 impl Section {
     pub(super) fn new(
-        memory: Memory,
+        space: Space,
         heap: &Heap,
         dump: &Dump,
         stacks: &Stacks,
@@ -137,7 +137,7 @@ impl Section {
             }
         }
         Self {
-            memory,
+            space,
             allocs: heap.allocs,
             frees: heap.frees,
             bytes_allocated: heap.bytes_allocated,
@@ -149,7 +149,7 @@ impl Section {
     pub fn shown<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a LossRecord> {
         let records = self.records.iter();
         records
-            .filter(|record| record.suppressed.is_none() && policy.shows(self.memory, record.kind))
+            .filter(|record| record.suppressed.is_none() && policy.shows(self.space, record.kind))
     }
 
     pub fn in_use(&self) -> Amount {

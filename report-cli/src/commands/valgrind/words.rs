@@ -1,7 +1,7 @@
 //! Gathers Valgrind's options from where it looks for them.
 
+use crate::encoding;
 use crate::escape::complain;
-use crate::load;
 use crate::os::file::open_regular;
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
@@ -57,7 +57,7 @@ fn split(text: &[u8], origin: String) -> impl Iterator<Item = Word> {
 
 fn from_file(path: &Path) -> Vec<Word> {
     let text = match read_own(path) {
-        Ok(bytes) => load::to_utf8(bytes),
+        Ok(bytes) => bytes,
         Err(error) => {
             if path.exists() {
                 complain(format_args!(
@@ -87,6 +87,6 @@ fn read_own(path: &Path) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it is larger than 1 MiB"));
     }
     let mut bytes = Vec::new();
-    file.take(MAX_RC_BYTES).read_to_end(&mut bytes)?;
+    encoding::decoding(file.take(MAX_RC_BYTES)).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

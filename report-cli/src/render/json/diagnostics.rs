@@ -6,7 +6,7 @@ use crate::render::text::growth::{growth_headline, pressure_headline};
 use crate::report::causes::Cause;
 use crate::report::growth::{GrowingSite, Growth, Pressure, PressureEvent, State};
 use crate::report::holders::{Path, Step};
-use crate::report::{Memory, Report};
+use crate::report::{Report, Space};
 use serde_json::{Map, Value, json};
 
 /// Of the peaks and the last state, which have every site.
@@ -53,7 +53,7 @@ fn moment_and_totals(state: &State) -> Value {
 
 fn state(state: &State) -> Value {
     let sites = state.sites.iter().take(MOST_SITES).map(|site| {
-        json!({"memory": site.memory, "bytes": site.live.bytes, "blocks": site.live.blocks, "stack": StackJson(&site.stack)})
+        json!({"memory": site.space, "bytes": site.live.bytes, "blocks": site.live.blocks, "stack": StackJson(&site.stack)})
     });
     let mut value = moment_and_totals(state);
     value["largest"] = sites.collect();
@@ -63,7 +63,7 @@ fn state(state: &State) -> Value {
 fn growth(report: &Report, growth: &Growth) -> Value {
     let site = |site: &GrowingSite| {
         json!({
-            "memory": site.memory,
+            "memory": site.space,
             "message": growth_headline(site),
             "bytes": site.live.bytes,
             "blocks": site.live.blocks,
@@ -80,10 +80,10 @@ fn growth(report: &Report, growth: &Growth) -> Value {
     let peaks = growth
         .peaks
         .iter()
-        .map(|(&memory, peak)| (memory, state(peak)));
+        .map(|(&space, peak)| (space, state(peak)));
     json!({
         "timeline": growth.samples.iter().map(moment_and_totals).collect::<Value>(),
-        "peaks": peaks.collect::<std::collections::BTreeMap<Memory, _>>(),
+        "peaks": peaks.collect::<std::collections::BTreeMap<Space, _>>(),
         "last": state(&growth.last),
         "is_before_exit": growth.is_before_exit,
         "growing": report.growing().map(site).collect::<Value>(),
@@ -92,7 +92,7 @@ fn growth(report: &Report, growth: &Growth) -> Value {
 
 fn cause(cause: &Cause) -> Value {
     let records = cause.records.iter().map(|part| {
-        json!({"memory": part.memory, "number": part.number, "bytes": part.lost.bytes, "blocks": part.lost.blocks})
+        json!({"memory": part.space, "number": part.number, "bytes": part.lost.bytes, "blocks": part.lost.blocks})
     });
     let holders = cause.holders.iter().map(|holder| {
         json!({
@@ -115,7 +115,7 @@ fn pressure(pressure: &Pressure) -> Value {
         PressureEvent::NegativeSize => json!({"kind": "negative_size"}),
     };
     value["message"] = pressure_headline(pressure).into();
-    value["memory"] = json!(pressure.memory);
+    value["memory"] = json!(pressure.space);
     value["size"] = (pressure.size as i64).into();
     value["count"] = pressure.count.into();
     value["stack"] = json!(StackJson(&pressure.stack));

@@ -7,7 +7,7 @@ use super::text::section::headline;
 use super::{Document, Output};
 use crate::pipeline::Unchecked;
 use crate::report::{
-    Amount, Error, ErrorSummary, KINDS, LossRecord, Memory, Merged, Policy, Report, Section,
+    Amount, Error, ErrorSummary, KINDS, LossRecord, Merged, Policy, Report, Section, Space,
     Suppression, Use, kind_name,
 };
 use leakshim_schema::{Damage, Ending, Fault, Heuristic, Kind, Process, Resource, Verification};
@@ -65,7 +65,6 @@ struct ProcessJson<'a> {
     complete: bool,
     incomplete: &'a [String],
     notes: &'a [String],
-    /// The host's section is named `heap`, since `host` is the machine's name.
     #[serde(flatten)]
     sections: BTreeMap<&'static str, SectionJson<'a>>,
     errors: Vec<ErrorJson<'a>>,
@@ -81,13 +80,10 @@ struct ProcessJson<'a> {
 
 fn process<'a>(report: &'a Report, policy: &'a Policy) -> ProcessJson<'a> {
     let sections = report.sections.iter().map(|found| {
-        let name = match found.memory {
-            Memory::Host => "heap",
-            Memory::Device => "device",
-            Memory::Pinned => "pinned",
-            Memory::Handles => "handles",
-        };
-        (name, section(report, found, policy))
+        (
+            found.space.info().section_key,
+            section(report, found, policy),
+        )
     });
     ProcessJson {
         dump: report.path.to_string_lossy(),
@@ -211,7 +207,8 @@ fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> Rec
 /// A record summed over the processes that have it.
 #[derive(Serialize)]
 struct SiteJson<'a> {
-    memory: Memory,
+    #[serde(rename = "memory")]
+    space: Space,
     processes: usize,
     #[serde(flatten)]
     record: RecordJson<'a>,
@@ -220,7 +217,7 @@ struct SiteJson<'a> {
 fn sites<'a>(merged: &'a Merged<'_>, policy: &'a Policy) -> Vec<SiteJson<'a>> {
     let sites = merged.sections.iter().flat_map(|section| {
         section.total.shown(policy).map(move |shown| SiteJson {
-            memory: section.total.memory,
+            space: section.total.space,
             processes: section.shares[shown.number - 1].len(),
             record: record(&section.total, shown, policy),
         })

@@ -2,11 +2,10 @@
 
 use super::view::Viewer;
 use crate::escape::Escaped;
-use crate::gate::memory_name;
 use crate::render::Document;
 use crate::render::Output;
 use crate::render::options::Moment;
-use crate::report::Memory;
+use crate::report::Space;
 use crate::symbolize::Frame;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -14,11 +13,11 @@ use std::io::{self, Write};
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     super::warn_of_gaps(document);
     let options = &document.options.picture;
-    // Handles have no bytes to add to the others'.
-    let is_chosen = |memory| {
+    // A count, as of handles, cannot be added to bytes.
+    let is_chosen = |space: Space| {
         options
-            .memory
-            .map_or(memory != Memory::Handles, |chosen| chosen == memory)
+            .space
+            .map_or(space.has_bytes(), |chosen| chosen == space)
     };
     let mut lines = BTreeMap::<String, u64>::new();
     for report in &document.reports {
@@ -27,19 +26,19 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
             .growth
             .as_ref()
             .map_or(Moment::End, |_| Moment::Running);
-        let memories = report.sections.iter().map(|section| section.memory);
-        for memory in memories.filter(|&memory| is_chosen(memory)) {
-            let shares = viewer.at(options.at.unwrap_or(usual), memory);
+        let spaces = report.sections.iter().map(|section| section.space);
+        for space in spaces.filter(|&space| is_chosen(space)) {
+            let shares = viewer.at(options.at.unwrap_or(usual), space);
             let shares = shares.ok_or_else(|| {
                 let path = report.path.display();
                 io::Error::other(format!(
                     "that --at needs a run with --growth, which {path} is not from"
                 ))
             })?;
-            let is_marked = memory != Memory::Host && options.memory.is_none();
+            let is_labelled = space != Space::Host && options.space.is_none();
             for share in shares {
                 let mut names: Vec<_> = share.stack.frames_to_main().map(name).collect();
-                names.extend(is_marked.then(|| format!("[{}]", memory_name(memory))));
+                names.extend(is_labelled.then(|| format!("[{}]", space.key())));
                 names.reverse();
                 let sum = lines.entry(names.join(";")).or_default();
                 *sum = sum.saturating_add(share.weight);

@@ -11,12 +11,12 @@ use crate::render::text::growth::{growth_headline, pressure_headline};
 use crate::render::text::log::CommandLine;
 use crate::render::text::section::headline;
 use crate::report::holders::Path;
-use crate::report::{Amount, KINDS, Memory, Policy, Report, kind_name};
+use crate::report::{Amount, KINDS, Policy, Report, Space, kind_name};
 use crate::signal_name;
 use crate::symbolize::{Frame, Stack, Symbol, authorship, names};
-use leakshim_schema::Ending;
+use leakshim_schema::{Ending, Unit};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use std::collections::HashMap;
 use std::io::{self, Write};
 
@@ -46,6 +46,8 @@ type Index = usize;
 /// Each text, frame and call is held once, and named by its index.
 #[derive(Default, Serialize)]
 struct Page {
+    /// The heading and the unit of each kind of resource, by its key.
+    spaces: Map<String, Value>,
     problems: Vec<String>,
     processes: Vec<Process>,
     texts: Vec<String>,
@@ -96,7 +98,8 @@ struct Process {
 
 #[derive(Serialize)]
 struct View {
-    memory: Memory,
+    #[serde(rename = "memory")]
+    space: Space,
     moment: &'static str,
     sites: Vec<Site>,
 }
@@ -108,7 +111,8 @@ struct Site(Index, Index, u64, &'static str);
 #[derive(Serialize)]
 struct Record {
     kind: &'static str,
-    memory: Option<Memory>,
+    #[serde(rename = "memory")]
+    space: Option<Space>,
     bytes: u64,
     blocks: u64,
     message: String,
@@ -120,7 +124,10 @@ struct Record {
 
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     let findings = document.findings;
-    let mut page = Page::default();
+    let mut page = Page {
+        spaces: Space::ALL.into_iter().map(described).collect(),
+        ..Page::default()
+    };
     let gaps = super::gaps(document);
     page.problems = gaps
         .iter()
@@ -134,6 +141,18 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     // Without a `<`, nothing can end the element or open a comment in it.
     let data = serde_json::to_string(&page)?.replace('<', "\\u003c");
     write!(out, "{HEAD}{data}{TAIL}")
+}
+
+fn described(space: Space) -> (String, Value) {
+    let info = space.info();
+    let counts = match info.unit {
+        Unit::Count { singular, .. } => Some(singular),
+        Unit::Bytes => None,
+    };
+    (
+        info.key.to_owned(),
+        json!({"heading": info.page_heading, "counts": counts}),
+    )
 }
 
 fn spelled(text: impl AsRef<str>) -> String {
@@ -224,7 +243,7 @@ impl Page {
         let sections = report.sections.iter().map(|section| {
             let totals = KINDS.into_iter().map(|kind| (kind_name(kind), section.total(kind)));
             let totals: Vec<_> = totals.chain([("suppressed", section.suppressed())]).collect();
-            json!({"memory": section.memory, "allocs": section.allocs, "frees": section.frees, "totals": totals})
+            json!({"memory": section.space, "allocs": section.allocs, "frees": section.frees, "totals": totals})
         });
         Process {
             command: CommandLine(&report.dump.process.command).to_string(),
@@ -253,16 +272,16 @@ impl Page {
             _ => "at exit",
         };
         let mut views = Vec::new();
-        for memory in report.sections.iter().map(|section| section.memory) {
+        for space in report.sections.iter().map(|section| section.space) {
             for (moment, words) in [
                 (Moment::Running, running),
                 (Moment::Peak, "at its peak"),
                 (Moment::End, end),
             ] {
-                let shares = viewer.at(moment, memory).unwrap_or_default();
+                let shares = viewer.at(moment, space).unwrap_or_default();
                 let sites = shares.iter().map(|share| self.site(share));
                 views.push(View {
-                    memory,
+                    space,
                     moment: words,
                     sites: sites.collect(),
                 });
@@ -281,7 +300,7 @@ impl Page {
     ) -> Record {
         Record {
             kind,
-            memory: None,
+            space: None,
             bytes: amount.bytes,
             blocks: amount.blocks,
             message: spelled(message),
@@ -319,13 +338,13 @@ impl Page {
                 blocks: event.count,
             };
             records.push(Record {
-                memory: Some(event.memory),
+                space: Some(event.space),
                 ..self.record("limit", amount, &pressure_headline(event), &event.stack)
             });
         }
         for site in report.growing() {
             records.push(Record {
-                memory: Some(site.memory),
+                space: Some(site.space),
                 holders: self.holders(&report.holders.paths(&site.held_by)),
                 ..self.record("growing", site.live, &growth_headline(site), &site.stack)
             });
@@ -338,7 +357,7 @@ impl Page {
         for cause in &report.causes {
             let parts = cause.records.iter();
             last_holders
-                .extend(parts.map(|part| ((part.memory, part.number), cause.holders.first())));
+                .extend(parts.map(|part| ((part.space, part.number), cause.holders.first())));
         }
         let mut records = self.events(report);
         for section in &report.sections {
@@ -356,12 +375,12 @@ impl Page {
                     ..loss.direct
                 };
                 let mut record = self.record(kind, amount, &message, &loss.stack);
-                record.memory = Some(section.memory);
+                record.space = Some(section.space);
                 record.holders = self.holders(&report.holders.of_record(loss));
                 let related = loss.cuda.related();
                 record.related =
                     Vec::from_iter(related.map(|(caption, stack)| (caption, self.stack(stack))));
-                if let Some(Some(holder)) = last_holders.get(&(section.memory, loss.number)) {
+                if let Some(Some(holder)) = last_holders.get(&(section.space, loss.number)) {
                     let blocks = explained::blocks(holder);
                     record.related.extend([
                         (
@@ -403,21 +422,21 @@ fn about(report: &Report) -> Vec<String> {
 
 fn timelines(report: &Report, policy: &Policy) -> Vec<Value> {
     let viewer = Viewer::new(report, policy);
-    let chart = |memory| {
-        let points = timeline(report, memory);
+    let chart = |space| {
+        let points = timeline(report, space);
         let points = points.iter().map(|point| {
-            let shares = viewer.of_state(point.state, memory);
+            let shares = viewer.of_state(point.state, space);
             let growing = shares.iter().filter(|share| share.class == "growing");
             let growing = growing.fold(0, |sum: u64, share| sum.saturating_add(share.weight));
             let at = point.state.at;
             json!({"allocs": at.allocs, "micros": at.micros, "live": point.total, "growing": growing.min(point.total)})
         });
         let points: Vec<_> = points.collect();
-        (!points.is_empty()).then(|| json!({"memory": memory, "points": points}))
+        (!points.is_empty()).then(|| json!({"memory": space, "points": points}))
     };
     report
         .sections
         .iter()
-        .filter_map(|section| chart(section.memory))
+        .filter_map(|section| chart(section.space))
         .collect()
 }

@@ -2,12 +2,11 @@
 
 use super::view::{Share, Viewer, timeline};
 use crate::escape::complain;
-use crate::gate::memory_name;
 use crate::render::Document;
 use crate::render::Output;
 use crate::render::options::Moment;
 use crate::render::text::log::{CommandLine, Place};
-use crate::report::Memory;
+use crate::report::Space;
 use crate::symbolize::Frame;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -29,7 +28,7 @@ struct Snapshot<'a> {
 
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     super::warn_of_gaps(document);
-    let memory = document.options.picture.memory.unwrap_or(Memory::Host);
+    let space = document.options.picture.space.unwrap_or(Space::Host);
     let Some(report) = document.first() else {
         return Ok(());
     };
@@ -42,7 +41,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     }
     let (viewer, points) = (
         Viewer::new(report, &document.findings.policy),
-        timeline(report, memory),
+        timeline(report, space),
     );
     let mut snapshots = vec![Snapshot {
         time: 0,
@@ -55,12 +54,12 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
         snapshots.push(Snapshot {
             time: point.state.at.allocs,
             total: point.total,
-            tree: is_detailed.then(|| (label, viewer.of_state(point.state, memory))),
+            tree: is_detailed.then(|| (label, viewer.of_state(point.state, space))),
         });
     }
     if points.is_empty() {
         complain("warning: the run had no --growth, so the massif file has its end and no peak");
-        let shares = viewer.at(Moment::End, memory).unwrap_or_default();
+        let shares = viewer.at(Moment::End, space).unwrap_or_default();
         snapshots.push(Snapshot {
             time: report
                 .sections
@@ -75,7 +74,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     writeln!(
         out,
         "desc: leakshim --memory={} (time is in allocations)",
-        memory_name(memory)
+        space.key()
     )?;
     writeln!(
         out,

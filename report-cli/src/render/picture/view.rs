@@ -3,7 +3,7 @@
 
 use crate::render::options::Moment;
 use crate::report::growth::{SiteAmount, State};
-use crate::report::{Amount, Memory, Policy, Report, kind_name};
+use crate::report::{Policy, Report, Space, kind_name};
 use crate::symbolize::Stack;
 use leakshim_schema::Kind;
 use std::collections::{HashMap, HashSet};
@@ -14,13 +14,6 @@ pub struct Share<'a> {
     pub weight: u64,
     /// The kind that most of it had at the end, or `growing`, or merely `live`.
     pub class: &'static str,
-}
-
-pub fn weight(memory: Memory, amount: Amount) -> u64 {
-    match memory {
-        Memory::Handles => amount.blocks,
-        _ => amount.bytes,
-    }
 }
 
 type SiteKey = (String, Vec<(Option<usize>, u64)>);
@@ -51,7 +44,7 @@ impl<'a> Viewer<'a> {
                 let sum = lost
                     .entry(site_key(&record.stack, policy))
                     .or_insert((0, record.kind));
-                sum.0 += weight(section.memory, record.direct);
+                sum.0 += record.direct.weight(section.space);
             }
         }
         Self {
@@ -63,25 +56,25 @@ impl<'a> Viewer<'a> {
     }
 
     /// `None` if the dump did not record that moment.
-    pub fn at(&self, moment: Moment, memory: Memory) -> Option<Vec<Share<'a>>> {
+    pub fn at(&self, moment: Moment, space: Space) -> Option<Vec<Share<'a>>> {
         let growth = self.report.growth.as_ref();
         Some(match moment {
-            Moment::Running => self.of_state(&growth?.last, memory),
+            Moment::Running => self.of_state(&growth?.last, space),
             Moment::Peak => {
-                let peak = growth?.peaks.get(&memory);
-                peak.map_or(Vec::new(), |peak| self.of_state(peak, memory))
+                let peak = growth?.peaks.get(&space);
+                peak.map_or(Vec::new(), |peak| self.of_state(peak, space))
             }
-            Moment::End => self.of_records(memory),
+            Moment::End => self.of_records(space),
         })
     }
 
-    pub fn of_state(&self, state: &'a State, memory: Memory) -> Vec<Share<'a>> {
+    pub fn of_state(&self, state: &'a State, space: Space) -> Vec<Share<'a>> {
         let share = |site: &'a SiteAmount| Share {
             stack: &site.stack,
-            weight: weight(memory, site.live),
+            weight: site.live.weight(space),
             class: self.class(site),
         };
-        let sites = state.sites.iter().filter(|site| site.memory == memory);
+        let sites = state.sites.iter().filter(|site| site.space == space);
         sites.map(share).filter(|share| share.weight > 0).collect()
     }
 
@@ -89,15 +82,15 @@ impl<'a> Viewer<'a> {
         let key = site_key(&site.stack, self.policy);
         match self.lost.get(&key) {
             _ if self.growing.contains(&key) => "growing",
-            Some(&(lost, kind)) if lost > weight(site.memory, site.live) / 2 => kind_name(kind),
+            Some(&(lost, kind)) if lost > site.live.weight(site.space) / 2 => kind_name(kind),
             _ => "live",
         }
     }
 
     /// All kinds, unless `--show-leak-kinds` names some.
-    fn of_records(&self, memory: Memory) -> Vec<Share<'a>> {
+    fn of_records(&self, space: Space) -> Vec<Share<'a>> {
         let sections = self.report.sections.iter();
-        let sections = sections.filter(|section| section.memory == memory);
+        let sections = sections.filter(|section| section.space == space);
         let records = sections
             .flat_map(|section| &section.records)
             .filter(|record| {
@@ -110,7 +103,7 @@ impl<'a> Viewer<'a> {
         let shares = records.flat_map(|record| {
             record.parts.iter().map(|(stack, amount)| Share {
                 stack,
-                weight: weight(memory, *amount),
+                weight: amount.weight(space),
                 class: kind_name(record.kind),
             })
         });
@@ -126,11 +119,11 @@ pub struct Point<'a> {
 }
 
 /// One memory's samples, its peak and its last state, in order of time. Empty without `--growth`.
-pub fn timeline(report: &Report, memory: Memory) -> Vec<Point<'_>> {
+pub fn timeline(report: &Report, space: Space) -> Vec<Point<'_>> {
     let Some(growth) = &report.growth else {
         return Vec::new();
     };
-    let peak = growth.peaks.get(&memory).map(|peak| (peak, true));
+    let peak = growth.peaks.get(&space).map(|peak| (peak, true));
     let others = growth
         .samples
         .iter()
@@ -141,7 +134,7 @@ pub fn timeline(report: &Report, memory: Memory) -> Vec<Point<'_>> {
         .chain(others)
         .map(|(state, is_peak)| Point {
             state,
-            total: weight(memory, state.total(memory)),
+            total: state.total(space).weight(space),
             is_peak,
         });
     let mut points: Vec<_> = points.collect();

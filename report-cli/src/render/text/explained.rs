@@ -6,8 +6,9 @@ use crate::escape::Escaped;
 use crate::render::colour::Style;
 use crate::report::causes::{Cause, Explained, FreedHolder};
 use crate::report::holders::{Path, Step};
-use crate::report::{Amount, LossRecord, Memory, Policy, Report, Section};
+use crate::report::{Amount, LossRecord, Policy, Report, Section, Space};
 use crate::symbolize::Frame;
+use leakshim_schema::Unit;
 use std::collections::HashMap;
 use std::io;
 
@@ -26,13 +27,13 @@ pub fn records(
         let parts = cause
             .records
             .iter()
-            .filter(|part| part.memory == section.memory);
+            .filter(|part| part.space == section.space);
         causes.extend(parts.map(|part| (part.number, cause)));
     }
     for record in section.shown(policy) {
         let cause = causes.get(&record.number);
         let parts = cause.iter().flat_map(|cause| &cause.records);
-        let parts: Vec<&Explained> = parts.filter(|part| part.memory == section.memory).collect();
+        let parts: Vec<&Explained> = parts.filter(|part| part.space == section.space).collect();
         if parts
             .first()
             .is_some_and(|largest| largest.number != record.number)
@@ -51,7 +52,7 @@ pub fn records(
         log.stack(&record.stack)?;
         log.related(record.cuda.related())?;
         if let Some(cause) = cause {
-            other_sites(log, section.memory, &members)?;
+            other_sites(log, section.space, &members)?;
             last_holders(log, cause, &parts, &members)?;
         }
         held_by(log, &report.holders.of_record(record))?;
@@ -68,10 +69,10 @@ pub fn records(
 pub fn remarks(
     log: &mut Log<'_, '_>,
     report: &Report,
-    memory: Memory,
+    space: Space,
     record: &LossRecord,
 ) -> io::Result<()> {
-    if let Some(cause) = report.cause_of(memory, record) {
+    if let Some(cause) = report.cause_of(space, record) {
         last_holders(log, cause, &[], &[])?;
     }
     held_by(log, &report.holders.of_record(record))
@@ -120,7 +121,7 @@ pub fn place(frame: Option<Frame<'_>>) -> String {
 }
 
 /// The lines that made a finding's blocks, where there is more than one.
-fn other_sites(log: &mut Log<'_, '_>, memory: Memory, members: &[&LossRecord]) -> io::Result<()> {
+fn other_sites(log: &mut Log<'_, '_>, space: Space, members: &[&LossRecord]) -> io::Result<()> {
     let mut sums: HashMap<String, Amount> = HashMap::new();
     for record in members {
         *sums.entry(place(record.allocated_in())).or_default() += record.direct;
@@ -134,7 +135,7 @@ fn other_sites(log: &mut Log<'_, '_>, memory: Memory, members: &[&LossRecord]) -
     for (place, sum) in &sums[..listed] {
         log.line(format_args!(
             " {} were allocated in {place}",
-            amount(memory, *sum)
+            amount(space, *sum)
         ))?;
     }
     match sums.len() - listed {
@@ -200,17 +201,16 @@ pub fn describe(path: &Path) -> String {
         text += &step.label;
     }
     let end = &path.end;
-    let bytes = match end.memory {
-        Memory::Device => "device bytes",
-        Memory::Pinned => "pinned bytes",
-        Memory::Host | Memory::Handles => "bytes",
+    let (info, blocks) = (end.space.info(), Commas(end.live.blocks));
+    let bytes = match end.space {
+        Space::Host => "bytes".to_owned(),
+        _ => format!("{} bytes", info.noun),
     };
-    let blocks = Commas(end.live.blocks);
-    let amount = match end.each() {
-        _ if end.memory == Memory::Handles => format!("{blocks} handles"),
-        Some(size) if end.live.blocks == 1 => format!("{} {bytes}", Commas(size)),
-        Some(size) => format!("{} {bytes}, {blocks} times", Commas(size)),
-        None => format!("{} {bytes} in {blocks} blocks", Commas(end.live.bytes)),
+    let amount = match (info.unit, end.each()) {
+        (Unit::Count { plural, .. }, _) => format!("{blocks} {plural}"),
+        (_, Some(size)) if end.live.blocks == 1 => format!("{} {bytes}", Commas(size)),
+        (_, Some(size)) => format!("{} {bytes}, {blocks} times", Commas(size)),
+        (_, None) => format!("{} {bytes} in {blocks} blocks", Commas(end.live.bytes)),
     };
     text += arrow(end);
     match end.is_named() {

@@ -2,13 +2,13 @@
 
 use super::explained::{held_by, place};
 use super::log::{Commas, Log};
-use super::section::{amount, noun};
+use super::section::amount;
 use crate::escape::Escaped;
 use crate::render::colour::Style;
 use crate::report::growth::{GrowingSite, Growth, Moment, Pressure, PressureEvent, State};
-use crate::report::{Memory, Report};
+use crate::report::{Report, Space};
 use crate::signal_name;
-use leakshim_schema::{Ending, Reason};
+use leakshim_schema::{Ending, Reason, Unit};
 use std::io;
 
 const LARGEST_AT_PEAK: usize = 3;
@@ -23,7 +23,7 @@ pub fn snapshot(log: &mut Log<'_, '_>, report: &Report) -> io::Result<()> {
         Reason::Signal(number) => format!("on {}", signal_name::describe(*number)),
         Reason::SoftMax { space, limit } => format!(
             "when {} usage passed {} bytes",
-            noun(*space),
+            space.info().noun,
             Commas(*limit)
         ),
         Reason::Request(name) if name.is_empty() => "at the program's request".to_owned(),
@@ -68,7 +68,7 @@ fn time(moment: Moment) -> String {
 
 fn largest(log: &mut Log<'_, '_>, state: &State, count: usize) -> io::Result<()> {
     for site in state.sites.iter().take(count) {
-        let (live, place) = (amount(site.memory, site.live), place(site.allocated_in()));
+        let (live, place) = (amount(site.space, site.live), place(site.allocated_in()));
         log.line(format_args!("      {live} from {place}"))?;
     }
     Ok(())
@@ -76,7 +76,7 @@ fn largest(log: &mut Log<'_, '_>, state: &State, count: usize) -> io::Result<()>
 
 /// The line that introduces the event in every format.
 pub fn pressure_headline(event: &Pressure) -> String {
-    let (size, noun) = (Commas(event.size), noun(event.memory));
+    let (size, noun) = (Commas(event.size), event.space.info().noun);
     let text = match event.event {
         PressureEvent::PassedLimit { limit, raised_to } => format!(
             "A request for {size} bytes took {noun} usage past the soft maximum of {}, which rose to {}",
@@ -98,7 +98,7 @@ pub fn pressure_headline(event: &Pressure) -> String {
 fn pressure(log: &mut Log<'_, '_>, event: &Pressure) -> io::Result<()> {
     log.line(pressure_headline(event))?;
     log.stack(&event.stack)?;
-    let in_use = amount(event.memory, event.state.total(event.memory));
+    let in_use = amount(event.space, event.state.total(event.space));
     log.line(format_args!(" In use {}: {in_use}", time(event.state.at)))?;
     largest(log, &event.state, LARGEST_UNDER_PRESSURE)?;
     log.blank()
@@ -106,11 +106,11 @@ fn pressure(log: &mut Log<'_, '_>, event: &Pressure) -> io::Result<()> {
 
 fn peaks(log: &mut Log<'_, '_>, growth: &Growth) -> io::Result<()> {
     log.styled(Style::Heading, "PEAK SUMMARY:")?;
-    for (&memory, peak) in &growth.peaks {
-        let live = amount(memory, peak.total(memory));
-        let (noun, its) = match memory {
-            Memory::Handles => ("handles", "their"),
-            _ => (noun(memory), "its"),
+    for (&space, peak) in &growth.peaks {
+        let live = amount(space, peak.total(space));
+        let (noun, its) = match space.info().unit {
+            Unit::Count { plural, .. } => (plural, "their"),
+            Unit::Bytes => (space.info().noun, "its"),
         };
         log.line(format_args!(
             "   {noun} at {its} peak, {}: {live}",
@@ -118,7 +118,7 @@ fn peaks(log: &mut Log<'_, '_>, growth: &Growth) -> io::Result<()> {
         ))?;
         largest(log, peak, LARGEST_AT_PEAK)?;
         if growth.is_before_exit {
-            let live = amount(memory, growth.last.total(memory));
+            let live = amount(space, growth.last.total(space));
             log.line(format_args!("   {noun} before exit handlers: {live}"))?;
         }
     }
@@ -127,18 +127,18 @@ fn peaks(log: &mut Log<'_, '_>, growth: &Growth) -> io::Result<()> {
 
 /// The line that introduces a growing site in every format.
 pub fn growth_headline(site: &GrowingSite) -> String {
-    let unit = match site.memory {
-        Memory::Handles => "handles",
-        _ if site.gained.bytes == 0 => "blocks",
-        _ => "bytes",
+    let unit = match site.space.info().unit {
+        Unit::Count { plural, .. } => plural,
+        Unit::Bytes if site.gained.bytes == 0 => "blocks",
+        Unit::Bytes => "bytes",
     };
     let figure = |rate: f64| match rate {
         ..10.0 if rate.fract() != 0.0 => format!("{rate:.2}"),
         _ => Commas(rate.round() as u64).to_string(),
     };
-    let kind = match site.memory {
-        Memory::Host | Memory::Handles => String::new(),
-        memory => format!(" of {} memory", noun(memory)),
+    let kind = match site.space != Space::Host && site.space.has_bytes() {
+        true => format!(" of {}", site.space.info().name),
+        false => String::new(),
     };
     let per_step = figure(site.gain() as f64 / site.steps.max(1) as f64);
     let per_second = site
@@ -146,7 +146,7 @@ pub fn growth_headline(site: &GrowingSite) -> String {
         .map(|rate| format!(", {} a second", figure(rate)));
     format!(
         "{}{kind}, growing by {per_step} {unit} a step over {} steps{}",
-        amount(site.memory, site.live),
+        amount(site.space, site.live),
         Commas(site.steps),
         per_second.unwrap_or_default(),
     )
@@ -166,7 +166,7 @@ pub fn stack_and_holders(
         true => log.line(NOTHING)?,
         // One block may be in a thread that was stopped half-way through allocating it.
         false if site.unheld.blocks > 1 => {
-            let unheld = amount(site.memory, site.unheld);
+            let unheld = amount(site.space, site.unheld);
             log.line(format_args!("{NOTHING}: {unheld}"))?;
         }
         false => {}

@@ -50,7 +50,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
                 section::headline(total, record),
             )?;
             log.stack(&record.stack)?;
-            explained::remarks(log, reports[shares[0].process], total.memory, record)?;
+            explained::remarks(log, reports[shares[0].process], total.space, record)?;
             log.blank()?;
             log.proposal(record.proposal(policy))?;
         }

@@ -13,7 +13,7 @@ use super::options::RenderOptions;
 use super::{Document, Output};
 use crate::escape::Escaped;
 use crate::pipeline::Unchecked;
-use crate::report::{LeakCheck, Memory, Policy, Report};
+use crate::report::{LeakCheck, Policy, Report, Space};
 use crate::signal_name;
 use leakshim_schema::Ending;
 use log::{CommandLine, Commas, Log};
@@ -175,7 +175,7 @@ fn sections(
         if !verbose || policy.leak_check == LeakCheck::No {
             continue;
         }
-        if all_freed && section.memory == Memory::Host {
+        if all_freed && section.space == Space::Host {
             log.line("All heap blocks were freed -- no leaks are possible")?;
             log.blank()?;
         } else {

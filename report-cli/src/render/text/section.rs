@@ -2,8 +2,8 @@
 
 use super::log::{Commas, Log};
 use crate::render::colour::Style;
-use crate::report::{Amount, KINDS, LeakCheck, LossRecord, Memory, Policy, Section};
-use leakshim_schema::{Heuristic, Kind};
+use crate::report::{Amount, KINDS, LeakCheck, LossRecord, Policy, Section, Space};
+use leakshim_schema::{Heuristic, Kind, Unit};
 use std::io;
 
 /// The kind as a report spells it.
@@ -16,26 +16,28 @@ pub fn verdict(kind: Kind) -> &'static str {
     }
 }
 
-pub fn noun(memory: Memory) -> &'static str {
-    match memory {
-        Memory::Host => "heap",
-        Memory::Device => "device",
-        Memory::Pinned => "pinned",
-        Memory::Handles => "handle",
-    }
-}
-
-pub fn amount(memory: Memory, Amount { bytes, blocks }: Amount) -> String {
-    match memory {
-        Memory::Handles => format!("{} handles", Commas(blocks)),
-        _ => format!("{} bytes in {} blocks", Commas(bytes), Commas(blocks)),
+pub fn amount(space: Space, Amount { bytes, blocks }: Amount) -> String {
+    match space.info().unit {
+        Unit::Count { plural, .. } => format!("{} {plural}", Commas(blocks)),
+        Unit::Bytes => format!("{} bytes in {} blocks", Commas(bytes), Commas(blocks)),
     }
 }
 
 /// The line that introduces a record in every format.
 pub fn headline(section: &Section, record: &LossRecord) -> String {
+    format!(
+        "{} in loss record {} of {}{}",
+        amount_and_kind(section.space, record),
+        Commas(record.number as u64),
+        Commas(section.records.len() as u64),
+        tags(record),
+    )
+}
+
+/// For example `40 bytes in 1 blocks are definitely lost`.
+pub fn amount_and_kind(space: Space, record: &LossRecord) -> String {
     let amount = match record.indirect_bytes {
-        0 => amount(section.memory, record.direct),
+        0 => amount(space, record.direct),
         indirect => format!(
             "{} ({} direct, {} indirect) bytes in {} blocks",
             Commas(record.total_bytes()),
@@ -44,49 +46,41 @@ pub fn headline(section: &Section, record: &LossRecord) -> String {
             Commas(record.direct.blocks),
         ),
     };
-    let tags = match record.cuda.tags().join(", ") {
-        none if none.is_empty() => none,
-        tags => format!(" [{tags}]"),
-    };
+    format!("{amount} are {}", verdict(record.kind))
+}
+
+/// What ends a headline, such as ` (device 0) [managed memory]`. It is empty for the host.
+pub fn tags(record: &LossRecord) -> String {
     let device = record.device.map(|ordinal| format!(" (device {ordinal})"));
-    format!(
-        "{amount} are {} in loss record {} of {}{}{tags}",
-        verdict(record.kind),
-        Commas(record.number as u64),
-        Commas(section.records.len() as u64),
-        device.unwrap_or_default(),
-    )
+    match record.cuda.tags().join(", ") {
+        none if none.is_empty() => device.unwrap_or_default(),
+        tags => format!("{} [{tags}]", device.unwrap_or_default()),
+    }
 }
 
 pub fn usage(log: &mut Log<'_, '_>, section: &Section) -> io::Result<()> {
-    let (memory, noun) = (section.memory, noun(section.memory));
+    let (space, info) = (section.space, section.space.info());
     let (allocs, frees) = (Commas(section.allocs), Commas(section.frees));
     let bytes = Commas(section.bytes_allocated);
-    let usage = match memory {
-        Memory::Handles => format!("{allocs} created, {frees} destroyed"),
-        _ => format!("{allocs} allocs, {frees} frees, {bytes} bytes allocated"),
+    let usage = match info.unit {
+        Unit::Count { .. } => format!("{allocs} created, {frees} destroyed"),
+        Unit::Bytes => format!("{allocs} allocs, {frees} frees, {bytes} bytes allocated"),
     };
-    log.styled(
-        Style::Heading,
-        format_args!("{} SUMMARY:", noun.to_uppercase()),
-    )?;
+    log.styled(Style::Heading, format_args!("{}:", info.usage_heading))?;
     log.line(format_args!(
         "    in use at exit: {}",
-        amount(memory, section.in_use())
+        amount(space, section.in_use())
     ))?;
-    log.line(format_args!("  total {noun} usage: {usage}"))?;
+    log.line(format_args!("  total {} usage: {usage}", info.noun))?;
     log.blank()
 }
 
 pub fn leak_summary(log: &mut Log<'_, '_>, section: &Section, policy: &Policy) -> io::Result<()> {
-    let memory = section.memory;
-    match memory {
-        Memory::Host => log.styled(Style::Heading, "LEAK SUMMARY:")?,
-        _ => log.styled(
-            Style::Heading,
-            format_args!("{} LEAK SUMMARY:", noun(memory).to_uppercase()),
-        )?,
-    }
+    let space = section.space;
+    log.styled(
+        Style::Heading,
+        format_args!("{}:", space.info().leak_heading),
+    )?;
     for kind in KINDS {
         let total = section.total(kind);
         let style = match total == Amount::default() {
@@ -95,7 +89,7 @@ pub fn leak_summary(log: &mut Log<'_, '_>, section: &Section, policy: &Policy) -
         };
         log.styled(
             style,
-            format_args!("{:>18}: {}", verdict(kind), amount(memory, total)),
+            format_args!("{:>18}: {}", verdict(kind), amount(space, total)),
         )?;
     }
     if !section.heuristics.is_empty() {
@@ -108,15 +102,11 @@ pub fn leak_summary(log: &mut Log<'_, '_>, section: &Section, policy: &Policy) -
             Heuristic::NewArray => "newarray",
             Heuristic::MultipleInheritance => "multipleinheritance",
         };
-        log.line(format_args!(
-            "{:24}{name:19}: {}",
-            "",
-            amount(memory, found)
-        ))?;
+        log.line(format_args!("{:24}{name:19}: {}", "", amount(space, found)))?;
     }
     log.line(format_args!(
         "        suppressed: {}",
-        amount(memory, section.suppressed())
+        amount(space, section.suppressed())
     ))?;
 
     let has = |kind| section.total(kind).blocks > 0;
@@ -124,7 +114,7 @@ pub fn leak_summary(log: &mut Log<'_, '_>, section: &Section, policy: &Policy) -
         if KINDS.into_iter().any(has) {
             log.line("Rerun with --leak-check=full to see details of leaked memory")?;
         }
-    } else if has(Kind::Reachable) && !policy.shows(memory, Kind::Reachable) {
+    } else if has(Kind::Reachable) && !policy.shows(space, Kind::Reachable) {
         log.line("Reachable blocks (those to which a pointer was found) are not shown.")?;
         log.line("To see them, rerun with: --leak-check=full --show-leak-kinds=all")?;
     }

@@ -97,7 +97,7 @@ impl<'a> Presentation<'a> {
         let (paths, cause) = match finding.what {
             What::Leak(section, record) => (
                 report.holders.of_record(record),
-                report.cause_of(section.memory, record),
+                report.cause_of(section.space, record),
             ),
             What::Growth(site) => (report.holders.paths(&site.held_by), None),
             What::Error(_) => return Vec::new(),

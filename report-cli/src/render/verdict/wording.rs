@@ -5,27 +5,18 @@ use crate::escape::Escaped;
 use crate::gate::{self, Budget, Finding, Gap, What};
 use crate::render::text::log::{CommandLine, Commas, function_name};
 use crate::render::text::{growth, section};
-use crate::report::{Memory, kind_name};
+use crate::report::{Space, kind_name};
 use crate::symbolize::{Frame, Stack};
 
 /// The same for all findings of one sort, such as `host-definite` or `mismatched-free`.
 pub fn rule(finding: &Finding<'_>) -> String {
     match finding.what {
         What::Leak(section, record) => {
-            let memory = gate::memory_name(section.memory);
-            format!("{memory}-{}", kind_name(record.kind))
+            let space = section.space.key();
+            format!("{space}-{}", kind_name(record.kind))
         }
-        What::Growth(site) => format!("{}-growing", gate::memory_name(site.memory)),
+        What::Growth(site) => format!("{}-growing", site.space.key()),
         What::Error(error) => gate::fault_name(error).replace('_', "-"),
-    }
-}
-
-fn noun(memory: Memory) -> &'static str {
-    match memory {
-        Memory::Host => "host memory",
-        Memory::Device => "device memory",
-        Memory::Pinned => "pinned memory",
-        Memory::Handles => "handles",
     }
 }
 
@@ -33,9 +24,13 @@ fn noun(memory: Memory) -> &'static str {
 pub fn title(finding: &Finding<'_>) -> String {
     let title = match finding.what {
         What::Leak(section, record) => {
-            format!("{} {}", noun(section.memory), section::verdict(record.kind))
+            format!(
+                "{} {}",
+                section.space.info().name,
+                section::verdict(record.kind)
+            )
         }
-        What::Growth(site) => format!("{} growing", noun(site.memory)),
+        What::Growth(site) => format!("{} growing", site.space.info().name),
         What::Error(error) => gate::fault_name(error).replace('_', " "),
     };
     let mut letters = title.chars();
@@ -46,18 +41,16 @@ pub fn title(finding: &Finding<'_>) -> String {
 pub fn headline(finding: &Finding<'_>) -> String {
     match finding.what {
         What::Leak(section, record) => {
-            let line = section::headline(section, record);
-            // A record's number means nothing where the others are not listed.
-            let (start, rest) = line.split_once(" in loss record ").unwrap_or((&line, ""));
-            let tags = rest.find(['(', '[']).map(|at| format!(" {}", &rest[at..]));
-            let is_plain = section.memory == Memory::Host
-                || section.memory == Memory::Device && record.device.is_some()
-                || section.memory == Memory::Handles;
-            let memory = (!is_plain).then(|| format!(" ({})", noun(section.memory)));
-            [Some(start.to_owned()), memory, tags]
-                .into_iter()
-                .flatten()
-                .collect()
+            let space = section.space;
+            // A count names its own unit, and the tags of device memory name the device.
+            let is_obvious = space == Space::Host
+                || space == Space::Device && record.device.is_some()
+                || !space.has_bytes();
+            let name = (!is_obvious).then(|| format!(" ({})", space.info().name));
+            // The record's number is left out. It means nothing where the others are not listed.
+            section::amount_and_kind(space, record)
+                + &name.unwrap_or_default()
+                + &section::tags(record)
         }
         What::Growth(site) => growth::growth_headline(site),
         What::Error(error) if error.count > 1 => {
@@ -86,15 +79,16 @@ pub fn gap(Gap { process, .. }: &Gap) -> String {
 }
 
 pub fn budget(budget: &Budget) -> String {
-    let unit = match budget.memory {
-        Memory::Handles => "",
-        _ => " bytes",
+    let unit = if budget.space.has_bytes() {
+        " bytes"
+    } else {
+        ""
     };
     let side = match budget.used <= budget.limit {
         true => "within",
         false => "over",
     };
     let (used, limit) = (Commas(budget.used), Commas(budget.limit));
-    let noun = noun(budget.memory);
+    let noun = budget.space.info().name;
     format!("Leaked {noun}: {used}{unit}, {side} the budget of {limit}")
 }

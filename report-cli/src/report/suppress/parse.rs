@@ -3,8 +3,8 @@
 use super::entry::{Rule, Suppression, Target};
 use super::frames::Template;
 use super::location::Location;
+use crate::encoding;
 use crate::escape::Escaped;
-use crate::load;
 use crate::report::Kinds;
 use leakshim_schema::Dump;
 use std::fmt::{self, Display};
@@ -85,8 +85,11 @@ impl SuppressionFile {
             line: None,
             cause: error.to_string(),
         })?;
-        let text = String::from_utf8_lossy(&load::to_utf8(bytes)).into_owned();
-        parser.parse(&text)?;
+        let text = encoding::decode(&bytes);
+        parser.parse(&text).map_err(|mut mistake| {
+            mistake.cause += encoding::hint(text.as_bytes());
+            mistake
+        })?;
         Ok(parser.file)
     }
 

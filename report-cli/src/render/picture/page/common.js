@@ -9,7 +9,9 @@ const KINDS = {
   error: "error", limit: "heap limit", growing: "growing", definite: "definitely lost", indirect: "indirectly lost",
   possible: "possibly lost", reachable: "still reachable", suppressed: "suppressed",
 };
-const MEMORIES = { host: "Host heap", device: "Device", pinned: "Pinned", handles: "Handles" };
+const headingOf = (memory) => data.spaces[memory].heading;
+// The unit of a resource that has no bytes, such as "handle"; otherwise null or undefined.
+const countedUnit = (memory) => data.spaces[memory]?.counts;
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -33,9 +35,7 @@ function size(bytes) {
   return `${unit ? bytes.toFixed(bytes < 100 ? 1 : 0) : bytes} ${units[unit]}`;
 }
 
-// Handles have no bytes, so they are weighed by their number.
-const weight = (memory, amount) => (memory === "handles" ? amount.blocks : amount.bytes);
-const weighed = (memory, value) => (memory === "handles" ? counted(value, "handle") : size(value));
+const weighed = (memory, value) => (countedUnit(memory) ? counted(value, countedUnit(memory)) : size(value));
 
 // A stack is its innermost call, and each call names the one outside it.
 function framesOf(call) {

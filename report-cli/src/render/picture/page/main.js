@@ -21,13 +21,13 @@ function showVerdict() {
 
 function totalsCard({ memory, allocs, frees, totals }) {
   const rows = totals.filter(([kind, amount]) => kind !== "suppressed" || amount.blocks).map(([kind, amount]) => {
-    const figures = memory === "handles" ? [commas(amount.blocks)] : [size(amount.bytes), counted(amount.blocks, "block")];
+    const figures = countedUnit(memory) ? [commas(amount.blocks)] : [size(amount.bytes), counted(amount.blocks, "block")];
     const row = element("tr", amount.blocks ? kind : "none", ...[KINDS[kind], ...figures].map((text) => element("td", "", text)));
     row.title = `${commas(amount.bytes)} bytes`;
     return row;
   });
   const usage = element("span", "dim", `${commas(allocs)} made, ${commas(frees)} freed`);
-  return element("div", "card", element("h3", "", MEMORIES[memory], " ", usage), element("table", "", ...rows));
+  return element("div", "card", element("h3", "", headingOf(memory), " ", usage), element("table", "", ...rows));
 }
 
 const showView = () => chooseView(current().views[byId("view").selectedIndex]);
@@ -38,7 +38,7 @@ function showProcess() {
   document.title = `leakshim: ${process.command}`;
   byId("about").textContent = process.about.join(" · ");
   fill(byId("totals"), process.sections.map(totalsCard));
-  fill(byId("view"), process.views.map((view) => new Option(`${MEMORIES[view.memory]} ${view.moment}`)));
+  fill(byId("view"), process.views.map((view) => new Option(`${headingOf(view.memory)} ${view.moment}`)));
   byId("view").hidden = !process.views.length;
   listRecords(process);
   drawTimeline(process);

@@ -26,13 +26,13 @@ function detail(record) {
 
 function recordRow(record) {
   const lead = framesOf(record.stack.call)[record.stack.own[0] || 0];
-  const isHandles = record.memory === "handles";
+  const unit = countedUnit(record.memory);
   const isEvent = ["error", "limit"].includes(record.kind);
-  const noun = isEvent ? "time" : isHandles ? "handle" : "block";
+  const noun = isEvent ? "time" : unit || "block";
   const row = element("details", "", element("summary", "",
     element("span", `badge ${record.kind}`, KINDS[record.kind]),
     element("span", "dim", record.memory || ""),
-    element("b", "figure", isHandles ? "" : size(record.bytes)),
+    element("b", "figure", unit ? "" : size(record.bytes)),
     element("span", "figure dim", counted(record.blocks, noun)),
     element("span", "name", labelOf(lead), " ", element("span", "dim", isEvent ? record.message : "")),
     element("span", "place", placeOf(lead))));

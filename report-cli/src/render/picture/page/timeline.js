@@ -19,7 +19,7 @@ function drawChart(box, { memory, points }) {
   const area = (field) => shape("polygon", { class: `area ${field}`, points: `4,${floor} ${line(field)} ${x(end)},${floor}` });
 
   const cursor = shape("line", { class: "cursor", y1: top, y2: floor, visibility: "hidden" });
-  const chart = shape("svg", { role: "img", "aria-label": `${MEMORIES[memory]} over time` },
+  const chart = shape("svg", { role: "img", "aria-label": `${headingOf(memory)} over time` },
     shape("line", { class: "rule", x1: 4, x2: x(end), y1: top, y2: top }),
     area("live"), area("growing"),
     shape("polyline", { class: "edge", points: line("live") }),
@@ -42,7 +42,7 @@ function drawChart(box, { memory, points }) {
     cursor.setAttribute("visibility", "visible");
   };
   rest();
-  box.append(element("h3", "", MEMORIES[memory], " ", caption), chart);
+  box.append(element("h3", "", headingOf(memory), " ", caption), chart);
 }
 
 function drawTimeline(process) {
