@@ -1,7 +1,8 @@
 //! Runs programs under leakshim, and turns their dumps into loss records.
 //!
-//! Each layer uses only those after it: `commands`, then `launch` and `render`, `gate`,
-//! `pipeline`, `report`, then `symbolize` and `load`, and last `os`, which has all the `unsafe` code.
+//! A dump passes through `load`, `symbolize`, `report`, `gate` and `render`, in that order, and
+//! each uses only those before it. `pipeline` drives the first three. `launch` runs the program,
+//! and `commands` has the subcommands. All `unsafe` code is in `os`.
 #![deny(unsafe_code)]
 
 mod commands;

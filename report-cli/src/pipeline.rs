@@ -20,8 +20,8 @@ pub struct AnalysisOptions {
     pub search: SearchPaths,
 }
 
-/// All that a command has learnt, and all that a renderer is given.
-pub struct Findings {
+/// The reports of all the dumps that a command has read, and what it knows to be missing.
+pub struct Analysis {
     pub policy: Policy,
     /// One for each dump that could be read, in the order in which they are to be shown.
     pub reports: Vec<Report>,
@@ -31,7 +31,7 @@ pub struct Findings {
     pub unreadable: Vec<String>,
     /// Processes that are known to have run without being checked.
     pub unchecked: Vec<Unchecked>,
-    /// The process that the user started. Others that are clean need only a mention.
+    /// The process that the user started. Any other gets a single line if it is clean.
     pub started_pid: Option<u32>,
     /// The reports are to be shown as one, merged by site.
     pub is_merged: bool,
@@ -52,9 +52,9 @@ pub struct Unchecked {
     pub forked: bool,
 }
 
-impl Findings {
+impl Analysis {
     pub fn from_dumps(paths: &[PathBuf], options: &AnalysisOptions) -> Self {
-        let mut findings = Self {
+        let mut analysis = Self {
             policy: options.policy.clone(),
             reports: Vec::new(),
             snapshots: Vec::new(),
@@ -64,8 +64,8 @@ impl Findings {
             is_merged: false,
             symbolizer: Symbolizer::new(options.search.clone()),
         };
-        findings.read(paths);
-        findings
+        analysis.read(paths);
+        analysis
     }
 
     pub fn read(&mut self, paths: &[PathBuf]) {
@@ -105,7 +105,7 @@ impl Findings {
             .collect()
     }
 
-    /// Keeps a process's earlier snapshots from being added to its last word.
+    /// Keeps only the latest dump of each process, so that its snapshots are not counted again.
     pub fn drop_superseded(&mut self) {
         let mut superseded = self.superseded().into_iter();
         self.reports.retain(|_| superseded.next() == Some(false));
@@ -144,7 +144,7 @@ impl Findings {
         of_suppressions.chain(self.symbolizer.warnings()).collect()
     }
 
-    /// Whether there is an error, or anything that stands in the way of saying that there is none.
+    /// Whether there is an error. An unchecked process or an unreadable dump counts as one.
     pub fn has_errors(&self) -> bool {
         self.reports.iter().any(|it| it.has_errors(&self.policy))
             || !self.unchecked.is_empty()

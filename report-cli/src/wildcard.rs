@@ -1,8 +1,10 @@
 //! Matching with wildcards, in time proportional to the pattern's length times the text's.
 
-/// Whether `pattern` covers all of `items`, where a gap stands for any number of them.
+/// Whether `pattern` matches all of `items`. A gap, such as `*` or `...`, matches any number of
+/// them.
 ///
-/// Only the latest gap is ever widened: what an earlier one could take, the latest can too.
+/// This is the usual greedy algorithm. After a mismatch it backtracks only to the latest gap, which
+/// takes one more item. Earlier gaps need no retry: the latest can take whatever they could.
 pub fn covers<P, T>(
     pattern: &[P],
     items: impl Iterator<Item = T> + Clone,

@@ -2,8 +2,8 @@
 
 use crate::escape::complain;
 use crate::load;
-use crate::pipeline::{AnalysisOptions, Findings};
-use crate::render::diff::Comparison;
+use crate::pipeline::{Analysis, AnalysisOptions};
+use crate::render::diff::DumpComparison;
 use crate::render::{Colour, Output, Stream, to_stream};
 use crate::report::diff;
 use anyhow::{Context, Result, bail};
@@ -30,7 +30,7 @@ pub struct Arguments {
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     color: Colour,
     #[command(flatten)]
-    analysis: AnalysisOptions,
+    analysis_options: AnalysisOptions,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -41,19 +41,19 @@ enum DiffFormat {
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     // One symbolizer for both sides makes the same file the same object in both.
-    let mut findings = Findings::from_dumps(&[], &arguments.analysis);
+    let mut analysis = Analysis::from_dumps(&[], &arguments.analysis_options);
     let mut read = |path: &PathBuf| {
-        findings.read(&load::expand_folders(std::slice::from_ref(path))?);
-        if let Some(cause) = findings.unreadable.first() {
+        analysis.read(&load::expand_folders(std::slice::from_ref(path))?);
+        if let Some(cause) = analysis.unreadable.first() {
             bail!("{cause}");
         }
-        findings.drop_superseded();
-        Ok(std::mem::take(&mut findings.reports))
+        analysis.drop_superseded();
+        Ok(std::mem::take(&mut analysis.reports))
     };
     let (old, new) = (read(&arguments.old)?, read(&arguments.new)?);
-    let comparison = Comparison {
+    let comparison = DumpComparison {
         sides: [&old, &new],
-        differences: diff::compare([&old, &new], &findings.policy),
+        differences: diff::compare([&old, &new], &analysis.policy),
     };
     let written = to_stream(Stream::Stdout, |out| {
         let is_coloured = arguments.color.is_wanted(Some(Stream::Stdout));
@@ -62,7 +62,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
             DiffFormat::Json => comparison.write_json(out),
         })
     });
-    for warning in findings.warnings() {
+    for warning in analysis.warnings() {
         complain(format_args!("warning: {warning}"));
     }
     written.context("cannot write the report")?;

@@ -3,7 +3,7 @@
 use crate::escape::complain;
 use crate::gate::{self, Baseline, Outcome, Rules, Verdict};
 use crate::launch::{ShimSettings, Watched};
-use crate::pipeline::{AnalysisOptions, Findings};
+use crate::pipeline::{Analysis, AnalysisOptions};
 use crate::render::verdict::{junit, sarif, text};
 use crate::render::{self, Format, OutputOptions, Presentation, Stream, WriteVerdict};
 use crate::report::LeakCheck;
@@ -69,7 +69,7 @@ pub struct Arguments {
     #[command(flatten)]
     output: OutputOptions,
     #[command(flatten)]
-    analysis: AnalysisOptions,
+    analysis_options: AnalysisOptions,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -81,18 +81,20 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
-    // The plain error keeps a command that is missing from giving a shell's 127.
+    // Turning the error into text drops its type. Otherwise a missing CMD would give the shell's
+    // 127, and the gate promises 2.
     let outcome = gate(arguments).map_err(|error| anyhow!("{error:#}"))?;
     Ok((outcome as u8).into())
 }
 
 fn gate(arguments: &Arguments) -> Result<Outcome> {
-    let mut analysis = arguments.analysis.clone();
-    // Else an entry for one error, in a baseline or among suppressions, would cover another.
-    analysis.policy.splits_errors_by_own_frames = true;
-    let analysis = &analysis;
+    let mut analysis_options = arguments.analysis_options.clone();
+    // Two errors that differ only in the user's frames must stay apart. Otherwise a baseline entry
+    // or a suppression for one would hide the other.
+    analysis_options.policy.splits_errors_by_own_frames = true;
+    let analysis_options = &analysis_options;
     ensure!(
-        analysis.policy.leak_check == LeakCheck::Full,
+        analysis_options.policy.leak_check == LeakCheck::Full,
         "the gate needs --leak-check=full; to pass all leaks use --errors-for-leak-kinds=none"
     );
     let baseline = arguments
@@ -104,18 +106,19 @@ fn gate(arguments: &Arguments) -> Result<Outcome> {
         Baseline::validate_destination(path)?;
     }
     if arguments.command.is_empty() {
-        let findings = Findings::from_dumps(&load::expand_folders(&arguments.dumps)?, analysis);
-        return judge(arguments, findings, baseline, None);
+        let analysis =
+            Analysis::from_dumps(&load::expand_folders(&arguments.dumps)?, analysis_options);
+        return judge(arguments, analysis, baseline, None);
     }
     let settings = arguments.settings.clone();
-    let settings = settings.deep_enough_for(analysis.policy.num_callers);
+    let settings = settings.deep_enough_for(analysis_options.policy.num_callers);
     let settings = settings.with_growth_if(arguments.rules.fail_on_growth);
     let mut run = Watched::run(&arguments.command, settings, arguments.marks_in.as_deref())?;
     run.settle(arguments.wait, |process| {
         arguments.rules.allows(process) || arguments.rules.ignores(process)
     })?;
-    let findings = run.findings(analysis);
-    judge(arguments, findings, baseline, Some(run.status()))
+    let analysis = run.analysis(analysis_options);
+    judge(arguments, analysis, baseline, Some(run.status()))
 }
 
 fn failure(status: ExitStatus) -> Option<String> {
@@ -131,19 +134,19 @@ fn failure(status: ExitStatus) -> Option<String> {
 
 fn judge(
     arguments: &Arguments,
-    mut findings: Findings,
+    mut analysis: Analysis,
     baseline: Option<Baseline>,
     status: Option<ExitStatus>,
 ) -> Result<Outcome> {
-    findings.drop_superseded();
-    arguments.rules.drop_ignored(&mut findings);
+    analysis.drop_superseded();
+    arguments.rules.drop_ignored(&mut analysis);
     let (reports, unchecked) = (
-        Vec::from_iter(&findings.reports),
-        Vec::from_iter(&findings.unchecked),
+        Vec::from_iter(&analysis.reports),
+        Vec::from_iter(&analysis.unchecked),
     );
-    let merged = gate::merged(&reports, &findings.policy);
+    let merged = gate::merged(&reports, &analysis.policy);
     let against = |baseline: Option<&Baseline>| {
-        let mut verdict = Verdict::new(&merged, &unchecked, &findings, &arguments.rules, baseline);
+        let mut verdict = Verdict::new(&merged, &unchecked, &analysis, &arguments.rules, baseline);
         verdict.failures.extend(status.and_then(failure));
         verdict
     };
@@ -168,19 +171,19 @@ fn judge(
             }
         }
     }
-    show(arguments, &verdict, &findings)?;
+    show(arguments, &verdict, &analysis)?;
     Ok(verdict.outcome())
 }
 
-fn show(arguments: &Arguments, verdict: &Verdict<'_>, findings: &Findings) -> Result<()> {
+fn show(arguments: &Arguments, verdict: &Verdict<'_>, analysis: &Analysis) -> Result<()> {
     let (options, format) = (&arguments.output, arguments.output.format);
-    let shown = Presentation::new(verdict, &findings.policy, &options.render);
-    let pid = findings.started_pid.unwrap_or_else(std::process::id);
+    let shown = Presentation::new(verdict, &analysis.policy, &options.render);
+    let pid = analysis.started_pid.unwrap_or_else(std::process::id);
     let log_file = options.log_file.as_ref().map(|file| file.path(pid));
     let is_stdout_taken = format != Format::Text && log_file.is_none();
     let mut results = Vec::new();
     if let Some(write) = format.verdict_writer() {
-        for warning in findings.warnings() {
+        for warning in analysis.warnings() {
             complain(format_args!("warning: {warning}"));
         }
         results.extend(
@@ -191,19 +194,20 @@ fn show(arguments: &Arguments, verdict: &Verdict<'_>, findings: &Findings) -> Re
         results
             .extend(is_stdout_taken.then(|| render::print_verdict(&shown, write, Stream::Stdout)));
     } else {
-        results.push(render::emit(findings, options, Stream::Stdout));
+        results.push(render::emit(analysis, options, Stream::Stdout));
     }
     for (write, path) in [
         (sarif::write as WriteVerdict, &arguments.sarif),
         (junit::write, &arguments.junit),
     ] {
         if let Some(path) = path {
-            // Saving says what is wrong with a folder that cannot be made.
+            // If the folder cannot be made, the save below reports it.
             let _ = path.parent().map(fs::create_dir_all);
             results.push(render::save_verdict(&shown, write, path));
         }
     }
-    // Beside any other format, the log says why the build failed. CMD keeps its stdout to itself.
+    // The text verdict is printed beside any other format, so that the CI log says why the build
+    // failed. With a command it goes to stderr, since stdout is the command's.
     let spare = if is_stdout_taken {
         Stream::Stderr
     } else {

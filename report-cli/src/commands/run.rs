@@ -21,34 +21,34 @@ pub struct Arguments {
     #[command(flatten)]
     output: OutputOptions,
     #[command(flatten)]
-    analysis: AnalysisOptions,
+    analysis_options: AnalysisOptions,
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
-    let num_callers = arguments.analysis.policy.num_callers;
+    let num_callers = arguments.analysis_options.policy.num_callers;
     let settings = arguments.settings.clone().deep_enough_for(num_callers);
     let settings = settings.keeping_snapshots();
     let descendants = match arguments.error_exitcode {
         0 => Descendants::Reported,
         _ => Descendants::Judged,
     };
-    let (command, analysis) = (&arguments.command, &arguments.analysis);
-    let (finished, findings) =
-        launch::run_and_read(command, settings, analysis, descendants, |_| false)?;
+    let (command, analysis_options) = (&arguments.command, &arguments.analysis_options);
+    let (finished, analysis) =
+        launch::run_and_read(command, settings, analysis_options, descendants, |_| false)?;
     let status = finished.status;
     if !arguments.output.render.quiet && arguments.output.format == Format::Text {
-        for path in &findings.snapshots {
+        for path in &analysis.snapshots {
             complain(format_args!("snapshot in {}", path.display()));
         }
     }
-    if let Err(error) = render::emit(&findings, &arguments.output, Stream::Stderr) {
+    if let Err(error) = render::emit(&analysis, &arguments.output, Stream::Stderr) {
         complain(error);
     }
     // Dying of a signal runs no destructor, and this one removes the temporary dumps.
     drop(finished);
     Ok(conclude(
         status,
-        findings.has_errors(),
+        analysis.has_errors(),
         arguments.error_exitcode,
     ))
 }

@@ -2,7 +2,7 @@
 
 use super::FAILURE;
 use crate::load;
-use crate::pipeline::{AnalysisOptions, Findings};
+use crate::pipeline::{Analysis, AnalysisOptions};
 use crate::render::{self, OutputOptions, Stream};
 use anyhow::Result;
 use std::path::PathBuf;
@@ -19,17 +19,17 @@ pub struct Arguments {
     #[command(flatten)]
     output: OutputOptions,
     #[command(flatten)]
-    analysis: AnalysisOptions,
+    analysis_options: AnalysisOptions,
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let paths = load::expand_folders(&arguments.dumps)?;
-    let mut findings = Findings::from_dumps(&paths, &arguments.analysis);
+    let mut analysis = Analysis::from_dumps(&paths, &arguments.analysis_options);
     if !arguments.per_process {
-        findings.merge_if_many();
+        analysis.merge_if_many();
     }
-    render::emit(&findings, &arguments.output, Stream::Stdout)?;
-    Ok(if findings.unreadable.is_empty() {
+    render::emit(&analysis, &arguments.output, Stream::Stdout)?;
+    Ok(if analysis.unreadable.is_empty() {
         0
     } else {
         FAILURE

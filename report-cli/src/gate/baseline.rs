@@ -1,6 +1,6 @@
 //! The file of known leaks and errors. `docs/ci.md` describes its format.
 
-use super::signature::{Caller, Class, Signature, Subject, spelled};
+use super::signature::{Caller, LeakClass, Signature, Subject, single_line};
 use crate::encoding;
 use crate::os::file::open_regular;
 use crate::report::{Amount, Space};
@@ -126,13 +126,13 @@ fn parse_line(
     entries: &mut Vec<(usize, Signature, Amount)>,
 ) -> Result<()> {
     let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    let rest = spelled(&rest.replace('\t', " "));
+    let rest = single_line(&rest.replace('\t', " "));
     match (word, entries.last_mut().map(|(_, signature, _)| signature)) {
         ("at", Some(signature)) if signature.entry.is_empty() => signature.entry = rest,
         ("by", Some(signature)) if !signature.entry.is_empty() => {
             let parts = rest.strip_suffix(')').and_then(|it| it.rsplit_once('('));
             let (function, file) = parts.context("expected \"by FUNCTION (FILE)\"")?;
-            let (function, file) = (spelled(function), spelled(file));
+            let (function, file) = (single_line(function), single_line(file));
             signature.callers.push(Caller { function, file });
         }
         ("at" | "by", _) => bail!("an entry is a heading, one \"at\" line and then \"by\" lines"),
@@ -167,7 +167,7 @@ fn parse_heading(first: &str, rest: &str) -> Option<(Subject, Amount)> {
     let (second, figures) = rest.split_once(':')?;
     let subject = match (first, second.trim()) {
         ("error", fault) => Subject::Error(fault.to_owned()),
-        (space, class) => Subject::Leak(Space::from_key(space)?, Class::from_key(class)?),
+        (space, class) => Subject::Leak(Space::from_key(space)?, LeakClass::from_key(class)?),
     };
     let figures = figures.split('#').next()?.split_whitespace();
     let words: Vec<_> = figures.map(|word| word.trim_end_matches('s')).collect();

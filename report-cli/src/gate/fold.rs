@@ -30,7 +30,7 @@ fn key(stack: &Stack) -> impl Eq + std::hash::Hash + use<> {
 fn fold(section: &mut MergedSection) {
     let mut places = HashMap::new();
     let (records, shares) = (&mut section.total.records, &mut section.shares);
-    // The largest comes first, and lends its stack.
+    // Records are visited largest first, so a folded finding shows the stack of its largest.
     for (record, more) in take(records).into_iter().zip(take(shares)).rev() {
         // Reachable blocks are many and seldom judged, so their frames are not named for this.
         let is_folded = record.suppressed.is_none() && record.kind != Kind::Reachable;

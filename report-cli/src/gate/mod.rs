@@ -12,4 +12,6 @@ pub use baseline::Baseline;
 pub use fold::merged;
 pub use rules::Rules;
 pub use signature::fault_name;
-pub use verdict::{Budget, Finding, Gap, Novelty, Outcome, Standing, Verdict, What};
+pub use verdict::{
+    BaselineState, Budget, CoverageGap, Evidence, Finding, Outcome, Standing, Verdict,
+};

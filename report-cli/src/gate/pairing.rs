@@ -1,4 +1,15 @@
-//! Finds the baseline's entries for today's sites, whose stacks a rebuild may have changed.
+//! Pairs the leak sites of this run with the baseline's entries.
+//!
+//! A rebuild can change a site's stack although the leak is the same: a function is inlined, moves
+//! to another file, or becomes a tail call. So pairs are made in five rounds, from the safest to
+//! the loosest, and each entry is used at most once:
+//!
+//! 1. The same signature and the same amount.
+//! 2. A similar signature and the same amount, where the old signature is gone.
+//! 3. A group of similar sites and entries with the same total. For example, `a` and `b` each lost
+//! 8 bytes through a helper, and now one site loses 16.
+//! 4. The same signature, with any amount.
+//! 5. A similar signature in the same file, with any amount.
 
 use super::baseline::Baseline;
 use super::signature::Signature;
@@ -37,7 +48,8 @@ impl<'a> Pairing<'a> {
             }
         }
         let links = pairing.links();
-        // Only equal amounts vouch for a site that has changed its file, number or innermost frame.
+        // A site that has another file, test number or innermost frame is paired only if its amount
+        // is unchanged. Otherwise a new leak could take the entry of one that was fixed.
         pairing.take_each(&links, |site, old| {
             let is_moved = !baseline.0.contains_key(site) && !today.0.contains_key(old);
             is_moved && today.0[site] == baseline.0[old]
@@ -86,7 +98,9 @@ impl<'a> Pairing<'a> {
         }
     }
 
-    /// A tail call that comes or goes joins sites or splits them, and their total stays as it was.
+    /// Pairs groups of sites and entries whose totals are equal. When a rebuild adds or removes a
+    /// tail call, sites merge or split, but their total stays the same. A group is a connected
+    /// component of `links`.
     fn take_regrouped(&mut self, links: &Links<'a>, per_process: &AmountsByProcess) {
         let mut claimants: HashMap<_, Vec<_>> = HashMap::new();
         for &site in self.open.keys() {

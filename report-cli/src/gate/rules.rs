@@ -1,7 +1,7 @@
 //! The options that say what the gate tolerates.
 
 use super::budgets::Budgets;
-use crate::pipeline::{Findings, Unchecked};
+use crate::pipeline::{Analysis, Unchecked};
 use crate::report::Kinds;
 use crate::wildcard::glob;
 
@@ -35,9 +35,9 @@ impl Rules {
         is_named(&self.ignore_program, &process.program, &process.command)
     }
 
-    pub fn drop_ignored(&self, findings: &mut Findings) {
-        findings.unchecked.retain(|process| !self.ignores(process));
-        findings.reports.retain(|report| {
+    pub fn drop_ignored(&self, analysis: &mut Analysis) {
+        analysis.unchecked.retain(|process| !self.ignores(process));
+        analysis.reports.retain(|report| {
             let process = &report.dump.process;
             !is_named(&self.ignore_program, &process.executable, &process.command)
         });

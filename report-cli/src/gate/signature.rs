@@ -17,7 +17,7 @@ const UNKNOWN: &str = "???";
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Subject {
-    Leak(Space, Class),
+    Leak(Space, LeakClass),
     /// The fault's name in dumps.
     Error(String),
 }
@@ -45,16 +45,17 @@ impl Subject {
     }
 }
 
-/// Which block of a lost cycle is the definite one depends on addresses, so both kinds are `Lost`.
+/// The leak kinds as a baseline has them. Definitely and indirectly lost are both `Lost`, because
+/// in a lost cycle the addresses decide which block is reported as definite.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub enum Class {
+pub enum LeakClass {
     Lost,
     Possible,
     Reachable,
     Growing,
 }
 
-impl Class {
+impl LeakClass {
     fn key(self) -> &'static str {
         match self {
             Self::Lost => "lost",
@@ -101,8 +102,9 @@ impl fmt::Display for Caller {
     }
 }
 
-/// Text as a baseline holds it: on one line, and unchanged by an editor's care for white space.
-pub fn spelled(text: &str) -> String {
+/// Text as a baseline stores it: escaped, on one line and with single spaces, so that an editor
+/// that trims or converts white space does not change it.
+pub fn single_line(text: &str) -> String {
     let text = Escaped(text).to_string();
     let words: Vec<_> = text.split_whitespace().collect();
     match words.is_empty() {
@@ -117,9 +119,10 @@ impl Caller {
         let binary = object.map(|object| authorship::unversioned(object.file_name()));
         let function = names::plain(frame.symbol).unwrap_or_default();
         Self {
-            function: spelled(&function),
+            function: single_line(&function),
             // The last parenthesis of a line opens the file's name.
-            file: spelled(frame.symbol.file().or(binary).unwrap_or_default()).replace('(', "\\x28"),
+            file: single_line(frame.symbol.file().or(binary).unwrap_or_default())
+                .replace('(', "\\x28"),
         }
     }
 
@@ -146,7 +149,8 @@ pub struct Signature {
 
 impl Signature {
     pub fn new(subject: Subject, stack: &Stack) -> Self {
-        // A runtime's own thread has no frame of the user's, and glibc's differ between systems.
+        // Leave out `start_thread` and `clone`. They appear only when a stack has no frame of the
+        // user's, and their names differ between versions of glibc.
         let thread = OnceCell::new();
         let starts_thread = |frame: Frame<'_>| {
             glibc::owns(frame)
@@ -167,7 +171,7 @@ impl Signature {
         Self {
             callers,
             subject,
-            entry: spelled(&(entry.unwrap_or_default() + &library.unwrap_or_default())),
+            entry: single_line(&(entry.unwrap_or_default() + &library.unwrap_or_default())),
         }
     }
 
@@ -205,7 +209,8 @@ impl Signature {
             && (is_outer_part(self, other) || is_outer_part(other, self))
     }
 
-    /// A test case's number may have moved, or be another test case's.
+    /// Whether the generated numbers in the names, as in `DOCTEST_ANON_FUNC_2`, are equal. If they
+    /// differ, this may be the same test case after an edit, or another test case.
     pub fn is_numbered_like(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|it| {
             let parts = it.callers.iter().flat_map(|it| it.function.split("::"));

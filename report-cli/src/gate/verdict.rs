@@ -1,10 +1,10 @@
-//! Judges what was found: which sites fail, which are tolerated, and whether all was checked.
+//! Decides which findings fail and which are tolerated, and whether every process was checked.
 
 use super::baseline::Baseline;
 use super::pairing::{AmountsByProcess, Pairing};
 use super::rules::Rules;
-use super::signature::{Class, Signature, Subject, fault_name};
-use crate::pipeline::{Findings, Unchecked};
+use super::signature::{LeakClass, Signature, Subject, fault_name};
+use crate::pipeline::{Analysis, Unchecked};
 use crate::report::growth::GrowingSite;
 use crate::report::{Amount, Error, LossRecord, Merged, Report, Section, Share, Space};
 use crate::symbolize::Stack;
@@ -19,7 +19,7 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Copy)]
-pub enum What<'a> {
+pub enum Evidence<'a> {
     Leak(&'a Section, &'a LossRecord),
     Error(&'a Error),
     /// As the first process that has it saw it.
@@ -28,7 +28,7 @@ pub enum What<'a> {
 
 /// How a site compares with the baseline, in the process that has most of it.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Novelty {
+pub enum BaselineState {
     New,
     Larger { was: Amount, is: Amount },
     Known,
@@ -46,17 +46,17 @@ pub enum Standing {
 
 /// One leak or error, over all the processes that have it.
 pub struct Finding<'a> {
-    pub what: What<'a>,
+    pub evidence: Evidence<'a>,
     pub stack: &'a Stack,
     pub shares: &'a [Share],
     pub signature: Signature,
     pub standing: Standing,
     /// `None` where there is no baseline to compare with.
-    pub novelty: Option<Novelty>,
+    pub baseline_state: Option<BaselineState>,
 }
 
-/// A process that was not checked, or not completely.
-pub struct Gap {
+/// A process that was not checked, or whose check was incomplete.
+pub struct CoverageGap {
     pub process: Unchecked,
     pub is_allowed: bool,
 }
@@ -73,8 +73,8 @@ pub struct Verdict<'a> {
     pub merged: &'a Merged<'a>,
     /// Those that fail first, and then errors before leaks and large leaks before small.
     pub findings: Vec<Finding<'a>>,
-    pub gaps: Vec<Gap>,
-    /// Other reasons why the check cannot be trusted, a sentence each.
+    pub gaps: Vec<CoverageGap>,
+    /// Other reasons why the verdict cannot be trusted, a sentence each. They give status 2.
     pub obstacles: Vec<String>,
     /// Other reasons to fail, a sentence each.
     pub failures: Vec<String>,
@@ -89,21 +89,21 @@ impl<'a> Verdict<'a> {
     pub fn new(
         merged: &'a Merged<'a>,
         unchecked: &[&Unchecked],
-        all: &Findings,
+        analysis: &Analysis,
         rules: &Rules,
         baseline: Option<&Baseline>,
     ) -> Self {
         let incomplete = merged.reports.iter().filter_map(|it| incomplete(it));
         let gaps = unchecked.iter().copied().cloned().chain(incomplete);
-        let gaps = gaps.map(|process| Gap {
+        let gaps = gaps.map(|process| CoverageGap {
             is_allowed: rules.allows(&process),
             process,
         });
         let mut verdict = Self {
             merged,
-            findings: findings(merged, all, rules),
+            findings: findings(merged, analysis, rules),
             gaps: gaps.collect(),
-            obstacles: all.unreadable.clone(),
+            obstacles: analysis.unreadable.clone(),
             failures: Vec::new(),
             budgets: Vec::new(),
             gone: Vec::new(),
@@ -135,10 +135,10 @@ impl<'a> Verdict<'a> {
         }
         verdict.apply_budgets(rules, &amounts);
         verdict.findings.sort_by_key(|finding| {
-            let size = match finding.what {
-                What::Leak(_, record) => (record.total_bytes(), record.direct.blocks),
-                What::Growth(site) => (site.live.bytes, site.live.blocks),
-                What::Error(error) => (u64::MAX, error.count),
+            let size = match finding.evidence {
+                Evidence::Leak(_, record) => (record.total_bytes(), record.direct.blocks),
+                Evidence::Growth(site) => (site.live.bytes, site.live.blocks),
+                Evidence::Error(error) => (u64::MAX, error.count),
             };
             (finding.standing, std::cmp::Reverse(size))
         });
@@ -168,14 +168,14 @@ impl<'a> Verdict<'a> {
         let gone = spare.into_iter().map(|(old, was)| (old.clone(), was));
         self.gone = gone.collect();
 
-        let mut novelties = HashMap::new();
+        let mut states = HashMap::new();
         for (site, was) in allowed {
             let is = self.today.0[site];
-            let novelty = match is.most(was) == was {
-                true => Novelty::Known,
-                false => Novelty::Larger { was, is },
+            let baseline_state = match is.most(was) == was {
+                true => BaselineState::Known,
+                false => BaselineState::Larger { was, is },
             };
-            novelties.insert(site.clone(), novelty);
+            states.insert(site.clone(), baseline_state);
             for held in amounts
                 .get_mut(site)
                 .into_iter()
@@ -186,9 +186,9 @@ impl<'a> Verdict<'a> {
             }
         }
         for finding in self.judged() {
-            let novelty = novelties.get(&finding.signature).copied();
-            finding.novelty = novelty.or(Some(Novelty::New));
-            if novelty == Some(Novelty::Known) {
+            let baseline_state = states.get(&finding.signature).copied();
+            finding.baseline_state = baseline_state.or(Some(BaselineState::New));
+            if baseline_state == Some(BaselineState::Known) {
                 finding.standing = Standing::InBaseline;
             }
         }
@@ -200,7 +200,7 @@ impl<'a> Verdict<'a> {
             let Some(limit) = rules.budgets.limit(space) else {
                 continue;
             };
-            let is_here = |it: &Signature| matches!(it.subject, Subject::Leak(m, class) if m == space && class != Class::Growing);
+            let is_here = |it: &Signature| matches!(it.subject, Subject::Leak(m, class) if m == space && class != LeakClass::Growing);
             let sites = excess.iter().filter(|(signature, _)| is_here(signature));
             let amounts = sites.flat_map(|(_, processes)| processes.values().copied());
             let sum = amounts.fold(Amount::default(), Amount::plus);
@@ -241,21 +241,21 @@ fn incomplete(report: &Report) -> Option<Unchecked> {
     })
 }
 
-fn findings<'a>(merged: &'a Merged<'_>, all: &Findings, rules: &Rules) -> Vec<Finding<'a>> {
-    let finding = |what, subject, stack, shares, standing| Finding {
-        what,
+fn findings<'a>(merged: &'a Merged<'_>, analysis: &Analysis, rules: &Rules) -> Vec<Finding<'a>> {
+    let finding = |evidence, subject, stack, shares, standing| Finding {
+        evidence,
         stack,
         shares,
         signature: Signature::new(subject, stack),
         standing,
-        novelty: None,
+        baseline_state: None,
     };
     let mut findings = Vec::new();
     for (error, shares) in &merged.errors {
         if error.suppressed.is_none() {
-            let (what, subject) = (What::Error(error), Subject::Error(fault_name(error)));
+            let (evidence, subject) = (Evidence::Error(error), Subject::Error(fault_name(error)));
             findings.push(finding(
-                what,
+                evidence,
                 subject,
                 &error.stack,
                 &shares[..],
@@ -270,28 +270,28 @@ fn findings<'a>(merged: &'a Merged<'_>, all: &Findings, rules: &Rules) -> Vec<Fi
         for (record, shares) in total.records.iter().zip(&section.shares) {
             let fails = match for_device {
                 Some(kinds) => kinds.contains(record.kind),
-                None => all.policy.is_error(record.kind),
+                None => analysis.policy.is_error(record.kind),
             };
             let standing = match fails {
                 _ if record.suppressed.is_some() => continue,
                 true => Standing::Fails,
-                false if all.policy.shows(space, record.kind) => Standing::Shown,
+                false if analysis.policy.shows(space, record.kind) => Standing::Shown,
                 false => continue,
             };
-            let (what, class) = (What::Leak(total, record), Class::of(record.kind));
+            let (evidence, class) = (Evidence::Leak(total, record), LeakClass::of(record.kind));
             let subject = Subject::Leak(space, class);
-            findings.push(finding(what, subject, &record.stack, shares, standing));
+            findings.push(finding(evidence, subject, &record.stack, shares, standing));
         }
     }
     for (site, shares) in &merged.growing {
-        let subject = Subject::Leak(site.space, Class::Growing);
+        let subject = Subject::Leak(site.space, LeakClass::Growing);
         let standing = if rules.fail_on_growth {
             Standing::Fails
         } else {
             Standing::Shown
         };
         findings.push(finding(
-            What::Growth(site),
+            Evidence::Growth(site),
             subject,
             &site.stack,
             shares,

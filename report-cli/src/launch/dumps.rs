@@ -18,7 +18,7 @@ use std::{env, io};
 
 /// Stands for any text in a pattern. No path can contain it.
 const ANY: u8 = 0;
-/// How far a process's idea of its own start may lie before the truth.
+/// A process's recorded start time is rounded, and can be this much earlier than the true one.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
 pub struct Dumps {
@@ -29,8 +29,8 @@ pub struct Dumps {
     started: SystemTime,
     /// `--out` placed them.
     are_kept: bool,
-    /// It holds all the dumps, unless they are kept. Then it is a spool for those of processes that
-    /// are no longer root, and only root has one.
+    /// Without `--out`, the temporary folder of all the dumps. With `--out`, only root has one: it
+    /// is the spool, where a process that has changed its user writes its dump for us to copy.
     folder: Option<RunFolder>,
     /// For each file of the spool that has been dealt with, where it is to be read.
     delivered: HashMap<PathBuf, PathBuf>,
@@ -58,7 +58,7 @@ impl Dumps {
             }
         };
         let path = expand(&template)?;
-        check_place(Path::new(OsStr::from_bytes(&path)))?;
+        validate_destination(Path::new(OsStr::from_bytes(&path)))?;
         let pattern = with_room_for_pid(path);
         Ok(Self {
             earlier: matching(&pattern)
@@ -94,7 +94,7 @@ impl Dumps {
         self.deliver(|name| name.to_string_lossy().contains(".snapshot-"));
     }
 
-    /// Copies what is new in the spool, and has a name that is due, to where `--out` says.
+    /// Copies the spool's new files whose names `is_due` accepts to where `--out` says.
     fn deliver(&mut self, is_due: fn(&OsStr) -> bool) {
         let Some(spool) = self.spool().filter(|_| self.are_kept) else {
             return;
@@ -250,7 +250,7 @@ fn expand(template: &OsStr) -> Result<Vec<u8>> {
 }
 
 /// Finds out before a long run, rather than after it, that its dump has nowhere to go.
-fn check_place(path: &Path) -> Result<()> {
+fn validate_destination(path: &Path) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     let is_known = !folder.as_os_str().as_bytes().contains(&ANY);
     ensure!(

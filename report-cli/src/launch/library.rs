@@ -58,7 +58,8 @@ pub fn cached() -> Result<PathBuf> {
         .flatten()
         .map(|folder| folder.join("leakshim"));
     let mut shared = [env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
-    // Root comes to these on every run, and a job expects to find its own TMPDIR empty afterwards.
+    // Root uses these folders on every run, so it tries `$TMPDIR` last: a CI job may expect its own
+    // to be empty afterwards.
     shared.rotate_left(usize::from(may_change_user()));
     let shared = shared.map(|folder| folder.join(format!("leakshim-{}", user())));
 

@@ -16,7 +16,7 @@ struct Setting {
     help: &'static str,
     /// The value that the flag stands for when it is given alone, for those that are switches.
     alone: Option<&'static str>,
-    check: fn(&OsStr) -> Result<(), Accepted>,
+    validate: fn(&OsStr) -> Result<(), Accepted>,
 }
 
 const SETTINGS: &[Setting] = &[
@@ -26,7 +26,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "FILE",
         help: "Keep the dump in FILE, or in that folder; %p is the pid and %q{VAR} a variable",
         alone: None,
-        check: |value| settings::parse_path(value.as_bytes()).map(drop),
+        validate: |value| settings::parse_path(value.as_bytes()).map(drop),
     },
     Setting {
         flag: "depth",
@@ -34,7 +34,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "N",
         help: "Callers recorded for each allocation [default: 50, or --num-callers if more]",
         alone: None,
-        check: |value| settings::parse_depth(&value.to_string_lossy()).map(drop),
+        validate: |value| settings::parse_depth(&value.to_string_lossy()).map(drop),
     },
     Setting {
         flag: "unwind",
@@ -42,7 +42,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "MODE",
         help: "fast, reference, or verify to compare the two [default: fast]",
         alone: None,
-        check: |value| settings::parse_unwinder(&value.to_string_lossy()).map(drop),
+        validate: |value| settings::parse_unwinder(&value.to_string_lossy()).map(drop),
     },
     Setting {
         flag: "quarantine",
@@ -50,7 +50,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "BYTES",
         help: "Freed host memory held back from reuse, such as 256K",
         alone: None,
-        check: |value| settings::parse_bytes(&value.to_string_lossy()).map(drop),
+        validate: |value| settings::parse_bytes(&value.to_string_lossy()).map(drop),
     },
     Setting {
         flag: "growth",
@@ -58,7 +58,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "1|0",
         help: "Record a timeline, the peak, and the sites that keep growing, with their holders",
         alone: Some("1"),
-        check: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
+        validate: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
     },
     Setting {
         flag: "explain",
@@ -66,7 +66,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "1|0",
         help: "Say where each lost block's last known holder was freed",
         alone: Some("1"),
-        check: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
+        validate: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
     },
     Setting {
         flag: "signal",
@@ -74,7 +74,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "NAME",
         help: "On this signal, such as USR2, write a numbered dump and keep running",
         alone: None,
-        check: |value| settings::parse_signal(&value.to_string_lossy()).map(drop),
+        validate: |value| settings::parse_signal(&value.to_string_lossy()).map(drop),
     },
     Setting {
         flag: "soft-max",
@@ -82,7 +82,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "BYTES",
         help: "Write a numbered dump when the host or device heap passes BYTES, which then rises by 40%",
         alone: None,
-        check: |value| settings::parse_limit(&value.to_string_lossy()).map(drop),
+        validate: |value| settings::parse_limit(&value.to_string_lossy()).map(drop),
     },
     Setting {
         flag: "guard",
@@ -90,7 +90,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "SIDES",
         help: "Report writes just after each device buffer; with =both, also just before it",
         alone: Some("1"),
-        check: |value| settings::parse_guards(&value.to_string_lossy()).map(drop),
+        validate: |value| settings::parse_guards(&value.to_string_lossy()).map(drop),
     },
     Setting {
         flag: "poison",
@@ -98,7 +98,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "ON",
         help: "Fill new and freed device buffers with NaN, and report writes to freed ones",
         alone: Some("1"),
-        check: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
+        validate: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
     },
 ];
 
@@ -157,13 +157,13 @@ impl ShimSettings {
     }
 
     /// Refuses a bad variable once, before every process of the run complains of it.
-    pub(super) fn check_environment(&self) -> Result<()> {
+    pub(super) fn validate_environment(&self) -> Result<()> {
         for Setting {
-            variable, check, ..
+            variable, validate, ..
         } in SETTINGS
         {
             if let Some(value) = self.value(variable) {
-                check(&value).map_err(|accepted| anyhow!("{variable} must be {accepted}"))?;
+                validate(&value).map_err(|accepted| anyhow!("{variable} must be {accepted}"))?;
             }
         }
         Ok(())
@@ -172,7 +172,7 @@ impl ShimSettings {
 
 impl Setting {
     fn argument(&'static self) -> Arg {
-        let parser = OsStringValueParser::new().try_map(|value| match (self.check)(&value) {
+        let parser = OsStringValueParser::new().try_map(|value| match (self.validate)(&value) {
             Ok(()) => Ok(value),
             Err(accepted) => Err(format!("must be {accepted}")),
         });

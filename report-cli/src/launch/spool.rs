@@ -9,7 +9,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-/// A link of either kind could lead root to a file that its maker cannot read.
+/// A symbolic or hard link could make root read a file that the link's creator may not read.
 fn is_plain(file: &Metadata) -> bool {
     file.is_file() && file.nlink() == 1
 }
@@ -46,7 +46,8 @@ pub fn sweep(folder: &Path) -> Vec<OsString> {
     odd.iter().map(DirEntry::file_name).collect()
 }
 
-/// Until the folder is sealed, the file's owner can swap it at any time. So the open file is judged.
+/// Until the folder is sealed, the file's owner can swap it at any time. So the tests are made on
+/// the open descriptor, not on the path.
 fn open_plain(path: &Path) -> io::Result<File> {
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
     let file = OpenOptions::new()

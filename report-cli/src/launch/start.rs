@@ -4,7 +4,7 @@ use super::blind_spot::{self, BlindSpot};
 use super::dumps::Dumps;
 use super::library::Library;
 use super::{ShimSettings, preload, supervise};
-use crate::pipeline::{AnalysisOptions, Findings, Unchecked};
+use crate::pipeline::{Analysis, AnalysisOptions, Unchecked};
 use crate::signal_name;
 use anyhow::Result;
 use leakshim_schema::settings::{OUT, QUIET, SPOOL, SPOOL_FOR};
@@ -25,7 +25,7 @@ pub struct Finished {
 
 /// Runs `program` to its end with this process's input, output and signals.
 pub fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> Result<Finished> {
-    settings.check_environment()?;
+    settings.validate_environment()?;
     let library = Library::extract()?;
     let mut dumps = Dumps::prepare(settings.value(OUT).as_deref())?;
     let blind_spot = blind_spot::find(program);
@@ -63,23 +63,23 @@ pub fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> 
 }
 
 impl Finished {
-    pub(super) fn findings(&mut self, options: &AnalysisOptions) -> Findings {
+    pub(super) fn analysis(&mut self, options: &AnalysisOptions) -> Analysis {
         let refused = self.dumps.close();
-        let mut findings = Findings::from_dumps(&self.dumps.written(), options);
-        findings.unreadable.extend(refused);
-        findings.started_pid = Some(self.pid);
-        let reports = &mut findings.reports;
+        let mut analysis = Analysis::from_dumps(&self.dumps.written(), options);
+        analysis.unreadable.extend(refused);
+        analysis.started_pid = Some(self.pid);
+        let reports = &mut analysis.reports;
         reports.retain(|report| self.dumps.may_be_ours(&report.dump.process));
-        findings.set_snapshots_aside();
-        findings
+        analysis.set_snapshots_aside();
+        analysis
     }
 
     /// Keeps the started process in the report although it has no dump that can be read.
-    pub(super) fn name_if_missing(&self, findings: &mut Findings) {
-        let checked = findings.reports.iter().map(|it| it.dump.process.pid);
-        let mut named = checked.chain(findings.unchecked.iter().map(|it| it.pid));
+    pub(super) fn name_if_missing(&self, analysis: &mut Analysis) {
+        let checked = analysis.reports.iter().map(|it| it.dump.process.pid);
+        let mut named = checked.chain(analysis.unchecked.iter().map(|it| it.pid));
         if !named.any(|pid| pid == self.pid) {
-            findings.unchecked.push(Unchecked {
+            analysis.unchecked.push(Unchecked {
                 pid: self.pid,
                 program: self.command[0].clone(),
                 command: self.command.clone(),

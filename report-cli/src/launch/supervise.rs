@@ -1,4 +1,4 @@
-//! Stands between the user and the command without being noticed.
+//! Runs the command as a child, forwards signals to it, and passes on how it ended.
 
 use crate::os::signals;
 use anyhow::Result;
@@ -12,7 +12,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::{fmt, io};
 
-const CHORE_INTERVAL_MS: u16 = 200;
+const TASK_INTERVAL_MS: u16 = 200;
 
 /// The command could not be started.
 #[derive(Debug)]
@@ -50,9 +50,9 @@ impl fmt::Display for StartError {
 
 impl std::error::Error for StartError {}
 
-/// Runs the command, passing on the signals that arrive meanwhile and doing any `chore` now and
-/// then. Gives its pid and status.
-pub fn run(mut command: Command, chore: Option<impl FnMut()>) -> Result<(u32, ExitStatus)> {
+/// Runs the command, forwards the signals that arrive meanwhile, and calls `periodic_task` every
+/// 200 ms. Gives the command's pid and status.
+pub fn run(mut command: Command, periodic_task: Option<impl FnMut()>) -> Result<(u32, ExitStatus)> {
     // Blocking leaves each signal's action as it was inherited, for the command to inherit in turn.
     let mut taken = SigSet::all();
     // Job control must stop and continue this process too, or the shell would wait for it.
@@ -73,7 +73,7 @@ pub fn run(mut command: Command, chore: Option<impl FnMut()>) -> Result<(u32, Ex
         signals::set_ignored(libc::SIGCHLD, false),
     );
 
-    let outcome = relay(&mut command, &arrivals, chore);
+    let outcome = relay(&mut command, &arrivals, periodic_task);
     // What was sent to the whole process group was meant for the command, not for its report.
     while let Ok(Some(_)) = arrivals.read_signal() {}
     mask.thread_set_mask()?;
@@ -83,7 +83,7 @@ pub fn run(mut command: Command, chore: Option<impl FnMut()>) -> Result<(u32, Ex
 fn relay(
     command: &mut Command,
     arrivals: &SignalFd,
-    mut chore: Option<impl FnMut()>,
+    mut periodic_task: Option<impl FnMut()>,
 ) -> Result<(u32, ExitStatus)> {
     let mut child = command.spawn().map_err(|cause| StartError {
         program: command.get_program().to_owned(),
@@ -98,10 +98,12 @@ fn relay(
         if let Some(status) = child.try_wait()? {
             return Ok((child.id(), status));
         }
-        let timeout = chore.as_mut().map_or(PollTimeout::NONE, |chore| {
-            chore();
-            CHORE_INTERVAL_MS.into()
-        });
+        let timeout = periodic_task
+            .as_mut()
+            .map_or(PollTimeout::NONE, |periodic_task| {
+                periodic_task();
+                TASK_INTERVAL_MS.into()
+            });
         match poll(
             &mut [PollFd::new(arrivals.as_fd(), PollFlags::POLLIN)],
             timeout,

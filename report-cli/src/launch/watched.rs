@@ -4,7 +4,7 @@ use super::census::{Census, Life, Words};
 use super::run_folder::{self, RunFolder};
 use super::start::{self, Finished};
 use super::{ShimSettings, blind_spot};
-use crate::pipeline::{AnalysisOptions, Findings, Unchecked};
+use crate::pipeline::{Analysis, AnalysisOptions, Unchecked};
 use crate::report::Report;
 use anyhow::{Context, Result, ensure};
 use leakshim_schema::marks::{self, Event, Mark, PidSpace};
@@ -24,7 +24,7 @@ const WAIT_TO_JUDGE: Duration = Duration::from_secs(5);
 /// The same where it does not: enough for those that are on their way out.
 const WAIT_TO_REPORT: Duration = Duration::from_millis(200);
 
-/// What becomes of the descendants that leave no dump.
+/// Whether a descendant that leaves no dump is ignored, is named, or also decides the exit status.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Descendants {
     Unnoticed,
@@ -39,16 +39,16 @@ pub fn run_and_read(
     options: &AnalysisOptions,
     descendants: Descendants,
     excused: impl Fn(&Unchecked) -> bool,
-) -> Result<(Finished, Findings)> {
+) -> Result<(Finished, Analysis)> {
     let folder = match descendants {
         Descendants::Unnoticed => None,
         Descendants::Reported => temporary_marks_folder().ok(),
         Descendants::Judged => Some(temporary_marks_folder()?),
     };
-    let (mut findings, finished) = match folder {
+    let (mut analysis, finished) = match folder {
         None => {
             let mut finished = start::run(&command[0], &command[1..], &settings)?;
-            (finished.findings(options), finished)
+            (finished.analysis(options), finished)
         }
         Some(folder) => {
             let mut run = Watched::run_with(folder, command, settings)?;
@@ -56,27 +56,27 @@ pub fn run_and_read(
                 true => WAIT_TO_JUDGE,
                 false => WAIT_TO_REPORT,
             };
-            let findings = match run.settle(limit, excused) {
-                Ok(()) => run.findings(options),
+            let analysis = match run.settle(limit, excused) {
+                Ok(()) => run.analysis(options),
                 Err(_) => {
-                    let mut findings = run.finished.findings(options);
-                    findings.unreadable.push(format!(
+                    let mut analysis = run.finished.analysis(options);
+                    analysis.unreadable.push(format!(
                         "{} was emptied or cannot be read, so a descendant may be unchecked",
                         run.folder.shown()
                     ));
-                    findings
+                    analysis
                 }
             };
-            (findings, run.finished)
+            (analysis, run.finished)
         }
     };
-    finished.name_if_missing(&mut findings);
-    findings.reports.sort_by_key(|report| {
+    finished.name_if_missing(&mut analysis);
+    analysis.reports.sort_by_key(|report| {
         let process = &report.dump.process;
         let is_started = process.pid == finished.pid;
         (is_started, process.started_unix_ms, process.pid)
     });
-    Ok((finished, findings))
+    Ok((finished, analysis))
 }
 
 pub struct Watched {
@@ -169,7 +169,7 @@ impl Watched {
         has_news.with_context(|| format!("cannot read the marks in {shown}"))
     }
 
-    /// `None` for a process that cannot be asked after from here.
+    /// `None` if that cannot be found out, as for a process on another machine.
     fn is_running(&self, life: &Life) -> Option<bool> {
         if life.last.space != self.here || !life.has_known_pid() {
             return None;
@@ -183,7 +183,7 @@ impl Watched {
     }
 
     /// Reads the last dump of each process, and names every process that has none.
-    pub fn findings(&mut self, options: &AnalysisOptions) -> Findings {
+    pub fn analysis(&mut self, options: &AnalysisOptions) -> Analysis {
         self.folder.seal();
         let refused = self.finished.dumps.close();
         let (dumps, lives) = (&self.finished.dumps, self.census.lives());
@@ -196,23 +196,23 @@ impl Watched {
         let marked: HashSet<_> = lives.iter().filter_map(|(_, dump)| dump.clone()).collect();
         let mut paths: BTreeSet<_> = dumps.written().iter().map(real).collect();
         paths.extend(marked.iter().cloned());
-        let mut findings = Findings::from_dumps(&Vec::from_iter(paths), options);
-        findings.started_pid = Some(self.finished.pid);
-        findings.unreadable.extend(refused);
+        let mut analysis = Analysis::from_dumps(&Vec::from_iter(paths), options);
+        analysis.started_pid = Some(self.finished.pid);
+        analysis.unreadable.extend(refused);
         if !self.folder.admits_other_users() && dumps.has_other_users() {
-            findings.unreadable.push(format!(
+            analysis.unreadable.push(format!(
                 "a process became a user who cannot reach {}, so its descendants cannot be \
                  accounted for; name another place with --marks-in",
                 self.folder.shown()
             ));
         }
-        findings.reports.retain(|report| {
+        analysis.reports.retain(|report| {
             marked.contains(&report.path) || dumps.may_be_ours(&report.dump.process)
         });
-        findings.set_snapshots_aside();
+        analysis.set_snapshots_aside();
 
         let pid_of = |report: &Report| report.dump.process.pid;
-        let reports = findings.reports.iter();
+        let reports = analysis.reports.iter();
         let owners: HashMap<_, _> = reports.map(|report| (&report.path, report)).collect();
         // A process may have lost the marks' variable and kept the shim.
         let mut unmarked: Vec<_> = owners.values().collect();
@@ -247,9 +247,9 @@ impl Watched {
             } else {
                 self.why_no_dump(life)
             };
-            findings.unchecked.push(named(life, reason));
+            analysis.unchecked.push(named(life, reason));
         }
-        findings
+        analysis
     }
 
     fn why_no_dump(&self, life: &Life) -> String {

@@ -1,4 +1,4 @@
-//! Checks what the types cannot, so that later stages may index and add freely.
+//! Validates a dump's indices and sums, so that later stages can index and add without failing.
 
 use anyhow::{Context, Result, ensure};
 use leakshim_schema::{Dump, Frame, HeldFrom, SiteAmount};

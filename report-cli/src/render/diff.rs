@@ -16,7 +16,7 @@ use std::io::{self, Write};
 const VERSION: u32 = 1;
 const SIDES: [&str; 2] = ["Old", "New"];
 
-pub struct Comparison<'a> {
+pub struct DumpComparison<'a> {
     pub sides: [&'a [Report]; 2],
     pub differences: BTreeMap<Space, Difference<'a>>,
 }
@@ -70,7 +70,7 @@ fn style(change: &Change<'_>) -> Style {
     worst.map_or(Style::Plain, |&kind| Style::of_kind(kind))
 }
 
-impl Comparison<'_> {
+impl DumpComparison<'_> {
     pub fn write_text(&self, out: &mut Output<'_>) -> io::Result<()> {
         let pid = self.sides[1]
             .first()

@@ -6,7 +6,7 @@ use super::format::{Format, WriteVerdict};
 use super::options::RenderOptions;
 use super::{Document, Presentation};
 use crate::escape::complain;
-use crate::pipeline::Findings;
+use crate::pipeline::Analysis;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -26,36 +26,36 @@ pub struct OutputOptions {
 }
 
 /// Writes the report to `--log-file` or else to `stream`, and what went wrong to stderr.
-pub fn emit(findings: &Findings, options: &OutputOptions, stream: Stream) -> Result<()> {
-    emit_with(findings, || write_documents(findings, options, stream))
+pub fn emit(analysis: &Analysis, options: &OutputOptions, stream: Stream) -> Result<()> {
+    emit_with(analysis, || write_documents(analysis, options, stream))
 }
 
 /// As [`emit`], with another way to write the report.
-pub fn emit_with(findings: &Findings, write: impl FnOnce() -> Result<()>) -> Result<()> {
-    findings.symbolize_shown();
-    for warning in findings.warnings() {
+pub fn emit_with(analysis: &Analysis, write: impl FnOnce() -> Result<()>) -> Result<()> {
+    analysis.symbolize_shown();
+    for warning in analysis.warnings() {
         complain(format_args!("warning: {warning}"));
     }
     let written = write();
-    findings.unreadable.iter().for_each(complain);
+    analysis.unreadable.iter().for_each(complain);
     written
 }
 
 /// Writes one document to each file that `--log-file` gives.
-fn write_documents(findings: &Findings, options: &OutputOptions, stream: Stream) -> Result<()> {
+fn write_documents(analysis: &Analysis, options: &OutputOptions, stream: Stream) -> Result<()> {
     let file_of = |pid| options.log_file.as_ref().map(|log_file| log_file.path(pid));
     let empty = || Document {
-        findings,
+        analysis,
         options: &options.render,
         reports: Vec::new(),
         unchecked: Vec::new(),
     };
     let mut documents = BTreeMap::new();
-    for report in &findings.reports {
+    for report in &analysis.reports {
         let document = documents.entry(file_of(report.dump.process.pid));
         document.or_insert_with(empty).reports.push(report);
     }
-    for process in &findings.unchecked {
+    for process in &analysis.unchecked {
         let document = documents.entry(file_of(process.pid));
         document.or_insert_with(empty).unchecked.push(process);
     }

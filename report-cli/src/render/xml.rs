@@ -5,7 +5,7 @@ use super::text::log::CommandLine;
 use super::text::section::headline;
 use super::xml_writer::XmlWriter;
 use super::{Document, Output};
-use crate::report::{Error, LossRecord, Policy, Proposal, Report, Section};
+use crate::report::{Error, GeneratedSuppression, LossRecord, Policy, Report, Section};
 use crate::signal_name;
 use crate::symbolize::Stack;
 use leakshim_schema::{Ending, Fault, Kind};
@@ -20,7 +20,7 @@ struct ReportWriter<'a> {
 }
 
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
-    let policy = &document.findings.policy;
+    let policy = &document.analysis.policy;
     let elapsed = document
         .options
         .invocation
@@ -172,7 +172,7 @@ impl ReportWriter<'_> {
                 process.reason
             )
         });
-        let unreadable = document.findings.unreadable.iter();
+        let unreadable = document.analysis.unreadable.iter();
         let unreadable = unreadable.map(|cause| format!("NOT CHECKED: {cause}"));
         for text in incomplete.chain(unchecked).chain(unreadable) {
             // Readers refuse a kind that they do not know, and an error without a stack.
@@ -195,7 +195,7 @@ impl ReportWriter<'_> {
         self.xml.leaf("what", error.headline())?;
         self.stack(&error.stack)?;
         self.related(error.related())?;
-        self.proposal(error.proposal(policy))?;
+        self.generated_suppression(error.generated_suppression(policy))?;
         self.xml.end()
     }
 
@@ -213,7 +213,7 @@ impl ReportWriter<'_> {
         self.xml.end()?;
         self.stack(&record.stack)?;
         self.related(record.cuda.related())?;
-        self.proposal(record.proposal(policy))?;
+        self.generated_suppression(record.generated_suppression(policy))?;
         self.xml.end()
     }
 
@@ -243,16 +243,20 @@ impl ReportWriter<'_> {
         self.xml.end()
     }
 
-    fn proposal(&mut self, proposal: Option<Proposal>) -> io::Result<()> {
-        let Some(proposal) = proposal else {
+    fn generated_suppression(
+        &mut self,
+        generated_suppression: Option<GeneratedSuppression>,
+    ) -> io::Result<()> {
+        let Some(generated_suppression) = generated_suppression else {
             return Ok(());
         };
         self.xml.start("suppression")?;
-        self.xml.leaf("sname", Proposal::NAME)?;
-        self.xml.leaf("skind", proposal.kind)?;
-        self.xml.leaf_if("skaux", proposal.extra.as_ref())?;
+        self.xml.leaf("sname", GeneratedSuppression::NAME)?;
+        self.xml.leaf("skind", generated_suppression.kind)?;
+        self.xml
+            .leaf_if("skaux", generated_suppression.extra.as_ref())?;
         // The protocol has no element for `...`, so only the raw text has those lines.
-        for (tag, name) in proposal
+        for (tag, name) in generated_suppression
             .locations
             .iter()
             .filter_map(|line| line.split_once(':'))
@@ -262,7 +266,7 @@ impl ReportWriter<'_> {
             self.xml.end()?;
         }
         self.xml.start("rawtext")?;
-        for line in proposal.to_string().lines() {
+        for line in generated_suppression.to_string().lines() {
             self.xml.text_line(line)?;
         }
         self.xml.end()?;

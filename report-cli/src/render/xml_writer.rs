@@ -19,7 +19,7 @@ pub struct XmlWriter<'a> {
 
 /// XML cannot hold most control characters, U+FFFE or U+FFFF, even as character references. So they
 /// are spelled out, as in `\x1b`. `quick-xml` then escapes the markup characters.
-fn spelled(text: &str) -> String {
+fn escaped(text: &str) -> String {
     let text = Escaped(text).to_string();
     text.replace('\u{fffe}', r"\u{fffe}")
         .replace('\u{ffff}', r"\u{ffff}")
@@ -103,7 +103,7 @@ impl<'a> XmlWriter<'a> {
     fn start_tag(&mut self, tag: &str, attributes: &Attributes<'_>) -> io::Result<()> {
         let mut start = BytesStart::new(tag);
         for (name, value) in attributes {
-            start.push_attribute((*name, spelled(value).as_str()));
+            start.push_attribute((*name, escaped(value).as_str()));
         }
         self.writer.write_event(Event::Start(start))
     }
@@ -114,7 +114,7 @@ impl<'a> XmlWriter<'a> {
 
     fn text(&mut self, text: &str) -> io::Result<()> {
         self.writer
-            .write_event(Event::Text(BytesText::new(&spelled(text))))
+            .write_event(Event::Text(BytesText::new(&escaped(text))))
     }
 
     fn indent(&mut self) -> io::Result<()> {
@@ -146,7 +146,7 @@ mod tests {
 
             let written = String::from_utf8(bytes).unwrap();
             let document = roxmltree::Document::parse(&written).unwrap();
-            let (root, expected) = (document.root_element(), spelled(&text));
+            let (root, expected) = (document.root_element(), escaped(&text));
             prop_assert_eq!(root.descendants().filter(|it| it.is_element()).count(), 2);
             prop_assert_eq!(root.attribute("name").unwrap(), &expected);
             let leaf = root.first_element_child().unwrap();

@@ -11,7 +11,7 @@ use std::rc::Rc;
 pub struct Cause {
     /// The records that it explains more of than any other cause does.
     pub records: Vec<Explained>,
-    /// The kinds of holder, that which lost most first.
+    /// One for each line that allocated holders, sorted by how much was lost with them, most first.
     pub holders: Vec<FreedHolder>,
 }
 
@@ -37,7 +37,8 @@ impl FreedHolder {
         authorship::own_frames(&self.allocated_at).next()
     }
 
-    /// Its content lived on in a larger block, so this free names the container and not the fault.
+    /// Whether a container freed this block when it grew, as `std::vector` does. The pointers lived
+    /// on in the larger block, so this free identifies the container but is not the bug.
     pub fn was_outgrown(&self) -> bool {
         labels::is_enlargement(&self.freed_at)
     }
@@ -45,30 +46,31 @@ impl FreedHolder {
 
 /// A line of source, whose copies by inlining and unrolling are all the same; or else an address.
 #[derive(Clone, Eq, Hash, PartialEq)]
-enum Place {
+enum SourceLocation {
     Line(Rc<str>, u32),
     Address(Option<usize>, u64),
 }
 
 /// The first two frames that the program's authors wrote.
-fn places(stack: &Stack) -> [Option<Place>; 2] {
+fn places(stack: &Stack) -> [Option<SourceLocation>; 2] {
     let mut places =
         authorship::own_frames(stack).map(|frame| match (&frame.symbol.path, frame.symbol.line) {
-            (Some(path), Some(line)) => Place::Line(path.clone(), line),
-            _ => Place::Address(frame.site.key().0, frame.site.offset),
+            (Some(path), Some(line)) => SourceLocation::Line(path.clone(), line),
+            _ => SourceLocation::Address(frame.site.key().0, frame.site.offset),
         });
     [places.next(), places.next()]
 }
 
-/// A number for each loss, equal for those of one cause.
+/// Gives each loss a number, which is equal for the losses of one cause. This is a union-find.
 ///
-/// Those are freed on the same line. As that may lie in a wrapper of `free`, they must also have the
-/// same caller, or holders that were made alike.
+/// Two losses have one cause if their holders were freed on the same source line. That line may be
+/// in a wrapper such as `xfree`, which frees unrelated things. So the line must also have the same
+/// caller, or the holders must have the same size and allocation line.
 fn group(losses: &[Loss], stacks: &Stacks) -> Vec<usize> {
-    let mut leaders: Vec<usize> = (0..losses.len()).collect();
-    let leader_of = |leaders: &[usize], mut index: usize| {
-        while leaders[index] != index {
-            index = leaders[index];
+    let mut parents: Vec<usize> = (0..losses.len()).collect();
+    let root_of = |parents: &[usize], mut index: usize| {
+        while parents[index] != index {
+            index = parents[index];
         }
         index
     };
@@ -81,12 +83,12 @@ fn group(losses: &[Loss], stacks: &Stacks) -> Vec<usize> {
             (freed, made, Some(loss.holder_size)),
         ] {
             let other = *first_with.entry(key).or_insert(index);
-            let [one, other] = [index, other].map(|index| leader_of(&leaders, index));
-            leaders[one.max(other)] = one.min(other);
+            let [one, other] = [index, other].map(|index| root_of(&parents, index));
+            parents[one.max(other)] = one.min(other);
         }
     }
     (0..losses.len())
-        .map(|index| leader_of(&leaders, index))
+        .map(|index| root_of(&parents, index))
         .collect()
 }
 

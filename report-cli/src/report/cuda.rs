@@ -1,6 +1,6 @@
 //! What only CUDA's records have, and which records are NVIDIA's own.
 
-use crate::symbolize::{Site, Stack, Stacks};
+use crate::symbolize::{CallSite, Stack, Stacks};
 use leakshim_schema::{CudaDetails, Dump, Heap, Kind, Nvidia, Origin, Record, Resource};
 use std::collections::HashMap;
 
@@ -33,8 +33,8 @@ const STATIC_RUNTIME: [&str; 5] = [
 pub struct Cuda {
     pub resource: Option<Resource>,
     pub context: Option<u32>,
-    /// The record's device had other contexts with records, so the number tells something.
-    pub has_rival_context: bool,
+    /// The context's number is shown only if the device has records from other contexts too.
+    pub device_has_other_contexts: bool,
     /// Where the lost block that holds these was allocated.
     pub owner: Option<Stack>,
     pub reclaimed: bool,
@@ -44,13 +44,13 @@ pub struct Cuda {
 impl Cuda {
     pub(super) fn new(
         details: &CudaDetails,
-        has_rival_context: bool,
+        device_has_other_contexts: bool,
         shown: impl Fn(u32) -> Stack,
     ) -> Self {
         Self {
             resource: details.resource,
             context: details.context,
-            has_rival_context,
+            device_has_other_contexts,
             owner: details.owner.map(&shown),
             reclaimed: details.reclaimed,
             reclaimed_at: details.reclaimed_at.map(&shown),
@@ -62,7 +62,7 @@ impl Cuda {
         let resource = self
             .resource
             .filter(|&resource| !matches!(resource, Resource::Plain | Resource::Pinned));
-        let context = self.context.filter(|_| self.has_rival_context);
+        let context = self.context.filter(|_| self.device_has_other_contexts);
         let tags = [
             resource.map(|resource| describe(resource).to_owned()),
             context.map(|number| format!("context {number}")),
@@ -199,23 +199,23 @@ pub(super) fn is_noise(record: &Record, stacks: &Stacks, has_driver: bool) -> bo
     }
 }
 
-fn name(site: &Site) -> Option<&str> {
+fn name(site: &CallSite) -> Option<&str> {
     site.frames().last()?.symbol.mangled.as_deref()
 }
 
-fn path(site: &Site) -> &str {
+fn path(site: &CallSite) -> &str {
     site.object.as_ref().map_or("", |object| &object.path)
 }
 
 /// The library function that the program called, with its name if that is known. `None` if the
 /// library's own constructor or thread is at work.
 fn entry_point(stack: &Stack) -> Option<Option<&str>> {
-    let is_nvidias = |site: &Site| Nvidia::of(path(site).as_bytes()).is_some();
+    let is_nvidias = |site: &CallSite| Nvidia::of(path(site).as_bytes()).is_some();
     let sites = stack.callers();
     let Some(outermost) = sites.iter().rposition(|site| is_nvidias(site)) else {
         return Some(None);
     };
-    let is_system = |site: &Site| {
+    let is_system = |site: &CallSite| {
         let file = path(site).rsplit('/').next().unwrap_or_default();
         ["ld-", "libc.so", "libc-", "libpthread", "libstdc++"]
             .iter()
@@ -227,7 +227,8 @@ fn entry_point(stack: &Stack) -> Option<Option<&str>> {
     is_called.then(|| name(&sites[outermost]))
 }
 
-/// In doubt it is, so that a leak is shown rather than hidden.
+/// Whether the library allocated this for its caller to release, as `cublasCreate` does. If the
+/// function's name is unknown the answer is yes, so that a leak is shown rather than hidden.
 fn is_for_caller(stack: &Stack) -> bool {
     let acquires = |name: &str| ACQUIRING.iter().any(|word| name.contains(word));
     entry_point(stack).is_some_and(|name| name.is_none_or(acquires))

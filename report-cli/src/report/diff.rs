@@ -1,7 +1,7 @@
 //! What changed between two checks, site by site.
 
 use super::{Amount, LossRecord, Policy, Report, Space};
-use crate::symbolize::Site;
+use crate::symbolize::CallSite;
 use leakshim_schema::Kind;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
@@ -124,7 +124,8 @@ pub fn compare<'a>(sides: [&'a [Report]; 2], policy: &Policy) -> BTreeMap<Space,
     differences
 }
 
-/// The binaries of one side alone, if the other has some of its own too.
+/// The binaries that were rebuilt between the two sides: those that only one side has. If only one
+/// side has extra binaries, it merely loaded more libraries, and none counts as rebuilt.
 fn replaced_objects(sides: [&[Report]; 2]) -> HashSet<usize> {
     let [old, new] = sides.map(|reports| {
         let sections = reports.iter().flat_map(|report| &report.sections);
@@ -140,7 +141,7 @@ fn replaced_objects(sides: [&[Report]; 2]) -> HashSet<usize> {
     &old ^ &new
 }
 
-fn calls(site: &Site, replaced: &HashSet<usize>) -> Vec<Call> {
+fn calls(site: &CallSite, replaced: &HashSet<usize>) -> Vec<Call> {
     let Some(object) = site
         .object
         .as_ref()

@@ -1,7 +1,7 @@
 //! The faults that were seen while the program ran, grouped into Memcheck's contexts.
 
 use super::policy::{Policy, Resolution};
-use super::suppress::{Proposal, Suppression};
+use super::suppress::{GeneratedSuppression, Suppression};
 use super::{cuda, mismatch};
 use crate::number::Commas;
 use crate::symbolize::{Stack, Stacks, authorship};
@@ -26,10 +26,10 @@ pub struct Error {
 
 impl Error {
     /// The suppression to print after it, if `--gen-suppressions` asks for one.
-    pub fn proposal(&self, policy: &Policy) -> Option<Proposal> {
+    pub fn generated_suppression(&self, policy: &Policy) -> Option<GeneratedSuppression> {
         policy
             .suppressions
-            .propose_for_error(&self.fault, &self.stack)
+            .generate_for_error(&self.fault, &self.stack)
     }
 
     /// The line that introduces the error in every format.

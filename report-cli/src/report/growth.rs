@@ -1,6 +1,6 @@
 //! The timeline, the peaks, the growing sites, and the moments at which memory ran short.
 
-use super::{Amount, Policy, Proposal, Space, Suppression};
+use super::{Amount, GeneratedSuppression, Policy, Space, Suppression};
 use crate::symbolize::{Frame, Stack, Stacks, authorship};
 use leakshim_schema::{self as schema, Dump, HolderIndex, Kind};
 pub use leakshim_schema::{Moment, PressureEvent};
@@ -102,10 +102,10 @@ impl SiteAmount {
 
 impl GrowingSite {
     /// The suppression to print after it, if `--gen-suppressions` asks for one.
-    pub fn proposal(&self, policy: &Policy) -> Option<Proposal> {
+    pub fn generated_suppression(&self, policy: &Policy) -> Option<GeneratedSuppression> {
         policy
             .suppressions
-            .propose_for_leak(Kind::Reachable, &self.stack)
+            .generate_for_leak(Kind::Reachable, &self.stack)
     }
 
     pub fn allocated_in(&self) -> Option<Frame<'_>> {
@@ -167,7 +167,7 @@ fn growing(growth: &schema::Growth, stacks: &Stacks, policy: &Policy) -> Vec<Gro
         let whole = stacks.get(part.site.stack);
         let stack = authorship::cut_after_own(whole, policy.num_callers);
         let suppressed = matcher
-            .anywhere(whole)
+            .by_lsan_entry(whole)
             .or_else(|| matcher.leak(Kind::Reachable, &whole.cut(policy.num_callers.into())));
         let key = (
             part.site.space,

@@ -1,19 +1,17 @@
 //! The paths by which blocks are held, named only when they are asked for.
 
 use super::{Amount, LossRecord, Policy, Space, labels};
-use crate::symbolize::{Frame, Object, Stack, Stacks, Storage, authorship};
+use crate::symbolize::{Frame, Object, Stack, StackKey, Stacks, Storage, authorship};
 use leakshim_schema::{Dump, HeldFrom, Holder, HolderIndex, Kind, ThreadName};
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-type SiteKey = (String, Vec<(Option<usize>, u64)>);
-
 #[derive(Default)]
 pub struct Holders {
     nodes: Vec<Node>,
     /// The chief holders of what was live at the check.
-    by_site: HashMap<SiteKey, Vec<HolderIndex>>,
+    by_site: HashMap<StackKey, Vec<HolderIndex>>,
     compared_frames: usize,
     pid: u32,
 }

@@ -2,7 +2,7 @@
 
 use super::growth::GrowingSite;
 use super::{Amount, Error, LossRecord, Report, Section, Space};
-use crate::symbolize::{Site, Stack};
+use crate::symbolize::{CallSite, Stack};
 use std::collections::{BTreeMap, HashMap};
 use std::mem::discriminant;
 use std::sync::Arc;
@@ -50,20 +50,20 @@ impl<'a> Merged<'a> {
 
 /// Equal for one instruction of one build, at whatever path and address each process had it.
 #[derive(Eq, Hash, PartialEq)]
-enum Place<'a> {
+enum CodeAddress<'a> {
     InBuild(&'a str, u64),
     InFile(usize, u64),
     /// Generated code lies elsewhere in every process.
     Nowhere,
 }
 
-fn key<'a>(stack: &'a Stack) -> (&'a str, Vec<Place<'a>>) {
-    let place = |site: &'a Site| match &site.object {
+fn key<'a>(stack: &'a Stack) -> (&'a str, Vec<CodeAddress<'a>>) {
+    let place = |site: &'a CallSite| match &site.object {
         Some(object) => match object.build_id() {
-            Some(id) => Place::InBuild(id, site.offset),
-            None => Place::InFile(object.id, site.offset),
+            Some(id) => CodeAddress::InBuild(id, site.offset),
+            None => CodeAddress::InFile(object.id, site.offset),
         },
-        None => Place::Nowhere,
+        None => CodeAddress::Nowhere,
     };
     let callers = stack.callers().iter().map(|site| place(site));
     (stack.function(), callers.collect())

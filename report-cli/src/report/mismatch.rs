@@ -1,10 +1,11 @@
-//! Tells true mismatches from those that only look so.
+//! Drops the mismatched frees that are false positives.
 //!
-//! The shim sees the function that reached it. Where a program has its own `operator delete`,
-//! that function is `free`, though the source says `delete`. So each side of a mismatch is
-//! widened to the families that its source may have used, and it stands only if none is shared.
+//! The shim sees only the function that reached it. If a library has a private `operator delete`
+//! that calls `free`, then a correct `new` and `delete` look like `new` and `free`. So for the
+//! allocation and for the release we collect every family (`new` or `new[]`) that the source may
+//! have used. The error is kept only if the two sets have no family in common.
 
-use crate::symbolize::{Callee, Object, Site, Stack, Stacks, Symbol};
+use crate::symbolize::{CallSite, Callee, Object, Stack, Stacks, Symbol};
 use leakshim_schema::{Error, Fault};
 
 /// How far from the shim an operator is looked for: it may work through a few helpers.
@@ -53,14 +54,14 @@ pub fn is_false_alarm(error: &Error, stacks: &Stacks) -> bool {
         return families(allocation, &NEW, stacks) & families(release, &DELETE, stacks) != 0;
     }
     // The program's own `operator new` may have asked for more than it was asked for.
-    let in_operator = |site: &Site| {
+    let in_operator = |site: &CallSite| {
         site.frames()
             .any(|frame| of_symbol(frame.symbol, &NEW) != 0)
     };
     matches!(error.fault, Fault::MismatchedSize(_)) && nearest(allocation).any(in_operator)
 }
 
-fn nearest(stack: &Stack) -> impl Iterator<Item = &Site> {
+fn nearest(stack: &Stack) -> impl Iterator<Item = &CallSite> {
     stack
         .callers()
         .iter()

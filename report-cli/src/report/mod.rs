@@ -21,4 +21,4 @@ pub use merge::{Merged, MergedSection, Share};
 pub use policy::{LeakCheck, Policy};
 pub use process::{ErrorCount, ErrorSummary, Report, Use};
 pub use records::{Amount, LossRecord, Section, Space};
-pub use suppress::{Generate, Proposal, Suppression, SuppressionFile};
+pub use suppress::{Generate, GeneratedSuppression, Suppression, SuppressionFile};

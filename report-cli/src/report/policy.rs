@@ -35,7 +35,8 @@ pub enum LeakCheck {
 pub struct Policy {
     /// Frames shown and compared in each stack, not counting inlined ones
     #[arg(long, value_name = "N", default_value_t = 12, value_parser = clap::value_parser!(u16).range(1..=500))]
-    // These lead with the user's own frame, and the standard library's alone can fill twelve.
+    // These formats begin at the user's own frame, which the standard library's frames can push
+    // beyond the twelfth.
     #[arg(default_value_ifs = ["html", "sarif", "junit"].map(|name| ("format", name, "50")))]
     pub num_callers: u16,
     /// Kinds whose records are shown [default: definite,possible, and all for CUDA's memory]
@@ -58,7 +59,8 @@ pub struct Policy {
     /// The lines before and after each error, from Valgrind's `--error-markers`. Empty for none.
     #[arg(skip)]
     pub error_markers: [String; 2],
-    /// Errors are told apart by the user's own frames. Memcheck's four may all be a library's.
+    /// Group errors by the user's innermost four frames. Memcheck groups them by the innermost four
+    /// of any code, which may all be in one library.
     #[arg(skip)]
     pub splits_errors_by_own_frames: bool,
 }

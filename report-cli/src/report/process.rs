@@ -1,4 +1,4 @@
-//! What one process's dump says, in Memcheck's terms. Renderers and verdicts read only this.
+//! The report of one process: what its dump says, in Memcheck's terms.
 
 use super::causes::{self, Cause, Explained, is_explicable};
 use super::{

@@ -2,7 +2,7 @@
 
 use super::Policy;
 use super::cuda::{self, Cuda};
-use super::suppress::{Proposal, Suppression, hide_held};
+use super::suppress::{GeneratedSuppression, Suppression, hide_held};
 use crate::symbolize::{Frame, Stack, Stacks, authorship};
 pub use leakshim_schema::{Amount, Space};
 use leakshim_schema::{Dump, Heap, Heuristic, Kind};
@@ -39,8 +39,10 @@ impl LossRecord {
     }
 
     /// The suppression to print after it, if `--gen-suppressions` asks for one.
-    pub fn proposal(&self, policy: &Policy) -> Option<Proposal> {
-        policy.suppressions.propose_for_leak(self.kind, &self.stack)
+    pub fn generated_suppression(&self, policy: &Policy) -> Option<GeneratedSuppression> {
+        policy
+            .suppressions
+            .generate_for_leak(self.kind, &self.stack)
     }
 
     /// Adds another record's figures to this one's.
@@ -48,7 +50,7 @@ impl LossRecord {
         self.direct += other.direct;
         self.indirect_bytes = self.indirect_bytes.saturating_add(other.indirect_bytes);
         self.device = self.device.filter(|_| self.device == other.device);
-        self.cuda.has_rival_context &= self.cuda.context == other.cuda.context;
+        self.cuda.device_has_other_contexts &= self.cuda.context == other.cuda.context;
     }
 }
 
@@ -79,18 +81,18 @@ impl Section {
         // LeakSanitizer's entries see whole stacks, so they come before the merging.
         let mut matcher = policy.suppressions.matcher(policy.num_callers);
         let parts = heap.records.iter();
-        let mut verdicts: Vec<_> = parts
+        let mut entries: Vec<_> = parts
             .map(|part| {
                 let is_hidden = !policy.show_driver_noise
                     && cuda::is_noise(part, stacks, dump.device.is_some());
                 is_hidden
                     .then(Suppression::driver_noise)
-                    .or_else(|| matcher.anywhere(stacks.get(part.stack)))
+                    .or_else(|| matcher.by_lsan_entry(stacks.get(part.stack)))
             })
             .collect();
-        hide_held(&heap.records, &mut verdicts);
+        hide_held(&heap.records, &mut entries);
         let shared_devices = cuda::shared_devices(heap);
-        for (part, suppressed) in heap.records.iter().zip(verdicts) {
+        for (part, suppressed) in heap.records.iter().zip(entries) {
             let stack = stacks.get(part.stack);
             let key = (part.kind, part.device, stack.cut(compared).key());
             let place_of = |index| stacks.get(index).cut(compared).key();

@@ -130,8 +130,10 @@ fn author(frame: Frame<'_>) -> Author {
     }
 }
 
-/// The frames down to `main`, each with whether it is the user's. Where none is, those of
-/// installed libraries stand in, and failing them all the callers.
+/// The frames down to `main`, each with whether it is the user's own.
+///
+/// A stack may have no frame of the user's, as when `/usr/bin/perl` leaks. Then the frames of
+/// installed programs and libraries count as own. If it has none of those either, all callers do.
 pub fn frames(stack: &Stack) -> Vec<(Frame<'_>, bool)> {
     let frames: Vec<_> = stack.frames_to_main().collect();
     let authors: Vec<_> = frames.iter().skip(1).copied().map(author).collect();
@@ -140,8 +142,8 @@ pub fn frames(stack: &Stack) -> Vec<(Frame<'_>, bool)> {
         .find(|author| authors.contains(author))
         .unwrap_or(Author::Runtime);
     let is_own = authors.iter().map(|&author| author == best);
-    let marks = std::iter::once(false).chain(is_own);
-    frames.into_iter().zip(marks).collect()
+    let flags = std::iter::once(false).chain(is_own);
+    frames.into_iter().zip(flags).collect()
 }
 
 pub fn own_frames(stack: &Stack) -> impl Iterator<Item = Frame<'_>> {

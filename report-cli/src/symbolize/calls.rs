@@ -23,7 +23,7 @@ pub enum Callee {
 pub struct Calls {
     /// Each loaded segment's address and contents.
     segments: Vec<(u64, &'static [u8])>,
-    /// The symbol that the loader puts into each slot of the global offset table.
+    /// The symbol that the loader puts into each slot of the global offset table (GOT).
     imports: HashMap<u64, &'static str>,
 }
 
@@ -73,7 +73,7 @@ impl Calls {
         let code = code.strip_prefix(BND_PREFIX).unwrap_or(code);
         let next = start.wrapping_add((whole.len() - code.len() + 6) as u64);
         match *code {
-            // jmp *slot(%rip), as in the procedure linkage table
+            // jmp *slot(%rip), as in the procedure linkage table (PLT)
             [0xff, 0x25, a, b, c, d, ..] => self.import(relative(next, [a, b, c, d])),
             // jmp target
             [0xe9 | 0xeb, ..] => Callee::Forwarder,

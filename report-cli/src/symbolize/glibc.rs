@@ -1,6 +1,6 @@
 //! What glibc's frames are, apart from the names that one version or one symbol table gives them.
 
-use super::{Frame, Site, Stack};
+use super::{CallSite, Frame, Stack};
 
 /// What follows the call of the new thread's function, in `clone` and `clone3` of every version:
 /// `mov %rax,%rdi; mov $SYS_exit,%eax; syscall`.
@@ -36,7 +36,7 @@ pub fn has_been_in(wanted: &str, actual: &str, function: Option<&str>) -> bool {
     }
 }
 
-pub fn library_of(site: &Site) -> Option<&'static str> {
+pub fn library_of(site: &CallSite) -> Option<&'static str> {
     library(site.object.as_ref()?.file_name())
 }
 
@@ -83,13 +83,13 @@ pub fn canonical(name: &str) -> &str {
 /// by their code.
 #[derive(Clone, Copy)]
 pub struct ThreadStart<'a> {
-    start_thread: Option<&'a Site>,
-    clone: Option<&'a Site>,
+    start_thread: Option<&'a CallSite>,
+    clone: Option<&'a CallSite>,
 }
 
 impl<'a> ThreadStart<'a> {
     pub fn of(stack: &'a Stack) -> Self {
-        let exits_thread = |site: &&Site| {
+        let exits_thread = |site: &&CallSite| {
             let object = site.object.as_ref();
             // A frame's address is one before its return address.
             object.is_some_and(|it| it.has_code_at(site.offset.wrapping_add(1), EXIT_THREAD))
@@ -103,7 +103,7 @@ impl<'a> ThreadStart<'a> {
         }
     }
 
-    pub fn name(&self, site: &Site) -> Option<&'static str> {
+    pub fn name(&self, site: &CallSite) -> Option<&'static str> {
         let names = [(self.start_thread, "start_thread"), (self.clone, "clone")];
         let mut names = names.into_iter();
         names.find_map(|(known, name)| std::ptr::eq(known?, site).then_some(name))

@@ -23,7 +23,7 @@ pub use calls::Callee;
 use identity::Identity;
 use leakshim_schema::Dump;
 pub use search::{SearchPaths, directory};
-pub use stack::{Frame, Site, Stack, Stacks};
+pub use stack::{CallSite, Frame, Stack, StackKey, Stacks};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 pub use symbol::Symbol;

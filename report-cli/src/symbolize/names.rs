@@ -35,8 +35,8 @@ pub fn unnumbered(part: &str) -> &str {
 
 fn simplify(name: &str) -> String {
     let unversioned = name.split('@').next().unwrap_or(name);
-    let outline = outline(&unversioned.replace("(anonymous namespace)::", ""));
-    let mut name = outline.trim();
+    let without_brackets = without_brackets(&unversioned.replace("(anonymous namespace)::", ""));
+    let mut name = without_brackets.trim();
     while let Some(rest) = [" const", " volatile", "&"]
         .iter()
         .find_map(|qualifier| name.strip_suffix(qualifier))
@@ -70,7 +70,7 @@ fn ends_with_keyword(name: &str) -> bool {
 }
 
 /// Drops all that is in brackets: parameters, template arguments, tags and lambdas' numbers.
-fn outline(name: &str) -> String {
+fn without_brackets(name: &str) -> String {
     let (mut kept, mut depth, mut rest) = (String::new(), 0_usize, name);
     while let Some(character) = rest.chars().next() {
         let mut length = character.len_utf8();

@@ -6,8 +6,8 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-/// One recorded address. It stands for several frames where functions were inlined.
-pub struct Site {
+/// One return address of a stack. It stands for several frames where functions were inlined.
+pub struct CallSite {
     /// The address at run time.
     pub address: u64,
     /// The address in the object's file, which is the same in every run.
@@ -16,7 +16,7 @@ pub struct Site {
     symbols: OnceCell<Rc<[Symbol]>>,
 }
 
-impl Site {
+impl CallSite {
     /// Innermost first, and never empty.
     pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
         let symbols = self.symbols.get_or_init(|| match &self.object {
@@ -41,7 +41,7 @@ impl Site {
 /// One line of a stack trace.
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
-    pub site: &'a Site,
+    pub site: &'a CallSite,
     pub symbol: &'a Symbol,
 }
 
@@ -52,11 +52,14 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// The allocation function's name, and the [`CallSite::key`] of each caller.
+pub type StackKey = (String, Vec<(Option<usize>, u64)>);
+
 /// A call into the shim and its callers. Cloning is cheap.
 #[derive(Clone)]
 pub struct Stack {
     /// Innermost first. The first lies in the shim, and was named from the dump alone.
-    sites: Rc<[Rc<Site>]>,
+    sites: Rc<[Rc<CallSite>]>,
     length: usize,
 }
 
@@ -69,16 +72,16 @@ impl Stack {
     }
 
     /// The shim's own site, and then the callers'.
-    pub fn sites(&self) -> &[Rc<Site>] {
+    pub fn sites(&self) -> &[Rc<CallSite>] {
         &self.sites[..self.length]
     }
 
     /// The same, with those that were cut off.
-    pub(super) fn uncut_sites(&self) -> &[Rc<Site>] {
+    pub(super) fn uncut_sites(&self) -> &[Rc<CallSite>] {
         &self.sites
     }
 
-    pub fn callers(&self) -> &[Rc<Site>] {
+    pub fn callers(&self) -> &[Rc<CallSite>] {
         &self.sites()[1..]
     }
 
@@ -106,7 +109,7 @@ impl Stack {
     }
 
     /// Equal for stacks of the same calls, in any dump of one `Symbolizer`. It needs no symbols.
-    pub fn key(&self) -> (String, Vec<(Option<usize>, u64)>) {
+    pub fn key(&self) -> StackKey {
         let callers = self.callers().iter().map(|site| site.key());
         (self.function().to_owned(), callers.collect())
     }
@@ -124,7 +127,7 @@ impl Stacks {
         let site = |&leakshim_schema::Frame(module, offset), symbols| {
             let module = module.map(|index| index as usize);
             let base = module.map_or(0, |index| dump.modules[index].base);
-            Rc::new(Site {
+            Rc::new(CallSite {
                 address: base.wrapping_add(offset),
                 offset,
                 object: module.map(|index| objects[index].clone()),
@@ -132,7 +135,7 @@ impl Stacks {
             })
         };
         let unnamed = |frame| site(frame, OnceCell::new());
-        let sites: Vec<Rc<Site>> = dump.frames.iter().map(unnamed).collect();
+        let sites: Vec<Rc<CallSite>> = dump.frames.iter().map(unnamed).collect();
 
         let mut entries = HashMap::new();
         let stacks = dump.stacks.iter().map(|stack| {

@@ -1,6 +1,6 @@
 //! Which of a run's processes Valgrind would have reported. The shim checks them all.
 
-use crate::pipeline::{Findings, Unchecked};
+use crate::pipeline::{Analysis, Unchecked};
 use crate::report::Report;
 use crate::wildcard::glob;
 use leakshim_schema::Process;
@@ -16,8 +16,8 @@ pub struct Tracing {
 
 impl Tracing {
     /// `command` is what the user started. That process always stays, whatever it became.
-    pub fn narrow(&self, findings: &mut Findings, started: u32, command: &[String]) {
-        let processes = findings.reports.iter().map(|report| &report.dump.process);
+    pub fn drop_untraced(&self, analysis: &mut Analysis, started: u32, command: &[String]) {
+        let processes = analysis.reports.iter().map(|report| &report.dump.process);
         let by_pid: HashMap<u32, &Process> =
             processes.map(|process| (process.pid, process)).collect();
         // A script's process has its interpreter's command line.
@@ -39,12 +39,12 @@ impl Tracing {
         };
         let kept = by_pid.values().filter(|process| is_traced(process));
         let kept: HashSet<u32> = kept.map(|process| process.pid).chain([started]).collect();
-        findings.unchecked.retain(|process| {
+        analysis.unchecked.retain(|process| {
             let is_started = process.ppid == std::process::id();
             let parent = by_pid.get(&process.ppid);
-            is_started || !self.passes_over(process) && parent.is_none_or(|it| is_traced(it))
+            is_started || !self.excludes(process) && parent.is_none_or(|it| is_traced(it))
         });
-        findings
+        analysis
             .reports
             .retain(|report| kept.contains(&report.dump.process.pid));
     }
@@ -55,7 +55,7 @@ impl Tracing {
     }
 
     /// Whether the options leave out this descendant, whatever its parents are.
-    pub fn passes_over(&self, process: &Unchecked) -> bool {
+    pub fn excludes(&self, process: &Unchecked) -> bool {
         process.forked && self.forks_are_silent || self.skips(&process.program, &process.command)
     }
 

@@ -7,7 +7,7 @@ mod words;
 
 use crate::escape::{Escaped, complain};
 use crate::launch::{self, Descendants, ShimSettings, StartError};
-use crate::pipeline::Findings;
+use crate::pipeline::Analysis;
 use crate::render::{Colour, Format, Invocation};
 use crate::report::Report;
 use anyhow::{Result, ensure};
@@ -89,19 +89,27 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
     );
     // With XML the log stays empty, but a driver may be waiting for it to be opened.
     let log = options.log.open()?;
-    let xml = options.xml.as_ref().map(sink::Place::open).transpose()?;
+    let xml = options
+        .xml
+        .as_ref()
+        .map(sink::Destination::open)
+        .transpose()?;
 
-    let settings = ShimSettings::default().deep_enough_for(options.analysis.policy.num_callers);
+    let settings =
+        ShimSettings::default().deep_enough_for(options.analysis_options.policy.num_callers);
     let start = Instant::now();
     let descendants = match (options.tracing.follows_exec, options.error_exitcode) {
         (false, _) => Descendants::Unnoticed,
         (true, 0) => Descendants::Reported,
         (true, _) => Descendants::Judged,
     };
-    let (finished, mut findings) =
-        launch::run_and_read(command, settings, &options.analysis, descendants, |it| {
-            options.tracing.passes_over(it)
-        })?;
+    let (finished, mut analysis) = launch::run_and_read(
+        command,
+        settings,
+        &options.analysis_options,
+        descendants,
+        |it| options.tracing.excludes(it),
+    )?;
     let mut output = options.output.clone();
     output.render.color = Colour::Never;
     output.format = if xml.is_some() {
@@ -120,23 +128,24 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
     let command: Vec<_> = command.iter().map(lossy).collect();
     options
         .tracing
-        .narrow(&mut findings, finished.pid, &command);
-    adapt(&mut findings, &options);
-    // Valgrind gives a silent child the error code too, which fails a parent that checks it. One
-    // that dies of a signal, as in a death test, keeps its status.
+        .drop_untraced(&mut analysis, finished.pid, &command);
+    adapt(&mut analysis, &options);
+    // Under --child-silent-after-fork, Valgrind still gives a child with errors the error exit
+    // code, which fails a parent that tests it. So such errors count here too. The exception is a
+    // child that dies of a signal, as in a death test, whose status Valgrind leaves alone.
     let was_killed = |report: &Report| matches!(report.dump.ending, Ending::Signal(_));
     let is_silent = |report: &Report| options.tracing.silences(report);
-    findings
+    analysis
         .reports
         .retain(|it| !(is_silent(it) && was_killed(it)));
-    let has_errors = findings.has_errors();
-    findings.reports.retain(|it| !is_silent(it));
-    if options.error_exitcode != 0 && has_errors && !findings.has_errors() {
+    let has_errors = analysis.has_errors();
+    analysis.reports.retain(|it| !is_silent(it));
+    if options.error_exitcode != 0 && has_errors && !analysis.has_errors() {
         complain("a forked process has errors, which --child-silent-after-fork=yes hides");
     }
     let written = match xml {
-        Some(xml) => xml.write(&findings, output),
-        None => log.write(&findings, output),
+        Some(xml) => xml.write(&analysis, output),
+        None => log.write(&analysis, output),
     };
     if let Err(error) = written {
         complain(error);
@@ -154,28 +163,32 @@ fn answer(text: &str) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn adapt(findings: &mut Findings, options: &Options) {
-    // Each process gets its whole report, however dull.
-    findings.started_pid = None;
-    let unheeded = options
-        .unheeded
+fn adapt(analysis: &mut Analysis, options: &Options) {
+    // Valgrind prints a whole report for every process, even a clean one.
+    analysis.started_pid = None;
+    let ignored_options = options
+        .ignored_options
         .iter()
         .map(|option| format!("{option} has no effect"));
     let notes: Vec<_> = std::iter::once(DISCLAIMER.to_owned())
-        .chain(unheeded)
+        .chain(ignored_options)
         .collect();
     let is_mismatch =
         |fault: &Fault| matches!(fault, Fault::MismatchedFree | Fault::MismatchedSize(_));
-    for report in &mut findings.reports {
+    for report in &mut analysis.reports {
         report.dump.notes.splice(..0, notes.iter().cloned());
         report
             .errors
             .retain(|error| options.show_mismatched_frees || !is_mismatch(&error.fault));
     }
-    // A driver reads its log only for the lines that it knows, and shows people the rest.
-    if !matches!(options.log, sink::Place::Descriptor(libc::STDERR_FILENO)) || options.xml.is_some()
+    // Tools such as CTest search the log only for Valgrind's own lines, so they would miss this
+    // one. They do show stderr to the user.
+    if !matches!(
+        options.log,
+        sink::Destination::Descriptor(libc::STDERR_FILENO)
+    ) || options.xml.is_some()
     {
-        for process in &findings.unchecked {
+        for process in &analysis.unchecked {
             complain(format_args!(
                 "NOT CHECKED: {}: {}",
                 process.command.join(" "),

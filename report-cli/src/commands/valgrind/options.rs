@@ -1,8 +1,8 @@
 //! What Valgrind's options mean here.
 
 use super::lineage::Tracing;
-use super::sink::Place;
-use super::words::Word;
+use super::sink::Destination;
+use super::words::OptionWord;
 use crate::pipeline::AnalysisOptions;
 use crate::render::OutputOptions;
 use crate::report::{Generate, KINDS, Kinds, LeakCheck, SuppressionFile};
@@ -14,7 +14,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 /// Options for Valgrind's own machinery, or for checks of reads and writes.
-const NO_BEARING: &str = "alignment allow-mismatched-debuginfo aspace-minaddr \
+const IRRELEVANT_OPTIONS: &str = "alignment allow-mismatched-debuginfo aspace-minaddr \
     avg-transtab-entry-size command-line-only core-redzone-size debug-dump debuginfo-server \
     default-suppressions dsymutil dump-error enable-debuginfod error-limit \
     expensive-definedness-checks fair-sched free-fill freelist-big-blocks freelist-vol \
@@ -31,7 +31,7 @@ const NO_BEARING: &str = "alignment allow-mismatched-debuginfo aspace-minaddr \
     xtree-compress-strings xtree-leak-file xtree-memory-file";
 
 /// Options that would change what is reported, each with the value that is how leakshim behaves.
-const FIXED: &[(&str, &str)] = &[
+const FIXED_OPTIONS: &[(&str, &str)] = &[
     ("demangle", "yes"),
     ("exit-on-first-error", "no"),
     ("fullpath-after", "/"),
@@ -55,7 +55,7 @@ struct Shared {
     #[command(flatten)]
     output: OutputOptions,
     #[command(flatten)]
-    analysis: AnalysisOptions,
+    analysis_options: AnalysisOptions,
 }
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -68,15 +68,15 @@ pub enum Request {
 pub struct Options {
     pub request: Request,
     pub output: OutputOptions,
-    pub analysis: AnalysisOptions,
+    pub analysis_options: AnalysisOptions,
     pub tracing: Tracing,
-    pub log: Place,
-    pub xml: Option<Place>,
+    pub log: Destination,
+    pub xml: Option<Destination>,
     pub user_comment: Option<String>,
     pub error_exitcode: u8,
     pub show_mismatched_frees: bool,
     /// Those that were accepted, but ask for something that leakshim does not do.
-    pub unheeded: Vec<String>,
+    pub ignored_options: Vec<String>,
     tool: String,
     wants_xml: bool,
     verbosity: i32,
@@ -84,30 +84,30 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn parse(words: &[Word]) -> Result<Self> {
+    pub fn parse(words: &[OptionWord]) -> Result<Self> {
         let Shared {
             output,
-            mut analysis,
+            mut analysis_options,
         } = Shared::try_parse_from(["valgrind"])?;
-        analysis.policy.leak_check = LeakCheck::Summary;
+        analysis_options.policy.leak_check = LeakCheck::Summary;
         let mut options = Self {
             request: Request::Run,
             output,
-            analysis,
+            analysis_options,
             tracing: Tracing::default(),
-            log: Place::Descriptor(libc::STDERR_FILENO),
+            log: Destination::Descriptor(libc::STDERR_FILENO),
             xml: None,
             user_comment: None,
             error_exitcode: 0,
             show_mismatched_frees: true,
-            unheeded: Vec::new(),
+            ignored_options: Vec::new(),
             tool: "memcheck".to_owned(),
             wants_xml: false,
             verbosity: 0,
             suppression_files: Vec::new(),
         };
         // Another tool's options are unknown here, but the tool is the thing to complain of.
-        let mut first_fault = Ok(());
+        let mut first_error = Ok(());
         for word in words {
             let taken = options
                 .take(&word.text)
@@ -115,7 +115,7 @@ impl Options {
                     Some(origin) => format!("{} (in {origin})", word.text.display()),
                     None => word.text.display().to_string(),
                 });
-            first_fault = first_fault.and(taken);
+            first_error = first_error.and(taken);
         }
         ensure!(
             options.tool == "memcheck",
@@ -123,15 +123,15 @@ impl Options {
              check only",
             options.tool
         );
-        first_fault?;
-        options.settle()
+        first_error?;
+        options.finish()
     }
 
-    fn settle(mut self) -> Result<Self> {
+    fn finish(mut self) -> Result<Self> {
         if self.request != Request::Run {
             return Ok(self);
         }
-        let policy = &mut self.analysis.policy;
+        let policy = &mut self.analysis_options.policy;
         if self.wants_xml {
             ensure!(
                 self.xml.is_some(),
@@ -144,16 +144,16 @@ impl Options {
         self.output.render.quiet = self.verbosity < 0;
         self.output.render.show_error_list |= self.verbosity > 0;
         for path in &self.suppression_files {
-            let file = SuppressionFile::load(path).map_err(|mistake| match mistake.line {
+            let file = SuppressionFile::load(path).map_err(|error| match error.line {
                 Some(line) => anyhow!(
                     "FATAL: in suppressions file \"{}\" near line {line}: {}",
-                    mistake.file,
-                    mistake.cause
+                    error.file,
+                    error.cause
                 ),
                 None => anyhow!(
                     "FATAL: can't open suppressions file \"{}\": {}",
-                    mistake.file,
-                    mistake.cause
+                    error.file,
+                    error.cause
                 ),
             });
             policy.suppressions.files.push(file?);
@@ -190,7 +190,7 @@ impl Options {
 
     fn set(&mut self, name: &str, raw: &OsStr) -> Result<()> {
         let value = &*raw.to_string_lossy();
-        let policy = &mut self.analysis.policy;
+        let policy = &mut self.analysis_options.policy;
         let list = || value.split(',').map(str::to_owned).collect();
         match name {
             "tool" => self.tool = value.to_owned(),
@@ -229,27 +229,28 @@ impl Options {
             }
             "suppressions" => self.suppression_files.push(raw.into()),
             "gen-suppressions" => policy.suppressions.gen_suppressions = choice::<Generate>(value)?,
-            "extra-debuginfo-path" => self.analysis.search.debug_dirs = vec![raw.into()],
+            "extra-debuginfo-path" => self.analysis_options.search.debug_dirs = vec![raw.into()],
             "trace-children" => self.tracing.follows_exec = switch(value)?,
             "trace-children-skip" => self.tracing.skipped_programs = list(),
             "trace-children-skip-by-arg" => self.tracing.skipped_arguments = list(),
             "child-silent-after-fork" => self.tracing.forks_are_silent = switch(value)?,
-            "log-fd" => self.log = Place::descriptor(value)?,
-            "log-file" => self.log = Place::file(raw)?,
-            "log-socket" => self.log = Place::socket(value)?,
+            "log-fd" => self.log = Destination::descriptor(value)?,
+            "log-file" => self.log = Destination::file(raw)?,
+            "log-socket" => self.log = Destination::socket(value)?,
             "xml" => self.wants_xml = switch(value)?,
-            "xml-fd" => self.xml = Some(Place::descriptor(value)?),
-            "xml-file" => self.xml = Some(Place::file(raw)?),
-            "xml-socket" => self.xml = Some(Place::socket(value)?),
+            "xml-fd" => self.xml = Some(Destination::descriptor(value)?),
+            "xml-file" => self.xml = Some(Destination::file(raw)?),
+            "xml-socket" => self.xml = Some(Destination::socket(value)?),
             "xml-user-comment" => self.user_comment = Some(value.to_owned()),
-            _ if name.starts_with("vex-") || NO_BEARING.split(' ').any(|known| known == name) => {}
+            _ if name.starts_with("vex-")
+                || IRRELEVANT_OPTIONS.split(' ').any(|known| known == name) => {}
             _ => {
-                let fixed = FIXED.iter().find(|(known, _)| *known == name);
+                let fixed = FIXED_OPTIONS.iter().find(|(known, _)| *known == name);
                 let (_, behaviour) = fixed.context("Unknown option")?;
                 let prefix = format!("--{name}=");
-                self.unheeded
+                self.ignored_options
                     .retain(|earlier| !earlier.starts_with(&prefix));
-                self.unheeded
+                self.ignored_options
                     .extend((value != *behaviour).then(|| prefix + value));
             }
         }

@@ -3,7 +3,7 @@
 use crate::escape::complain;
 use crate::load;
 use crate::os::descriptor::duplicate;
-use crate::pipeline::Findings;
+use crate::pipeline::Analysis;
 use crate::render::{self, BlockingWriter, Document, LogFile, Output, OutputOptions, Stream};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::ffi::OsStr;
@@ -17,7 +17,7 @@ use std::time::Duration;
 const DEFAULT_PORT: u16 = 1500;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub enum Place {
+pub enum Destination {
     Descriptor(i32),
     File(LogFile),
     Socket(SocketAddr),
@@ -30,7 +30,7 @@ pub enum Sink {
     Nowhere,
 }
 
-impl Place {
+impl Destination {
     pub fn descriptor(value: &str) -> Result<Self> {
         Ok(Self::Descriptor(
             value
@@ -41,7 +41,7 @@ impl Place {
     }
 
     pub fn file(value: &OsStr) -> Result<Self> {
-        // `%n` counts a process's files, and each has one.
+        // In Valgrind, `%n` numbers the log files of one process. Here each process has only one.
         let (mut path, mut bytes) = (Vec::new(), value.as_bytes());
         while !bytes.is_empty() {
             let (piece, rest) = bytes.split_at(if bytes[0] == b'%' {
@@ -109,17 +109,17 @@ impl Place {
 }
 
 impl Sink {
-    pub fn write(self, findings: &Findings, mut options: OutputOptions) -> Result<()> {
+    pub fn write(self, analysis: &Analysis, mut options: OutputOptions) -> Result<()> {
         match self {
-            Self::Open(stream) => render::emit_with(findings, || {
-                let document = Document::whole(findings, &options.render);
+            Self::Open(stream) => render::emit_with(analysis, || {
+                let document = Document::whole(analysis, &options.render);
                 let write = |out: &mut Output<'_>| options.format.write_report(out, &document);
                 Output::with(&mut BlockingWriter(stream), false, write)
                     .context("cannot write the report")
             }),
             Self::EachProcess(name) => {
                 options.log_file = Some(name);
-                render::emit(findings, &options, Stream::Stderr)
+                render::emit(analysis, &options, Stream::Stderr)
             }
             Self::Nowhere => Ok(()),
         }

@@ -13,14 +13,14 @@ use std::{env, io};
 const RC_NAME: &str = ".valgrindrc";
 const MAX_RC_BYTES: u64 = 1 << 20;
 
-pub struct Word {
+pub struct OptionWord {
     pub text: OsString,
     /// The variable or the file and line that it came from, unless that is the command line.
     pub origin: Option<String>,
 }
 
 /// Gives the options, of which later ones win, and the command.
-pub fn gather(arguments: &[OsString]) -> (Vec<Word>, &[OsString]) {
+pub fn gather(arguments: &[OsString]) -> (Vec<OptionWord>, &[OsString]) {
     let is_option = |word: &&OsString| word.as_bytes().starts_with(b"-") && *word != "--";
     let (given, command) = arguments.split_at(arguments.iter().take_while(is_option).count());
     let command = command.strip_prefix(&["--".into()]).unwrap_or(command);
@@ -35,7 +35,7 @@ pub fn gather(arguments: &[OsString]) -> (Vec<Word>, &[OsString]) {
             words.extend(from_file(RC_NAME.as_ref()));
         }
     }
-    words.extend(given.iter().map(|text| Word {
+    words.extend(given.iter().map(|text| OptionWord {
         text: text.clone(),
         origin: None,
     }));
@@ -43,19 +43,19 @@ pub fn gather(arguments: &[OsString]) -> (Vec<Word>, &[OsString]) {
 }
 
 /// There is no quoting. A word that starts with `#` begins a comment.
-fn split(text: &[u8], origin: String) -> impl Iterator<Item = Word> {
+fn split(text: &[u8], origin: String) -> impl Iterator<Item = OptionWord> {
     let words = text
         .split(u8::is_ascii_whitespace)
         .filter(|word| !word.is_empty());
     words
         .take_while(|word| !word.starts_with(b"#"))
-        .map(move |word| Word {
+        .map(move |word| OptionWord {
             text: OsStr::from_bytes(word).to_owned(),
             origin: Some(origin.clone()),
         })
 }
 
-fn from_file(path: &Path) -> Vec<Word> {
+fn from_file(path: &Path) -> Vec<OptionWord> {
     let text = match read_own(path) {
         Ok(bytes) => bytes,
         Err(error) => {

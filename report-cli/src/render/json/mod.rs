@@ -21,12 +21,12 @@ use std::io::{self, Write};
 const VERSION: u32 = 1;
 
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
-    let findings = document.findings;
+    let analysis = document.analysis;
     let processes = document
         .reports
         .iter()
-        .map(|report| process(report, &findings.policy));
-    let merged = Merged::new(if findings.is_merged {
+        .map(|report| process(report, &analysis.policy));
+    let merged = Merged::new(if analysis.is_merged {
         &document.reports
     } else {
         &[]
@@ -34,11 +34,11 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     let root = Root {
         leakshim_report: VERSION,
         processes: processes.collect(),
-        sites: findings.is_merged.then(|| sites(&merged, &findings.policy)),
+        sites: analysis.is_merged.then(|| sites(&merged, &analysis.policy)),
         unchecked: &document.unchecked,
-        unreadable: &findings.unreadable,
-        warnings: findings.warnings(),
-        unused_suppressions: findings.policy.suppressions.unused().collect(),
+        unreadable: &analysis.unreadable,
+        warnings: analysis.warnings(),
+        unused_suppressions: analysis.policy.suppressions.unused().collect(),
     };
     serde_json::to_writer(&mut *out, &root)?;
     writeln!(out)
@@ -200,7 +200,9 @@ fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> Rec
         owner: record.cuda.owner.as_ref().map(StackJson),
         stack: StackJson(&record.stack),
         held_by: Vec::new(),
-        suppression: record.proposal(policy).map(|entry| entry.to_string()),
+        suppression: record
+            .generated_suppression(policy)
+            .map(|entry| entry.to_string()),
     }
 }
 
@@ -261,6 +263,8 @@ fn error<'a>(error: &'a Error, policy: &Policy) -> ErrorJson<'a> {
         allocated_at: error.allocated_at.as_ref().map(StackJson),
         freed_at: error.freed_at.as_ref().map(StackJson),
         damage: error.fault.damage(),
-        suppression: error.proposal(policy).map(|entry| entry.to_string()),
+        suppression: error
+            .generated_suppression(policy)
+            .map(|entry| entry.to_string()),
     }
 }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
-    super::warn_of_gaps(document);
+    super::warn_of_unchecked(document);
     let options = &document.options.picture;
     // A count, as of handles, cannot be added to bytes.
     let is_chosen = |space: Space| {
@@ -21,7 +21,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     };
     let mut lines = BTreeMap::<String, u64>::new();
     for report in &document.reports {
-        let viewer = Viewer::new(report, &document.findings.policy);
+        let viewer = Viewer::new(report, &document.analysis.policy);
         let usual = report
             .growth
             .as_ref()

@@ -1,7 +1,7 @@
 //! One web page that needs nothing but itself. Its scripts, in `page/`, draw it from embedded JSON.
 
-use super::source::Sources;
-use super::view::{Share, Viewer, timeline};
+use super::source::SourceLines;
+use super::view::{Viewer, WeightedStack, timeline};
 use crate::escape::Escaped;
 use crate::render::Document;
 use crate::render::Output;
@@ -49,21 +49,21 @@ struct Page {
     /// The heading and the unit of each kind of resource, by its key.
     spaces: Map<String, Value>,
     problems: Vec<String>,
-    processes: Vec<Process>,
+    processes: Vec<PageProcess>,
     texts: Vec<String>,
     frames: Vec<PageFrame>,
     /// The call outside this one, which comes earlier, and this one's frame.
     calls: Vec<(Option<Index>, Index)>,
     #[serde(skip)]
-    known: Known,
+    interned: Interned,
 }
 
 #[derive(Default)]
-struct Known {
+struct Interned {
     texts: HashMap<String, Index>,
     frames: HashMap<*const Symbol, Index>,
     calls: HashMap<(Option<Index>, Index), Index>,
-    sources: Sources,
+    sources: SourceLines,
 }
 
 #[derive(Serialize)]
@@ -86,14 +86,14 @@ struct PageStack {
 }
 
 #[derive(Serialize)]
-struct Process {
+struct PageProcess {
     command: String,
     about: Vec<String>,
     errors: u64,
     sections: Vec<Value>,
     timelines: Vec<Value>,
     views: Vec<View>,
-    records: Vec<Record>,
+    records: Vec<PageRecord>,
 }
 
 #[derive(Serialize)]
@@ -101,15 +101,15 @@ struct View {
     #[serde(rename = "memory")]
     space: Space,
     moment: &'static str,
-    sites: Vec<Site>,
+    sites: Vec<FlameSite>,
 }
 
 /// The innermost call, the same among the user's own frames alone, the weight and the class.
 #[derive(Serialize)]
-struct Site(Index, Index, u64, &'static str);
+struct FlameSite(Index, Index, u64, &'static str);
 
 #[derive(Serialize)]
-struct Record {
+struct PageRecord {
     kind: &'static str,
     #[serde(rename = "memory")]
     space: Option<Space>,
@@ -123,7 +123,7 @@ struct Record {
 }
 
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
-    let findings = document.findings;
+    let analysis = document.analysis;
     let mut page = Page {
         spaces: Space::ALL.into_iter().map(described).collect(),
         ..Page::default()
@@ -131,11 +131,11 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     let gaps = super::gaps(document);
     page.problems = gaps
         .iter()
-        .chain(&findings.unreadable)
-        .map(spelled)
+        .chain(&analysis.unreadable)
+        .map(escaped)
         .collect();
     for report in &document.reports {
-        let process = page.process(report, &findings.policy);
+        let process = page.process(report, &analysis.policy);
         page.processes.push(process);
     }
     // Without a `<`, nothing can end the element or open a comment in it.
@@ -155,23 +155,25 @@ fn described(space: Space) -> (String, Value) {
     )
 }
 
-fn spelled(text: impl AsRef<str>) -> String {
+fn escaped(text: impl AsRef<str>) -> String {
     Escaped(text.as_ref()).to_string()
 }
 
 impl Page {
     fn text(&mut self, text: &str) -> Index {
-        if let Some(&index) = self.known.texts.get(text) {
+        if let Some(&index) = self.interned.texts.get(text) {
             return index;
         }
-        self.known.texts.insert(text.to_owned(), self.texts.len());
-        self.texts.push(spelled(text));
+        self.interned
+            .texts
+            .insert(text.to_owned(), self.texts.len());
+        self.texts.push(escaped(text));
         self.texts.len() - 1
     }
 
     fn frame(&mut self, frame: Frame<'_>) -> Index {
         let symbol = frame.symbol;
-        if let Some(&index) = self.known.frames.get(&std::ptr::from_ref(symbol)) {
+        if let Some(&index) = self.interned.frames.get(&std::ptr::from_ref(symbol)) {
             return index;
         }
         let name = super::folded::function(frame);
@@ -189,7 +191,7 @@ impl Page {
             line: symbol.line,
             code: None,
         };
-        self.known.frames.insert(symbol, self.frames.len());
+        self.interned.frames.insert(symbol, self.frames.len());
         self.frames.push(new);
         self.frames.len() - 1
     }
@@ -198,7 +200,7 @@ impl Page {
         let mut outer = None;
         for frame in frames.rev() {
             let call = (outer, self.frame(frame));
-            outer = Some(*self.known.calls.entry(call).or_insert_with(|| {
+            outer = Some(*self.interned.calls.entry(call).or_insert_with(|| {
                 self.calls.push(call);
                 self.calls.len() - 1
             }));
@@ -218,7 +220,7 @@ impl Page {
         PageStack { call, own }
     }
 
-    fn site(&mut self, share: &Share<'_>) -> Site {
+    fn site(&mut self, share: &WeightedStack<'_>) -> FlameSite {
         let frames = authorship::frames(share.stack);
         let own = frames
             .iter()
@@ -226,26 +228,26 @@ impl Page {
             .filter(|&(depth, &(_, is_own))| is_own || depth == 0);
         let own = self.call(own.map(|(_, &(frame, _))| frame));
         let whole = self.call(frames.into_iter().map(|(frame, _)| frame));
-        Site(whole, own, share.weight, share.class)
+        FlameSite(whole, own, share.weight, share.class)
     }
 
     fn quote(&mut self, frame: Frame<'_>) {
         let index = self.frame(frame);
         if self.frames[index].code.is_none()
             && let Some((path, line)) = frame.symbol.path.as_deref().zip(frame.symbol.line)
-            && let Some(code) = self.known.sources.line(path, line).map(str::to_owned)
+            && let Some(code) = self.interned.sources.line(path, line).map(str::to_owned)
         {
             self.frames[index].code = Some(self.text(&code));
         }
     }
 
-    fn process(&mut self, report: &Report, policy: &Policy) -> Process {
+    fn process(&mut self, report: &Report, policy: &Policy) -> PageProcess {
         let sections = report.sections.iter().map(|section| {
             let totals = KINDS.into_iter().map(|kind| (kind_name(kind), section.total(kind)));
             let totals: Vec<_> = totals.chain([("suppressed", section.suppressed())]).collect();
             json!({"memory": section.space, "allocs": section.allocs, "frees": section.frees, "totals": totals})
         });
-        Process {
+        PageProcess {
             command: CommandLine(&report.dump.process.command).to_string(),
             about: about(report),
             errors: report.error_summary(policy).found.errors,
@@ -297,13 +299,13 @@ impl Page {
         amount: Amount,
         message: &str,
         stack: &Stack,
-    ) -> Record {
-        Record {
+    ) -> PageRecord {
+        PageRecord {
             kind,
             space: None,
             bytes: amount.bytes,
             blocks: amount.blocks,
-            message: spelled(message),
+            message: escaped(message),
             stack: self.stack(stack),
             holders: Vec::new(),
             related: Vec::new(),
@@ -318,7 +320,7 @@ impl Page {
     }
 
     /// Errors, growing sites, and the moments at which memory ran short.
-    fn events(&mut self, report: &Report) -> Vec<Record> {
+    fn events(&mut self, report: &Report) -> Vec<PageRecord> {
         let mut records = Vec::new();
         for error in report.shown_errors() {
             let amount = Amount {
@@ -337,13 +339,13 @@ impl Page {
                 bytes: event.size,
                 blocks: event.count,
             };
-            records.push(Record {
+            records.push(PageRecord {
                 space: Some(event.space),
                 ..self.record("limit", amount, &pressure_headline(event), &event.stack)
             });
         }
         for site in report.growing() {
-            records.push(Record {
+            records.push(PageRecord {
                 space: Some(site.space),
                 holders: self.holders(&report.holders.paths(&site.held_by)),
                 ..self.record("growing", site.live, &growth_headline(site), &site.stack)
@@ -352,7 +354,7 @@ impl Page {
         records
     }
 
-    fn records(&mut self, report: &Report) -> Vec<Record> {
+    fn records(&mut self, report: &Report) -> Vec<PageRecord> {
         let mut last_holders = HashMap::new();
         for cause in &report.causes {
             let parts = cause.records.iter();
@@ -416,7 +418,7 @@ fn about(report: &Report) -> Vec<String> {
         .iter()
         .chain(&rank)
         .chain(&dump.notes)
-        .map(spelled)
+        .map(escaped)
         .collect()
 }
 

@@ -1,11 +1,11 @@
 //! Massif's file, for `ms_print` and massif-visualizer. It holds one memory of one process.
 
-use super::view::{Share, Viewer, timeline};
+use super::view::{Viewer, WeightedStack, timeline};
 use crate::escape::complain;
 use crate::render::Document;
 use crate::render::Output;
 use crate::render::options::Moment;
-use crate::render::text::log::{CommandLine, Place};
+use crate::render::text::log::{CommandLine, FrameText};
 use crate::report::Space;
 use crate::symbolize::Frame;
 use std::collections::BTreeMap;
@@ -23,11 +23,11 @@ const MAX_DEPTH: usize = 600;
 struct Snapshot<'a> {
     time: u64,
     total: u64,
-    tree: Option<(&'static str, Vec<Share<'a>>)>,
+    tree: Option<(&'static str, Vec<WeightedStack<'a>>)>,
 }
 
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
-    super::warn_of_gaps(document);
+    super::warn_of_unchecked(document);
     let space = document.options.picture.space.unwrap_or(Space::Host);
     let Some(report) = document.first() else {
         return Ok(());
@@ -40,7 +40,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
         ));
     }
     let (viewer, points) = (
-        Viewer::new(report, &document.findings.policy),
+        Viewer::new(report, &document.analysis.policy),
         timeline(report, space),
     );
     let mut snapshots = vec![Snapshot {
@@ -115,7 +115,7 @@ struct Branch<'a> {
     stacks: Vec<&'a (Vec<Frame<'a>>, u64)>,
 }
 
-fn write_tree(out: &mut dyn Write, shares: &[Share<'_>], total: u64) -> io::Result<()> {
+fn write_tree(out: &mut dyn Write, shares: &[WeightedStack<'_>], total: u64) -> io::Result<()> {
     let stacks = shares.iter().map(|share| {
         let callers = share.stack.frames_to_main().skip(1);
         (callers.take(MAX_DEPTH).collect(), share.weight)
@@ -163,7 +163,11 @@ impl Branch<'_> {
                 .fold(0, |sum: u64, stack| sum.saturating_add(stack.1));
             if weight >= threshold {
                 let frame = stacks[0].0[self.depth];
-                let label = format!("0x{:X}: {}", frame.site.address, uncommented(Place(frame)));
+                let label = format!(
+                    "0x{:X}: {}",
+                    frame.site.address,
+                    uncommented(FrameText(frame))
+                );
                 callers.push(child(label, weight, stacks));
                 rest = rest.saturating_sub(weight);
             }

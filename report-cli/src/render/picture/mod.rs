@@ -10,7 +10,7 @@ use super::Document;
 use super::text::log::CommandLine;
 use crate::escape::complain;
 
-/// A sentence for each thing that the picture lacks, and that it must not be taken to be clean of.
+/// A sentence for each process that was not checked or whose check was incomplete.
 fn gaps(document: &Document<'_>) -> Vec<String> {
     let incomplete = document.reports.iter().flat_map(|report| {
         let pid = report.dump.process.pid;
@@ -28,6 +28,6 @@ fn gaps(document: &Document<'_>) -> Vec<String> {
 }
 
 /// For the formats that have no place for a caveat.
-fn warn_of_gaps(document: &Document<'_>) {
+fn warn_of_unchecked(document: &Document<'_>) {
     gaps(document).iter().for_each(complain);
 }

@@ -12,9 +12,9 @@ const EXTENSIONS: &str =
     "c cc cpp cxx c++ cu cuh h hh hpp hxx h++ inl ipp tcc f f90 f95 f03 rs zig d s";
 
 #[derive(Default)]
-pub struct Sources(HashMap<String, Vec<String>>);
+pub struct SourceLines(HashMap<String, Vec<String>>);
 
-impl Sources {
+impl SourceLines {
     pub fn line(&mut self, path: &str, number: u32) -> Option<&str> {
         if !self.0.contains_key(path) {
             self.0

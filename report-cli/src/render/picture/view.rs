@@ -1,14 +1,14 @@
-//! What was in use at one moment, by whole stack. A stack cut to `--num-callers` would have a
-//! false root.
+//! What was in use at one moment, by stack. The stacks are whole, because one that is cut to
+//! `--num-callers` would seem to start at a function other than `main`.
 
 use crate::render::options::Moment;
 use crate::report::growth::{SiteAmount, State};
 use crate::report::{Policy, Report, Space, kind_name};
-use crate::symbolize::Stack;
+use crate::symbolize::{Stack, StackKey};
 use leakshim_schema::Kind;
 use std::collections::{HashMap, HashSet};
 
-pub struct Share<'a> {
+pub struct WeightedStack<'a> {
     pub stack: &'a Stack,
     /// Bytes, or the number of handles.
     pub weight: u64,
@@ -16,18 +16,16 @@ pub struct Share<'a> {
     pub class: &'static str,
 }
 
-type SiteKey = (String, Vec<(Option<usize>, u64)>);
-
 /// Reads the states of one report.
 pub struct Viewer<'a> {
     report: &'a Report,
     policy: &'a Policy,
-    growing: HashSet<SiteKey>,
+    growing: HashSet<StackKey>,
     /// How much each site had lost by the end, and its chief kind.
-    lost: HashMap<SiteKey, (u64, Kind)>,
+    lost: HashMap<StackKey, (u64, Kind)>,
 }
 
-fn site_key(stack: &Stack, policy: &Policy) -> SiteKey {
+fn site_key(stack: &Stack, policy: &Policy) -> StackKey {
     stack
         .cut(policy.compared_frames(policy.leak_resolution))
         .key()
@@ -56,7 +54,7 @@ impl<'a> Viewer<'a> {
     }
 
     /// `None` if the dump did not record that moment.
-    pub fn at(&self, moment: Moment, space: Space) -> Option<Vec<Share<'a>>> {
+    pub fn at(&self, moment: Moment, space: Space) -> Option<Vec<WeightedStack<'a>>> {
         let growth = self.report.growth.as_ref();
         Some(match moment {
             Moment::Running => self.of_state(&growth?.last, space),
@@ -68,8 +66,8 @@ impl<'a> Viewer<'a> {
         })
     }
 
-    pub fn of_state(&self, state: &'a State, space: Space) -> Vec<Share<'a>> {
-        let share = |site: &'a SiteAmount| Share {
+    pub fn of_state(&self, state: &'a State, space: Space) -> Vec<WeightedStack<'a>> {
+        let share = |site: &'a SiteAmount| WeightedStack {
             stack: &site.stack,
             weight: site.live.weight(space),
             class: self.class(site),
@@ -88,7 +86,7 @@ impl<'a> Viewer<'a> {
     }
 
     /// All kinds, unless `--show-leak-kinds` names some.
-    fn of_records(&self, space: Space) -> Vec<Share<'a>> {
+    fn of_records(&self, space: Space) -> Vec<WeightedStack<'a>> {
         let sections = self.report.sections.iter();
         let sections = sections.filter(|section| section.space == space);
         let records = sections
@@ -101,7 +99,7 @@ impl<'a> Viewer<'a> {
                 is_chosen && record.suppressed.is_none()
             });
         let shares = records.flat_map(|record| {
-            record.parts.iter().map(|(stack, amount)| Share {
+            record.parts.iter().map(|(stack, amount)| WeightedStack {
                 stack,
                 weight: amount.weight(space),
                 class: kind_name(record.kind),

@@ -1,6 +1,6 @@
 //! Loss records with their causes and their holders.
 
-use super::log::{Commas, Log, Place};
+use super::log::{Commas, FrameText, Log};
 use super::section::{self, amount};
 use crate::escape::Escaped;
 use crate::render::colour::Style;
@@ -59,7 +59,7 @@ pub fn records(
         log.blank()?;
         log.marker(&policy.error_markers[1])?;
         for record in std::iter::once(record).chain(members.into_iter().skip(1)) {
-            log.proposal(record.proposal(policy))?;
+            log.generated_suppression(record.generated_suppression(policy))?;
         }
     }
     Ok(())
@@ -117,7 +117,7 @@ pub fn place(frame: Option<Frame<'_>>) -> String {
     let mut symbol = frame.symbol.clone();
     symbol.function = symbol.qualified_name().map(Into::into).or(symbol.function);
     let (site, symbol) = (frame.site, &symbol);
-    Place(Frame { site, symbol }).to_string()
+    FrameText(Frame { site, symbol }).to_string()
 }
 
 /// The lines that made a finding's blocks, where there is more than one.

@@ -3,7 +3,7 @@
 use crate::escape::Escaped;
 pub use crate::number::Commas;
 use crate::render::colour::{Output, Style};
-use crate::report::Proposal;
+use crate::report::GeneratedSuppression;
 use crate::symbolize::{Frame, Stack};
 use std::fmt::{self, Display};
 use std::io::{self, Write};
@@ -33,7 +33,7 @@ impl<'a, 'out> Log<'a, 'out> {
     }
 
     /// A line that begins `--PID-- `, as Valgrind's verbose ones do.
-    pub fn aside(&mut self, text: impl Display) -> io::Result<()> {
+    pub fn verbose_line(&mut self, text: impl Display) -> io::Result<()> {
         writeln!(self.out, "{}{text}", self.prefix.replace('=', "-"))
     }
 
@@ -46,8 +46,13 @@ impl<'a, 'out> Log<'a, 'out> {
     }
 
     /// A generated suppression has no prefix, so that it can be copied as it stands.
-    pub fn proposal(&mut self, proposal: Option<Proposal>) -> io::Result<()> {
-        proposal.map_or(Ok(()), |proposal| write!(self.out, "{proposal}"))
+    pub fn generated_suppression(
+        &mut self,
+        generated_suppression: Option<GeneratedSuppression>,
+    ) -> io::Result<()> {
+        generated_suppression.map_or(Ok(()), |generated_suppression| {
+            write!(self.out, "{generated_suppression}")
+        })
     }
 
     pub fn blank(&mut self) -> io::Result<()> {
@@ -83,9 +88,9 @@ impl<'a, 'out> Log<'a, 'out> {
 }
 
 /// A frame without its address: `f() (a.cpp:21)`, or `??? (in /usr/bin/a)`.
-pub struct Place<'a>(pub Frame<'a>);
+pub struct FrameText<'a>(pub Frame<'a>);
 
-impl Display for Place<'_> {
+impl Display for FrameText<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let location = location(self.0).map(|(_, text)| text);
         write!(

@@ -15,9 +15,9 @@ use std::io::{self};
 const MAX_NAMED: usize = 4;
 
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
-    let (policy, verbose) = (&document.findings.policy, !document.options.quiet);
+    let (policy, verbose) = (&document.analysis.policy, !document.options.quiet);
     let (merged, reports) = (Merged::new(&document.reports), &document.reports);
-    // Readers of Memcheck's logs need a number here, so the first process lends its own.
+    // Tools that parse Memcheck's log need a pid on each line, so the first process's is used.
     let pid = reports[0].dump.process.pid;
     if verbose {
         preamble(&mut Log::new(out, pid), reports)?;
@@ -34,7 +34,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
         if error.suppressed.is_none() {
             log.line(format_args!("Seen {}", spread(reports, shares)))?;
             notices::error(log, error)?;
-            log.proposal(error.proposal(policy))?;
+            log.generated_suppression(error.generated_suppression(policy))?;
         }
     }
     for merged in &merged.sections {
@@ -52,7 +52,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
             log.stack(&record.stack)?;
             explained::remarks(log, reports[shares[0].process], total.space, record)?;
             log.blank()?;
-            log.proposal(record.proposal(policy))?;
+            log.generated_suppression(record.generated_suppression(policy))?;
         }
         if verbose && policy.leak_check != LeakCheck::No {
             section::leak_summary(log, total, policy)?;
@@ -67,7 +67,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     }
     if document.options.show_error_list {
         for line in suppressions::listed(reports, policy) {
-            log.aside(line)?;
+            log.verbose_line(line)?;
         }
     }
     if verbose || document.options.show_error_list {

@@ -21,28 +21,28 @@ use notices::{BANNER, caveats, error};
 use std::io::{self};
 
 /// How many clean descendants are named. A build may start thousands.
-const MAX_MENTIONS: usize = 10;
-const MAX_MENTION_CHARACTERS: usize = 100;
+const MAX_LISTED_PROCESSES: usize = 10;
+const MAX_COMMAND_CHARACTERS: usize = 100;
 
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
-    let (options, findings) = (document.options, document.findings);
-    if findings.is_merged && document.reports.len() > 1 {
+    let (options, analysis) = (document.options, document.analysis);
+    if analysis.is_merged && document.reports.len() > 1 {
         return merged::write(out, document);
     }
-    let policy = &findings.policy;
-    let needs_only_mention = |report: &&Report| {
-        findings
+    let policy = &analysis.policy;
+    let is_clean_descendant = |report: &&Report| {
+        analysis
             .started_pid
             .is_some_and(|pid| pid != report.dump.process.pid)
-            && is_dull(report, policy)
+            && has_nothing_to_show(report, policy)
     };
-    let (dull, others): (Vec<_>, Vec<_>) = document
+    let (clean, others): (Vec<_>, Vec<_>) = document
         .reports
         .iter()
         .copied()
-        .partition(needs_only_mention);
+        .partition(is_clean_descendant);
     if !options.quiet {
-        mentions(out, &dull)?;
+        list_clean_processes(out, &clean)?;
     }
     for report in others {
         process(
@@ -58,7 +58,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
         .try_for_each(|process| unchecked(out, process))
 }
 
-fn is_dull(report: &Report, policy: &Policy) -> bool {
+fn has_nothing_to_show(report: &Report, policy: &Policy) -> bool {
     let unwound_alike = report
         .dump
         .verification
@@ -71,15 +71,15 @@ fn is_dull(report: &Report, policy: &Policy) -> bool {
         && unwound_alike
 }
 
-fn mentions(out: &mut Output<'_>, reports: &[&Report]) -> io::Result<()> {
+fn list_clean_processes(out: &mut Output<'_>, reports: &[&Report]) -> io::Result<()> {
     for (index, report) in reports.iter().enumerate() {
         let mut log = Log::new(out, report.dump.process.pid);
-        if index == MAX_MENTIONS {
+        if index == MAX_LISTED_PROCESSES {
             let rest = Commas((reports.len() - index) as u64);
             return log.line(format_args!("Nothing lost in {rest} more processes"));
         }
         let mut command = CommandLine(&report.dump.process.command).to_string();
-        if let Some((end, _)) = command.char_indices().nth(MAX_MENTION_CHARACTERS) {
+        if let Some((end, _)) = command.char_indices().nth(MAX_COMMAND_CHARACTERS) {
             command.replace_range(end.., "...");
         }
         if let Ending::Signal(number) = report.dump.ending {
@@ -126,7 +126,7 @@ fn process(
         log.marker(&policy.error_markers[0])?;
         error(log, found)?;
         log.marker(&policy.error_markers[1])?;
-        log.proposal(found.proposal(policy))?;
+        log.generated_suppression(found.generated_suppression(policy))?;
     }
     if verbose {
         log.blank()?;

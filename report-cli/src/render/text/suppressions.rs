@@ -11,11 +11,11 @@ fn described(entry: &Suppression) -> String {
 }
 
 pub fn used(log: &mut Log<'_, '_>, report: &Report) -> io::Result<()> {
-    used_lines(&[report]).try_for_each(|line| log.aside(line))
+    used_lines(&[report]).try_for_each(|line| log.verbose_line(line))
 }
 
 pub fn unused(log: &mut Log<'_, '_>, policy: &Policy) -> io::Result<()> {
-    unused_lines(policy).try_for_each(|line| log.aside(line))
+    unused_lines(policy).try_for_each(|line| log.verbose_line(line))
 }
 
 /// Both lists, for several processes together.
@@ -52,7 +52,8 @@ fn used_lines<'a>(reports: &[&'a Report]) -> impl Iterator<Item = String> + use<
     })
 }
 
-/// The wording keeps these lines from those who search for `used_suppression:`.
+/// These lines say `unused suppression` with a space, so that a script that searches for Valgrind's
+/// `used_suppression:` does not match them.
 fn unused_lines(policy: &Policy) -> impl Iterator<Item = String> {
     let entries = policy.suppressions.unused();
     entries.map(|entry| format!("unused suppression: {}", described(entry)))

@@ -30,8 +30,8 @@ pub fn write(out: &mut dyn Write, shown: &Presentation<'_>) -> io::Result<()> {
         error("", "leakshim", &Escaped(sentence).to_string());
     }
     for finding in verdict.with(Standing::Fails) {
-        let lead = shown.sources.lead(finding.stack);
-        let position = lead.and_then(|frame| shown.sources.position(frame, true));
+        let primary_frame = shown.sources.primary_frame(finding.stack);
+        let position = primary_frame.and_then(|frame| shown.sources.position(frame, true));
         let place = position.filter(|at| at.is_in_repository).map(|at| {
             let line = at.line.map(|line| format!("line={line},"));
             format!("file={},{}", property(&at.path), line.unwrap_or_default())

@@ -112,8 +112,8 @@ fn cases(shown: &Presentation<'_>) -> Vec<Case> {
 }
 
 fn finding(shown: &Presentation<'_>, finding: &Finding<'_>) -> Case {
-    let lead = shown.sources.lead(finding.stack);
-    let position = lead.and_then(|frame| shown.sources.position(frame, true));
+    let primary_frame = shown.sources.primary_frame(finding.stack);
+    let position = primary_frame.and_then(|frame| shown.sources.position(frame, true));
     // A name without a line or a size keeps the case's history across commits.
     let signature = &finding.signature;
     let name = signature.callers.first().map(ToString::to_string);

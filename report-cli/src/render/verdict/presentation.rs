@@ -1,9 +1,9 @@
 //! A verdict with what is needed to show it, and the lines of a finding that all formats share.
 
-use super::sources::Sources;
+use super::sources::SourcePaths;
 use super::wording::{function, headline, related};
 use crate::escape::Escaped;
-use crate::gate::{self, Finding, Novelty, Outcome, Rules, Standing, Verdict, What};
+use crate::gate::{self, BaselineState, Evidence, Finding, Outcome, Rules, Standing, Verdict};
 use crate::number::Commas;
 use crate::render::Document;
 use crate::render::options::RenderOptions;
@@ -16,7 +16,7 @@ const MAX_FRAMES: usize = 16;
 
 pub struct Presentation<'a> {
     pub(super) verdict: &'a Verdict<'a>,
-    pub(super) sources: Sources,
+    pub(super) sources: SourcePaths,
     pub(super) policy: &'a Policy,
     pub options: &'a RenderOptions,
 }
@@ -25,7 +25,7 @@ impl<'a> Presentation<'a> {
     pub fn new(verdict: &'a Verdict<'a>, policy: &'a Policy, options: &'a RenderOptions) -> Self {
         Self {
             verdict,
-            sources: Sources::new(options.source_root.as_deref()),
+            sources: SourcePaths::new(options.source_root.as_deref()),
             policy,
             options,
         }
@@ -33,12 +33,12 @@ impl<'a> Presentation<'a> {
 
     /// For `summarize` and `run`, which judge by the leak kinds alone.
     pub fn of_document<T>(document: &Document<'_>, show: impl FnOnce(&Presentation<'_>) -> T) -> T {
-        let (findings, rules) = (document.findings, Rules::default());
-        let merged = gate::merged(&document.reports, &findings.policy);
-        let verdict = Verdict::new(&merged, &document.unchecked, findings, &rules, None);
+        let (analysis, rules) = (document.analysis, Rules::default());
+        let merged = gate::merged(&document.reports, &analysis.policy);
+        let verdict = Verdict::new(&merged, &document.unchecked, analysis, &rules, None);
         show(&Presentation::new(
             &verdict,
-            &findings.policy,
+            &analysis.policy,
             document.options,
         ))
     }
@@ -55,14 +55,16 @@ impl<'a> Presentation<'a> {
     }
 
     /// Where the user should look, and the function there.
-    pub(super) fn lead(&self, finding: &Finding<'_>) -> Option<(String, String)> {
-        let frame = self.sources.lead(finding.stack)?;
+    pub(super) fn primary_location(&self, finding: &Finding<'_>) -> Option<(String, String)> {
+        let frame = self.sources.primary_frame(finding.stack)?;
         Some((self.place(frame, true), function(frame)))
     }
 
     pub(super) fn message(&self, finding: &Finding<'_>) -> String {
-        let lead = self.lead(finding).map(|(_, name)| format!(", in {name}"));
-        headline(finding) + &lead.unwrap_or_default()
+        let function = self
+            .primary_location(finding)
+            .map(|(_, name)| format!(", in {name}"));
+        headline(finding) + &function.unwrap_or_default()
     }
 
     /// The stacks and the remarks that follow a finding's first line.
@@ -79,14 +81,14 @@ impl<'a> Presentation<'a> {
             lines.push(format!("  Seen {spread}"));
         }
         let figures = |amount| finding.signature.subject.figures(amount);
-        match finding.novelty {
-            Some(Novelty::New) => lines.push("  New: it is not in the baseline".to_owned()),
-            Some(Novelty::Larger { was, is }) => lines.push(format!(
+        match finding.baseline_state {
+            Some(BaselineState::New) => lines.push("  New: it is not in the baseline".to_owned()),
+            Some(BaselineState::Larger { was, is }) => lines.push(format!(
                 "  Larger: one process has {} from these functions, and the baseline {}",
                 figures(is),
                 figures(was)
             )),
-            Some(Novelty::Known) | None => {}
+            Some(BaselineState::Known) | None => {}
         }
         lines
     }
@@ -94,13 +96,13 @@ impl<'a> Presentation<'a> {
     /// What holds the blocks, or last did, in the first process that has them.
     fn holders(&self, finding: &Finding<'_>) -> Vec<String> {
         let report = self.verdict.merged.reports[finding.shares[0].process];
-        let (paths, cause) = match finding.what {
-            What::Leak(section, record) => (
+        let (paths, cause) = match finding.evidence {
+            Evidence::Leak(section, record) => (
                 report.holders.of_record(record),
                 report.cause_of(section.space, record),
             ),
-            What::Growth(site) => (report.holders.paths(&site.held_by), None),
-            What::Error(_) => return Vec::new(),
+            Evidence::Growth(site) => (report.holders.paths(&site.held_by), None),
+            Evidence::Error(_) => return Vec::new(),
         };
         let held = |path| format!("  Held by {}", Escaped(&explained::describe(path)));
         let mut lines = Vec::from_iter(paths.first().map(held));

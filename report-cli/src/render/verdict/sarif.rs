@@ -2,7 +2,7 @@
 
 use super::{Presentation, wording};
 use crate::escape::Escaped;
-use crate::gate::{Finding, Novelty, Outcome, Standing, What};
+use crate::gate::{BaselineState, Evidence, Finding, Outcome, Standing};
 use crate::render::Output;
 use crate::symbolize::{Frame, Stack, authorship};
 use serde_json::{Value, json};
@@ -65,16 +65,16 @@ fn encoded(path: &[u8]) -> String {
 
 fn rule(finding: &Finding<'_>) -> Value {
     let (title, id) = (wording::title(finding), wording::rule(finding));
-    let (help, tags) = match finding.what {
-        What::Leak(..) => (
+    let (help, tags) = match finding.evidence {
+        Evidence::Leak(..) => (
             "What was allocated here had not been released when the program ended.",
             vec!["reliability", "external/cwe/cwe-401"],
         ),
-        What::Growth(_) => (
+        Evidence::Growth(_) => (
             "What is allocated here kept piling up for as long as the program ran.",
             vec!["reliability", "external/cwe/cwe-770"],
         ),
-        What::Error(_) => (
+        Evidence::Error(_) => (
             "The program misused a block of memory at or before this call.",
             vec!["reliability"],
         ),
@@ -103,25 +103,25 @@ fn notifications(shown: &Presentation<'_>) -> Vec<Value> {
 }
 
 fn result(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
-    let lead = shown.sources.lead(finding.stack);
+    let primary_frame = shown.sources.primary_frame(finding.stack);
     // GitHub refuses a result that names no file.
-    let lead = lead.or(finding.stack.frames().next());
+    let primary_frame = primary_frame.or(finding.stack.frames().next());
     let mut text = shown.message(finding);
     let mut stacks = vec![stack(shown, finding.stack, "The call")];
     let related = wording::related(finding).into_iter();
     stacks.extend(related.map(|(line, other)| stack(shown, other, &line)));
     let mut properties = json!({"processes": finding.shares.len()});
-    match finding.what {
-        What::Leak(_, record) => {
+    match finding.evidence {
+        Evidence::Leak(_, record) => {
             properties["bytes"] = record.direct.bytes.into();
             properties["blocks"] = record.direct.blocks.into();
             properties["indirectBytes"] = record.indirect_bytes.into();
         }
-        What::Growth(site) => {
+        Evidence::Growth(site) => {
             properties["bytes"] = site.live.bytes.into();
             properties["blocks"] = site.live.blocks.into();
         }
-        What::Error(error) => {
+        Evidence::Error(error) => {
             properties["count"] = error.count.into();
         }
     }
@@ -132,16 +132,16 @@ fn result(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
         "ruleId": wording::rule(finding),
         "level": if finding.standing == Standing::Fails { "error" } else { "note" },
         "message": message(&text),
-        "locations": Vec::from_iter(lead.map(|frame| location(shown, frame, true))),
+        "locations": Vec::from_iter(primary_frame.map(|frame| location(shown, frame, true))),
         "stacks": stacks,
         "partialFingerprints": {"leakshimSite/v1": finding.signature.fingerprint()},
         "properties": properties,
     });
-    if let Some(novelty) = finding.novelty {
-        result["baselineState"] = json!(match novelty {
-            Novelty::New => "new",
-            Novelty::Larger { .. } => "updated",
-            Novelty::Known => "unchanged",
+    if let Some(baseline_state) = finding.baseline_state {
+        result["baselineState"] = json!(match baseline_state {
+            BaselineState::New => "new",
+            BaselineState::Larger { .. } => "updated",
+            BaselineState::Known => "unchanged",
         });
     }
     result

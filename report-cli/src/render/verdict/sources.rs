@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::env;
 use std::path::{Component, Path, PathBuf};
 
-pub struct Sources {
+pub struct SourcePaths {
     root: PathBuf,
     known: RefCell<HashMap<String, Option<String>>>,
 }
@@ -18,7 +18,7 @@ pub struct Position {
     pub is_in_repository: bool,
 }
 
-impl Sources {
+impl SourcePaths {
     pub fn new(chosen: Option<&Path>) -> Self {
         let here = env::current_dir().unwrap_or_default();
         let checkout = here.ancestors().find(|folder| folder.join(".git").exists());
@@ -73,7 +73,7 @@ impl Sources {
     }
 
     /// The innermost frame that is in the repository, or else the innermost that is the user's.
-    pub fn lead<'a>(&self, stack: &'a Stack) -> Option<Frame<'a>> {
+    pub fn primary_frame<'a>(&self, stack: &'a Stack) -> Option<Frame<'a>> {
         let own: Vec<_> = authorship::own_frames(stack).collect();
         let is_here = |frame: &&Frame<'_>| {
             let position = self.position(**frame, true);

@@ -2,7 +2,7 @@
 
 use super::{Presentation, wording};
 use crate::escape::Escaped;
-use crate::gate::{Finding, Outcome, Standing, What};
+use crate::gate::{Evidence, Finding, Outcome, Standing};
 use crate::render::colour::{Output, Style};
 use crate::render::text::suppressions;
 use std::io::{self, Write};
@@ -14,7 +14,10 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
         finding(out, shown, found)?;
     }
     let mut remark = |style, text: &str| {
-        out.styled(style, format_args!("leakshim: {}", inert(text)))?;
+        out.styled(
+            style,
+            format_args!("leakshim: {}", without_ci_commands(text)),
+        )?;
         writeln!(out)
     };
     for entry in shown.gone().filter(|_| verbose) {
@@ -59,38 +62,44 @@ fn finding(
     shown: &Presentation<'_>,
     finding: &Finding<'_>,
 ) -> io::Result<()> {
-    let place = shown.lead(finding).map(|(place, _)| place);
-    let place = inert_path(place.as_deref().unwrap_or("leakshim"));
+    let place = shown.primary_location(finding).map(|(place, _)| place);
+    let place = path_without_ci_commands(place.as_deref().unwrap_or("leakshim"));
     if finding.standing == Standing::Fails {
         out.styled(Style::Heading, place)?;
         out.styled(Style::Alarm, ": error:")?;
     } else {
         write!(out, "{place}: note:")?;
     }
-    writeln!(out, " {}", inert(&shown.message(finding)))?;
-    let proposal = match finding.what {
-        What::Leak(_, record) => record.proposal(shown.policy),
-        What::Growth(site) => site.proposal(shown.policy),
-        What::Error(error) => error.proposal(shown.policy),
+    writeln!(out, " {}", without_ci_commands(&shown.message(finding)))?;
+    let generated_suppression = match finding.evidence {
+        Evidence::Leak(_, record) => record.generated_suppression(shown.policy),
+        Evidence::Growth(site) => site.generated_suppression(shown.policy),
+        Evidence::Error(error) => error.generated_suppression(shown.policy),
     };
-    let proposal = proposal.map(|entry| entry.to_string()).unwrap_or_default();
+    let generated_suppression = generated_suppression
+        .map(|entry| entry.to_string())
+        .unwrap_or_default();
     let details = shown.details(finding);
     // Each of these lines begins with words of our own.
-    for line in details.iter().map(String::as_str).chain(proposal.lines()) {
-        writeln!(out, "{}", inert(line))?;
+    for line in details
+        .iter()
+        .map(String::as_str)
+        .chain(generated_suppression.lines())
+    {
+        writeln!(out, "{}", without_ci_commands(line))?;
     }
     writeln!(out)
 }
 
 /// CI runners obey `##[` and `##vso[` anywhere in a line.
-fn inert(text: &str) -> String {
+fn without_ci_commands(text: &str) -> String {
     text.replace("##", "#\\x23")
 }
 
 /// A path that can begin a line, before a colon. CI runners obey a line that begins with `::`.
-fn inert_path(path: &str) -> String {
+fn path_without_ci_commands(path: &str) -> String {
     match format!("{path}:").trim_start().starts_with("::") {
-        true => format!("./{}", inert(path)),
-        false => inert(path),
+        true => format!("./{}", without_ci_commands(path)),
+        false => without_ci_commands(path),
     }
 }

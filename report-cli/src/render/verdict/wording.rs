@@ -2,7 +2,7 @@
 //! so each is one harmless line.
 
 use crate::escape::Escaped;
-use crate::gate::{self, Budget, Finding, Gap, What};
+use crate::gate::{self, Budget, CoverageGap, Evidence, Finding};
 use crate::render::text::log::{CommandLine, Commas, function_name};
 use crate::render::text::{growth, section};
 use crate::report::{Space, kind_name};
@@ -10,28 +10,28 @@ use crate::symbolize::{Frame, Stack};
 
 /// The same for all findings of one sort, such as `host-definite` or `mismatched-free`.
 pub fn rule(finding: &Finding<'_>) -> String {
-    match finding.what {
-        What::Leak(section, record) => {
+    match finding.evidence {
+        Evidence::Leak(section, record) => {
             let space = section.space.key();
             format!("{space}-{}", kind_name(record.kind))
         }
-        What::Growth(site) => format!("{}-growing", site.space.key()),
-        What::Error(error) => gate::fault_name(error).replace('_', "-"),
+        Evidence::Growth(site) => format!("{}-growing", site.space.key()),
+        Evidence::Error(error) => gate::fault_name(error).replace('_', "-"),
     }
 }
 
 /// The rule in words, such as `Device memory definitely lost`.
 pub fn title(finding: &Finding<'_>) -> String {
-    let title = match finding.what {
-        What::Leak(section, record) => {
+    let title = match finding.evidence {
+        Evidence::Leak(section, record) => {
             format!(
                 "{} {}",
                 section.space.info().name,
                 section::verdict(record.kind)
             )
         }
-        What::Growth(site) => format!("{} growing", site.space.info().name),
-        What::Error(error) => gate::fault_name(error).replace('_', " "),
+        Evidence::Growth(site) => format!("{} growing", site.space.info().name),
+        Evidence::Error(error) => gate::fault_name(error).replace('_', " "),
     };
     let mut letters = title.chars();
     let first = letters.next().map(|first| first.to_ascii_uppercase());
@@ -39,8 +39,8 @@ pub fn title(finding: &Finding<'_>) -> String {
 }
 
 pub fn headline(finding: &Finding<'_>) -> String {
-    match finding.what {
-        What::Leak(section, record) => {
+    match finding.evidence {
+        Evidence::Leak(section, record) => {
             let space = section.space;
             // A count names its own unit, and the tags of device memory name the device.
             let is_obvious = space == Space::Host
@@ -52,20 +52,20 @@ pub fn headline(finding: &Finding<'_>) -> String {
                 + &name.unwrap_or_default()
                 + &section::tags(record)
         }
-        What::Growth(site) => growth::growth_headline(site),
-        What::Error(error) if error.count > 1 => {
+        Evidence::Growth(site) => growth::growth_headline(site),
+        Evidence::Error(error) if error.count > 1 => {
             format!("{}, {} times", error.headline(), Commas(error.count))
         }
-        What::Error(error) => error.headline(),
+        Evidence::Error(error) => error.headline(),
     }
 }
 
 /// The stacks that follow a finding's own, each with the line that introduces it.
 pub fn related<'a>(finding: &Finding<'a>) -> Vec<(String, &'a Stack)> {
-    match finding.what {
-        What::Leak(_, record) => record.cuda.related().collect(),
-        What::Error(error) => error.related().collect(),
-        What::Growth(_) => Vec::new(),
+    match finding.evidence {
+        Evidence::Leak(_, record) => record.cuda.related().collect(),
+        Evidence::Error(error) => error.related().collect(),
+        Evidence::Growth(_) => Vec::new(),
     }
 }
 
@@ -73,7 +73,7 @@ pub fn function(frame: Frame<'_>) -> String {
     function_name(frame).to_string()
 }
 
-pub fn gap(Gap { process, .. }: &Gap) -> String {
+pub fn gap(CoverageGap { process, .. }: &CoverageGap) -> String {
     let (command, reason) = (CommandLine(&process.command), Escaped(&process.reason));
     format!("{command} (pid {}): {reason}", process.pid)
 }

@@ -1,10 +1,13 @@
-//! Lets an entry that was written on one glibc match on another, with or without debug symbols.
+//! Lets a suppression that was written on one glibc match on another, with or without debug
+//! symbols.
 //!
 //! Versions differ in the frames between a public function and what it calls. In 2.31 `main` is
-//! called by `__libc_start_main`, and from 2.34 by `__libc_start_call_main`, which has a name only
-//! in the debug symbols. So the pattern and the stack are both reduced to an outline without such
-//! frames. A line is left out only before one that must then match a frame of glibc's, so an entry
-//! never comes to hide what the program's own function allocated directly.
+//! called by `__libc_start_main`. From 2.34 it is called by `__libc_start_call_main`, which has a
+//! name only in the debug symbols. So the pattern and the stack are both normalized, by removing
+//! such pass-through frames, and then compared.
+//!
+//! A line of a pattern is removed only if the line after it must then match a frame of glibc's.
+//! This keeps the shorter pattern from hiding what the program's own function allocated directly.
 
 use super::location::Location;
 use crate::symbolize::Frame;
@@ -12,7 +15,7 @@ use crate::symbolize::glibc::{self, ThreadStart};
 use crate::wildcard::glob;
 
 /// Functions that only pass a call on, and that some versions lack, by their canonical names.
-const GO_BETWEENS: [&str; 17] = [
+const PASS_THROUGH_FUNCTIONS: [&str; 17] = [
     "csu_init",
     "call_init",
     "call_dl_init",
@@ -85,10 +88,10 @@ fn is_optional(line: &Location, next: &str) -> bool {
             let name = wanted_name(pattern);
             // One function may show twice, as its body and as its public entry. A program's own
             // recursion shows as one spelling twice.
-            GO_BETWEENS.contains(&name)
+            PASS_THROUGH_FUNCTIONS.contains(&name)
                 || name == wanted_name(next) && (pattern != next || name == "start_main")
         }
-        // What a tool writes for a go-between that has no name.
+        // This is what `--gen-suppressions` writes for a pass-through function that has no name.
         Location::Object(pattern) => pattern
             .rsplit('/')
             .next()
@@ -98,43 +101,45 @@ fn is_optional(line: &Location, next: &str) -> bool {
     }
 }
 
-pub fn pattern_outline(pattern: &[Location]) -> Vec<Location> {
-    let mut outline: Vec<Location> = Vec::new();
+pub fn normalize_pattern(pattern: &[Location]) -> Vec<Location> {
+    let mut normalized: Vec<Location> = Vec::new();
     for line in pattern.iter().rev() {
-        if let Some(last) = outline.last_mut()
+        if let Some(last) = normalized.last_mut()
             && let Location::Function(next) | Location::GlibcFunction(next) = last
             && !next.starts_with(['*', '?'])
             && is_optional(line, next)
         {
             *last = Location::GlibcFunction(std::mem::take(next));
         } else {
-            outline.push(line.clone());
+            normalized.push(line.clone());
         }
     }
-    outline.reverse();
-    outline
+    normalized.reverse();
+    normalized
 }
 
 /// The callers, innermost first, without those that another glibc may lack.
-pub fn stack_outline<'a>(
+pub fn normalize_stack<'a>(
     callers: impl Iterator<Item = Frame<'a>>,
     thread: ThreadStart<'a>,
 ) -> Vec<Frame<'a>> {
     let mut callers = callers
         .map(|it| (it, GlibcFrame::new(it, thread)))
         .peekable();
-    let (mut outline, mut has_called_back) = (Vec::new(), false);
+    let (mut normalized, mut has_called_back) = (Vec::new(), false);
     while let Some((frame, ours)) = callers.next() {
         has_called_back |= ours.is_none();
         let next = callers.peek().and_then(|(_, next)| *next);
         let is_optional = ours.zip(next).is_some_and(|(ours, next)| match ours.name {
             Some(name) => {
-                frame.symbol.inlined || GO_BETWEENS.contains(&name) || next.name == Some(name)
+                frame.symbol.inlined
+                    || PASS_THROUGH_FUNCTIONS.contains(&name)
+                    || next.name == Some(name)
             }
             // It cannot be the one that allocated, as the program's own code ran in between.
             None => has_called_back,
         });
-        outline.extend((!is_optional).then_some(frame));
+        normalized.extend((!is_optional).then_some(frame));
     }
-    outline
+    normalized
 }

@@ -1,6 +1,6 @@
 //! One suppression, and what it can hide.
 
-use super::frames::{Pattern, Template};
+use super::frames::{LsanPattern, Pattern};
 use crate::report::Kinds;
 use leakshim_schema::{Fault, Kind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,9 +23,9 @@ pub struct Suppression {
 #[derive(Debug)]
 pub(super) enum Rule {
     /// Valgrind's: the frames that a stack begins with.
-    Prefix(Target, Pattern),
+    Valgrind(Target, Pattern),
     /// LeakSanitizer's: text in any frame of a leak.
-    Anywhere(Template),
+    Lsan(LsanPattern),
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -39,9 +39,9 @@ pub(super) enum Target {
     Guard,
 }
 
-/// Something that a report would show.
+/// A leak or an error, as an entry's [`Target`] sees it.
 #[derive(Clone, Copy)]
-pub(super) enum Subject<'a> {
+pub(super) enum Reported<'a> {
     Leak(Kind),
     Error(&'a Fault),
 }
@@ -59,12 +59,12 @@ impl Target {
         }
     }
 
-    pub(super) fn takes(self, subject: Subject<'_>) -> bool {
-        match (self, subject) {
-            (Self::Leaks(kinds), Subject::Leak(kind)) => kinds.contains(kind),
-            (Self::SizeMismatch, Subject::Error(Fault::MismatchedSize(_))) => true,
-            (_, Subject::Error(fault)) => self == Self::of(fault),
-            (_, Subject::Leak(_)) => false,
+    pub(super) fn takes(self, reported: Reported<'_>) -> bool {
+        match (self, reported) {
+            (Self::Leaks(kinds), Reported::Leak(kind)) => kinds.contains(kind),
+            (Self::SizeMismatch, Reported::Error(Fault::MismatchedSize(_))) => true,
+            (_, Reported::Error(fault)) => self == Self::of(fault),
+            (_, Reported::Leak(_)) => false,
         }
     }
 }
@@ -77,7 +77,7 @@ impl Suppression {
                 name: "cuda-driver-noise".into(),
                 file: "built-in".into(),
                 line: 0,
-                rule: Rule::Prefix(Target::Leaks(Kinds::ALL), Pattern::default()),
+                rule: Rule::Valgrind(Target::Leaks(Kinds::ALL), Pattern::default()),
                 used: AtomicBool::new(true),
             })
         });

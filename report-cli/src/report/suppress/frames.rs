@@ -3,7 +3,7 @@
 use super::across_glibc::{self, GlibcFrame};
 use super::location::Location;
 use crate::symbolize::glibc::{self, ThreadStart};
-use crate::symbolize::{Frame, Site, Stack};
+use crate::symbolize::{CallSite, Frame, Stack};
 use crate::wildcard::{covers, glob};
 use std::cell::{Cell, OnceCell};
 
@@ -16,7 +16,7 @@ const VALGRIND_PRELOADS: [&str; 2] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Seen<'a> {
+enum ValgrindFrame<'a> {
     /// A function that Valgrind replaces.
     Allocator(&'a str, Frame<'a>),
     Caller(Frame<'a>),
@@ -25,7 +25,7 @@ enum Seen<'a> {
 }
 
 /// The other frames by which some version of Valgrind shows a call to `function`.
-fn disguises(function: &str) -> &'static [&'static [&'static str]] {
+fn valgrind_aliases(function: &str) -> &'static [&'static [&'static str]] {
     match function {
         "posix_memalign" => &[&["memalign", "posix_memalign"]],
         "aligned_alloc" | "valloc" => &[&["memalign"]],
@@ -35,7 +35,7 @@ fn disguises(function: &str) -> &'static [&'static [&'static str]] {
 }
 
 /// Valgrind often misses what is inlined into a lambda or a member of a local class.
-pub fn may_lose_inlined_frames(site: &Site) -> bool {
+pub fn may_lose_inlined_frames(site: &CallSite) -> bool {
     let outermost = site.frames().skip(1).last();
     let name = outermost.and_then(|frame| frame.symbol.mangled.as_deref());
     name.is_some_and(|name| name.starts_with("_ZZ"))
@@ -44,7 +44,7 @@ pub fn may_lose_inlined_frames(site: &Site) -> bool {
 /// The frames after the shim's, each named only when it is reached.
 #[derive(Clone)]
 struct Callers<'a, 'b> {
-    sites: &'a [std::rc::Rc<Site>],
+    sites: &'a [std::rc::Rc<CallSite>],
     /// How many of the first site's frames have been given.
     given: usize,
     loses_inlined: bool,
@@ -76,43 +76,44 @@ impl<'a> Iterator for Callers<'a, '_> {
 }
 
 /// One stack, to be compared with many patterns.
-pub struct Comparison<'a> {
+pub struct StackComparison<'a> {
     stack: &'a Stack,
     /// Valgrind keeps only this many lines of a pattern.
     longest: usize,
     thread: OnceCell<ThreadStart<'a>>,
     /// `None` if no caller is glibc's.
-    outline: OnceCell<Option<Vec<Frame<'a>>>>,
+    normalized: OnceCell<Option<Vec<Frame<'a>>>>,
 }
 
-/// The lines of an entry. They end with a gap, which stands for the rest of the stack.
+/// The lines of a Valgrind entry. They end with an added `...`, which matches the rest of the
+/// stack.
 #[derive(Debug, Default)]
 pub struct Pattern {
     lines: Vec<Location>,
-    outline: Vec<Location>,
+    normalized: Vec<Location>,
 }
 
 impl From<Vec<Location>> for Pattern {
     fn from(lines: Vec<Location>) -> Self {
-        let outline = across_glibc::pattern_outline(&lines);
-        Self { lines, outline }
+        let normalized = across_glibc::normalize_pattern(&lines);
+        Self { lines, normalized }
     }
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> StackComparison<'a> {
     pub fn new(stack: &'a Stack, longest: usize) -> Self {
         Self {
             stack,
             longest,
             thread: OnceCell::new(),
-            outline: OnceCell::new(),
+            normalized: OnceCell::new(),
         }
     }
 
     pub fn begins_with(&self, pattern: &Pattern) -> bool {
         let shortened: Pattern;
         let pattern = if pattern.lines.len() > self.longest + 1 {
-            shortened = [&pattern.lines[..self.longest], &[Location::Gap]]
+            shortened = [&pattern.lines[..self.longest], &[Location::Ellipsis]]
                 .concat()
                 .into();
             &shortened
@@ -126,29 +127,30 @@ impl<'a> Comparison<'a> {
             loses_inlined,
             could_lose: &could_lose,
         };
-        let in_outline = |frames: &[Frame<'a>]| {
-            // The pattern's outline fails where `obj:` names libc before one of the program's functions.
-            self.matches(&pattern.outline, frames.iter().copied())
-                || pattern.outline.len() < pattern.lines.len()
+        let matches_normalized = |frames: &[Frame<'a>]| {
+            // The normalized pattern does not match where `obj:` names libc just before one of the
+            // program's functions, so the original is tried too.
+            self.matches(&pattern.normalized, frames.iter().copied())
+                || pattern.normalized.len() < pattern.lines.len()
                     && self.matches(&pattern.lines, frames.iter().copied())
         };
         self.matches(&pattern.lines, callers(false))
             || could_lose.get() && self.matches(&pattern.lines, callers(true))
-            || self.outline().is_some_and(in_outline)
+            || self.normalized().is_some_and(matches_normalized)
     }
 
     fn thread(&self) -> ThreadStart<'a> {
         *self.thread.get_or_init(|| ThreadStart::of(self.stack))
     }
 
-    fn outline(&self) -> Option<&[Frame<'a>]> {
+    fn normalized(&self) -> Option<&[Frame<'a>]> {
         let make = || {
             let mut sites = self.stack.callers().iter();
             let has_glibc = sites.any(|site| glibc::library_of(site).is_some());
             has_glibc
-                .then(|| across_glibc::stack_outline(self.stack.frames().skip(1), self.thread()))
+                .then(|| across_glibc::normalize_stack(self.stack.frames().skip(1), self.thread()))
         };
-        self.outline.get_or_init(make).as_deref()
+        self.normalized.get_or_init(make).as_deref()
     }
 
     fn matches(
@@ -162,40 +164,44 @@ impl<'a> Comparison<'a> {
         let (function, thread) = ([self.stack.function()], self.thread());
         let beyond = self.longest.saturating_sub(self.stack.sites().len());
         let mut heads =
-            std::iter::once(&function[..]).chain(disguises(function[0]).iter().copied());
+            std::iter::once(&function[..]).chain(valgrind_aliases(function[0]).iter().copied());
         heads.any(|names| {
-            let head = names.iter().map(|name| Seen::Allocator(name, first));
+            let head = names
+                .iter()
+                .map(|name| ValgrindFrame::Allocator(name, first));
             let seen = head
-                .chain(callers.clone().map(Seen::Caller))
-                .chain(std::iter::repeat_n(Seen::Beyond, beyond));
-            let is_gap = |location: &Location| matches!(location, Location::Gap);
+                .chain(callers.clone().map(ValgrindFrame::Caller))
+                .chain(std::iter::repeat_n(ValgrindFrame::Beyond, beyond));
+            let is_gap = |location: &Location| matches!(location, Location::Ellipsis);
             covers(lines, seen, is_gap, |line, seen| line.fits(seen, thread))
         })
     }
 }
 
 impl Location {
-    fn fits<'a>(&self, seen: &Seen<'a>, thread: ThreadStart<'a>) -> bool {
+    fn fits<'a>(&self, seen: &ValgrindFrame<'a>, thread: ThreadStart<'a>) -> bool {
         let in_glibc = |frame| GlibcFrame::new(frame, thread);
         match (self, *seen) {
-            (Self::Function(pattern), Seen::Allocator(name, _)) => glob(pattern, name),
-            (Self::Function(pattern), Seen::Caller(frame)) => {
+            (Self::Function(pattern), ValgrindFrame::Allocator(name, _)) => glob(pattern, name),
+            (Self::Function(pattern), ValgrindFrame::Caller(frame)) => {
                 names_function(pattern, frame)
                     || in_glibc(frame).is_some_and(|it| it.is_function(pattern))
             }
-            (Self::GlibcFunction(pattern), Seen::Caller(frame)) => in_glibc(frame)
+            (Self::GlibcFunction(pattern), ValgrindFrame::Caller(frame)) => in_glibc(frame)
                 .is_some_and(|it| it.is_function(pattern) || names_function(pattern, frame)),
-            (Self::GlibcFunction(_), Seen::Allocator(..)) => false,
-            (Self::Object(pattern), Seen::Allocator(_, frame)) => {
+            (Self::GlibcFunction(_), ValgrindFrame::Allocator(..)) => false,
+            (Self::Object(pattern), ValgrindFrame::Allocator(_, frame)) => {
                 let mut paths = VALGRIND_PRELOADS.into_iter().chain(frame.object());
                 paths.any(|path| glob(pattern, path))
             }
-            (Self::Object(pattern), Seen::Caller(frame)) => {
+            (Self::Object(pattern), ValgrindFrame::Caller(frame)) => {
                 glob(pattern, frame.object().unwrap_or(UNKNOWN))
                     || in_glibc(frame).is_some_and(|it| it.is_in(pattern))
             }
-            (Self::Source(pattern, _), Seen::Allocator(..)) => glob(pattern, "vg_replace_malloc.c"),
-            (Self::Source(pattern, line), Seen::Caller(frame)) => {
+            (Self::Source(pattern, _), ValgrindFrame::Allocator(..)) => {
+                glob(pattern, "vg_replace_malloc.c")
+            }
+            (Self::Source(pattern, line), ValgrindFrame::Caller(frame)) => {
                 // Valgrind gives every frame at an address the innermost one's line.
                 let mut frames = frame.site.frames().take(1).chain([frame]);
                 frames.any(|Frame { symbol, .. }| {
@@ -203,9 +209,11 @@ impl Location {
                         && (line.is_none() || *line == symbol.line)
                 })
             }
-            (Self::Object(pattern), Seen::Beyond) => pattern == "*" || pattern == "[stack]",
-            (Self::Gap, _) => true,
-            (_, Seen::Beyond) => false,
+            (Self::Object(pattern), ValgrindFrame::Beyond) => {
+                pattern == "*" || pattern == "[stack]"
+            }
+            (Self::Ellipsis, _) => true,
+            (_, ValgrindFrame::Beyond) => false,
         }
     }
 }
@@ -233,9 +241,9 @@ fn unversioned(name: &str) -> &str {
 
 /// LeakSanitizer's pattern: a substring, with `*`, and `^` and `$` to anchor it.
 #[derive(Debug)]
-pub struct Template(Vec<u8>);
+pub struct LsanPattern(Vec<u8>);
 
-impl Template {
+impl LsanPattern {
     pub fn new(text: &str) -> Self {
         let start = text
             .strip_prefix('^')
@@ -248,7 +256,7 @@ impl Template {
     }
 
     /// The shim's own path is no part of the program, and has words such as `lib` and `cache`.
-    pub fn occurs_at(&self, site: &Site, is_shim: bool) -> bool {
+    pub fn occurs_at(&self, site: &CallSite, is_shim: bool) -> bool {
         site.frames().any(|frame| {
             let qualified = frame.symbol.qualified_name();
             let names = [

@@ -1,15 +1,15 @@
 //! Writes the entry that suppresses a record or an error, both here and under Valgrind.
 
-use super::entry::{Subject, Target};
+use super::entry::{Reported, Target};
 use super::frames::may_lose_inlined_frames;
 use crate::escape::is_active;
 use crate::report::kind_name;
 use crate::symbolize::{Frame, Stack, glibc};
 use std::fmt::{self, Display};
 
-const GAP: &str = "...";
+const ELLIPSIS: &str = "...";
 
-pub struct Proposal {
+pub struct GeneratedSuppression {
     /// Such as `Memcheck:Leak`.
     pub kind: &'static str,
     /// The line that follows the kind, if there is one.
@@ -18,21 +18,23 @@ pub struct Proposal {
     pub locations: Vec<String>,
 }
 
-impl Proposal {
+impl GeneratedSuppression {
     pub const NAME: &str = "insert_a_suppression_name_here";
 
-    pub(super) fn new(subject: Subject<'_>, stack: &Stack) -> Self {
-        let (kind, extra) = match subject {
-            Subject::Leak(kind) => {
+    pub(super) fn new(reported: Reported<'_>, stack: &Stack) -> Self {
+        let (kind, extra) = match reported {
+            Reported::Leak(kind) => {
                 let kinds = format!("match-leak-kinds: {}", kind_name(kind));
                 ("Memcheck:Leak", Some(kinds))
             }
-            Subject::Error(fault) if Target::of(fault) == Target::Guard => ("leakshim:Guard", None),
-            Subject::Error(_) => ("Memcheck:Free", None),
+            Reported::Error(fault) if Target::of(fault) == Target::Guard => {
+                ("leakshim:Guard", None)
+            }
+            Reported::Error(_) => ("Memcheck:Free", None),
         };
         let mut locations = allocator(stack.function());
         locations.extend(stack.frames_to_main().skip(1).map(caller));
-        locations.dedup_by(|next, line| line == GAP && next == GAP);
+        locations.dedup_by(|next, line| line == ELLIPSIS && next == ELLIPSIS);
         Self {
             kind,
             extra,
@@ -44,7 +46,7 @@ impl Proposal {
 /// Valgrind's versions disagree on some allocators, and these lines suit them all.
 fn allocator(function: &str) -> Vec<String> {
     match function {
-        "posix_memalign" => vec![GAP.into(), "fun:posix_memalign".into()],
+        "posix_memalign" => vec![ELLIPSIS.into(), "fun:posix_memalign".into()],
         "aligned_alloc" => vec!["fun:memalign".into()],
         "valloc" | "reallocarray" => vec!["obj:*/vgpreload_memcheck*".into()],
         _ => vec![location("fun", function)],
@@ -53,7 +55,7 @@ fn allocator(function: &str) -> Vec<String> {
 
 fn caller(frame: Frame<'_>) -> String {
     match (frame.symbol.mangled.as_deref(), frame.object()) {
-        _ if frame.symbol.inlined && may_lose_inlined_frames(frame.site) => GAP.into(),
+        _ if frame.symbol.inlined && may_lose_inlined_frames(frame.site) => ELLIPSIS.into(),
         // With a version after it, Valgrind does not take this for `(below main)`.
         (Some(name), _) if name.starts_with("__libc_start_main") => "fun:__libc_start_main*".into(),
         _ if frame.symbol.is_below_main() => "fun:(below main)".into(),
@@ -79,7 +81,7 @@ fn location(tag: &str, name: &str) -> String {
 }
 
 /// The whole entry, ending with a newline.
-impl Display for Proposal {
+impl Display for GeneratedSuppression {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "{{\n   <{}>\n   {}", Self::NAME, self.kind)?;
         for line in self.extra.iter().chain(&self.locations) {

@@ -1,5 +1,8 @@
-//! LeakSanitizer hides what a suppressed block holds. A dump says how many bytes each definitely
-//! lost record holds but not which, so an indirect record is hidden only where the sums single it out.
+//! Hides the blocks that a suppressed block holds, as LeakSanitizer does.
+//!
+//! A dump says how many bytes each definitely lost record holds, but not in which records. So this
+//! solves a subset sum. If the suppressed records hold 70 bytes and the indirectly lost records
+//! have 30, 40 and 200, then the first two are hidden. If several subsets fit, none is.
 
 use super::Suppression;
 use leakshim_schema::{Kind, Record};
@@ -9,9 +12,9 @@ use std::sync::Arc;
 /// The search for a set of records gives up after this many steps.
 const MAX_STEPS: usize = 1 << 20;
 
-/// Extends `verdicts`, the `leak:` entry of each record, to the records that those hold.
-pub fn hide_held(records: &[Record], verdicts: &mut [Option<Arc<Suppression>>]) {
-    let holders = records.iter().zip(&*verdicts);
+/// `entries` has the `leak:` entry that hides each record. This adds those of the held records.
+pub fn hide_held(records: &[Record], entries: &mut [Option<Arc<Suppression>>]) {
+    let holders = records.iter().zip(&*entries);
     let (hidden, shown): (Vec<_>, Vec<_>) = holders
         .filter(|(record, _)| record.kind == Kind::Definite && record.indirect_bytes > 0)
         .partition(|(_, verdict)| verdict.is_some());
@@ -42,12 +45,12 @@ pub fn hide_held(records: &[Record], verdicts: &mut [Option<Arc<Suppression>>]) 
     };
     for (&index, is_chosen) in indirect.iter().zip(chosen) {
         if is_chosen == (hidden_bytes <= shown_bytes) {
-            verdicts[index].get_or_insert_with(|| credited.clone());
+            entries[index].get_or_insert_with(|| credited.clone());
         }
     }
 }
 
-/// Marks the sizes that add up to `target`, if just one set of them does.
+/// Says which sizes add up to `target`, if exactly one subset of them does.
 fn only_subset(sizes: &[u64], target: u64) -> Option<Vec<bool>> {
     #[derive(Clone, Copy)]
     struct Way {

@@ -4,9 +4,9 @@
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Location {
     /// `...`
-    Gap,
+    Ellipsis,
     Function(String),
-    /// The same for a frame of glibc's alone. No file has such a line: only an outline does.
+    /// The same, but it matches only a frame of glibc's. Normalizing a pattern makes these.
     GlibcFunction(String),
     Object(String),
     Source(String, Option<u32>),

@@ -1,8 +1,8 @@
 //! Finds the suppression that hides a leak or an error.
 
-use super::entry::{Rule, Subject, Suppression};
-use super::frames::Comparison;
-use crate::symbolize::{Site, Stack};
+use super::entry::{Reported, Rule, Suppression};
+use super::frames::StackComparison;
+use crate::symbolize::{CallSite, Stack};
 use leakshim_schema::{Fault, Kind};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,10 +10,10 @@ use std::sync::Arc;
 /// Finds the entries for the stacks of one process.
 pub struct Matcher<'a> {
     /// As in Valgrind, later entries are tried first, and one that matches moves to the front.
-    prefixes: Vec<&'a Arc<Suppression>>,
-    templates: Vec<&'a Arc<Suppression>>,
-    /// The first template that matches at each address.
-    by_site: HashMap<*const Site, Option<&'a Arc<Suppression>>>,
+    valgrind_entries: Vec<&'a Arc<Suppression>>,
+    lsan_entries: Vec<&'a Arc<Suppression>>,
+    /// The first of `lsan_entries` that matches at each address.
+    by_site: HashMap<*const CallSite, Option<&'a Arc<Suppression>>>,
     longest: usize,
 }
 
@@ -22,50 +22,57 @@ impl<'a> Matcher<'a> {
         entries: impl Iterator<Item = &'a Arc<Suppression>>,
         num_callers: u16,
     ) -> Self {
-        let is_prefix = |entry: &&Arc<Suppression>| matches!(entry.rule, Rule::Prefix(..));
-        let (mut prefixes, templates): (Vec<_>, _) = entries.partition(is_prefix);
-        prefixes.reverse();
+        let is_valgrinds = |entry: &&Arc<Suppression>| matches!(entry.rule, Rule::Valgrind(..));
+        let (mut valgrind_entries, lsan_entries): (Vec<_>, _) = entries.partition(is_valgrinds);
+        valgrind_entries.reverse();
         Self {
-            prefixes,
-            templates,
+            valgrind_entries,
+            lsan_entries,
             by_site: HashMap::new(),
             longest: num_callers.into(),
         }
     }
 
     pub fn leak(&mut self, kind: Kind, stack: &Stack) -> Option<Arc<Suppression>> {
-        self.by_prefix(Subject::Leak(kind), stack)
+        self.by_valgrind_entry(Reported::Leak(kind), stack)
     }
 
     pub fn error(&mut self, fault: &Fault, stack: &Stack) -> Option<Arc<Suppression>> {
-        self.by_prefix(Subject::Error(fault), stack)
+        self.by_valgrind_entry(Reported::Error(fault), stack)
     }
 
-    fn by_prefix(&mut self, subject: Subject<'_>, stack: &Stack) -> Option<Arc<Suppression>> {
-        let comparison = Comparison::new(stack, self.longest);
-        let place = self.prefixes.iter().position(|entry| match &entry.rule {
-            Rule::Prefix(target, pattern) => {
-                target.takes(subject) && comparison.begins_with(pattern)
-            }
-            Rule::Anywhere(_) => false,
-        })?;
-        self.prefixes[..=place].rotate_right(1);
-        Some(self.prefixes[0].credited())
+    fn by_valgrind_entry(
+        &mut self,
+        reported: Reported<'_>,
+        stack: &Stack,
+    ) -> Option<Arc<Suppression>> {
+        let comparison = StackComparison::new(stack, self.longest);
+        let place = self
+            .valgrind_entries
+            .iter()
+            .position(|entry| match &entry.rule {
+                Rule::Valgrind(target, pattern) => {
+                    target.takes(reported) && comparison.begins_with(pattern)
+                }
+                Rule::Lsan(_) => false,
+            })?;
+        self.valgrind_entries[..=place].rotate_right(1);
+        Some(self.valgrind_entries[0].credited())
     }
 
     /// The `leak:` entry for a whole stack, as it was recorded.
-    pub fn anywhere(&mut self, stack: &Stack) -> Option<Arc<Suppression>> {
-        if self.templates.is_empty() {
+    pub fn by_lsan_entry(&mut self, stack: &Stack) -> Option<Arc<Suppression>> {
+        if self.lsan_entries.is_empty() {
             return None;
         }
         let mut sites = stack.sites().iter().enumerate();
         let found = sites.find_map(|(depth, site)| {
             let occurs = |entry: &&Arc<Suppression>| match &entry.rule {
-                Rule::Anywhere(template) => template.occurs_at(site, depth == 0),
-                Rule::Prefix(..) => false,
+                Rule::Lsan(pattern) => pattern.occurs_at(site, depth == 0),
+                Rule::Valgrind(..) => false,
             };
             let known = self.by_site.entry(std::rc::Rc::as_ptr(site));
-            *known.or_insert_with(|| self.templates.iter().copied().find(occurs))
+            *known.or_insert_with(|| self.lsan_entries.iter().copied().find(occurs))
         });
         found.map(Suppression::credited)
     }

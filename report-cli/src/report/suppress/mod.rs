@@ -11,7 +11,7 @@ mod options;
 mod parse;
 
 pub use entry::Suppression;
-pub use generate::Proposal;
+pub use generate::GeneratedSuppression;
 pub(super) use held::hide_held;
 pub use options::{Generate, Suppressions};
 pub use parse::SuppressionFile;

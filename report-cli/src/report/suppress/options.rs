@@ -1,7 +1,7 @@
 //! `--suppressions` and `--gen-suppressions`, with the files that they name.
 
-use super::entry::{Subject, Suppression};
-use super::generate::Proposal;
+use super::entry::{Reported, Suppression};
+use super::generate::GeneratedSuppression;
 use super::matcher::Matcher;
 use super::parse::SuppressionFile;
 use crate::symbolize::Stack;
@@ -46,21 +46,25 @@ impl Suppressions {
         entries.filter(|entry| !entry.used.load(Relaxed))
     }
 
-    /// What was passed over in the files, and may have been a slip.
+    /// A sentence for each entry that was skipped and may be a typing error.
     pub fn warnings(&self) -> impl Iterator<Item = &String> {
         self.files.iter().flat_map(|file| &file.warnings)
     }
 
-    pub fn propose_for_leak(&self, kind: Kind, stack: &Stack) -> Option<Proposal> {
-        self.proposal(Subject::Leak(kind), stack)
+    pub fn generate_for_leak(&self, kind: Kind, stack: &Stack) -> Option<GeneratedSuppression> {
+        self.generated_suppression(Reported::Leak(kind), stack)
     }
 
-    pub fn propose_for_error(&self, fault: &Fault, stack: &Stack) -> Option<Proposal> {
-        self.proposal(Subject::Error(fault), stack)
+    pub fn generate_for_error(&self, fault: &Fault, stack: &Stack) -> Option<GeneratedSuppression> {
+        self.generated_suppression(Reported::Error(fault), stack)
     }
 
-    fn proposal(&self, subject: Subject<'_>, stack: &Stack) -> Option<Proposal> {
-        (self.gen_suppressions == Generate::All).then(|| Proposal::new(subject, stack))
+    fn generated_suppression(
+        &self,
+        reported: Reported<'_>,
+        stack: &Stack,
+    ) -> Option<GeneratedSuppression> {
+        (self.gen_suppressions == Generate::All).then(|| GeneratedSuppression::new(reported, stack))
     }
 
     pub fn matcher(&self, num_callers: u16) -> Matcher<'_> {

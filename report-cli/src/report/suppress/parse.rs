@@ -1,7 +1,7 @@
 //! Reads a suppression file. It may mix Valgrind's entries with LeakSanitizer's lines.
 
 use super::entry::{Rule, Suppression, Target};
-use super::frames::Template;
+use super::frames::LsanPattern;
 use super::location::Location;
 use crate::encoding;
 use crate::escape::Escaped;
@@ -32,13 +32,13 @@ pub struct SuppressionFile {
 
 /// Why a file cannot be used.
 #[derive(Debug)]
-pub struct Mistake {
+pub struct ParseError {
     pub file: String,
     pub line: Option<usize>,
     pub cause: String,
 }
 
-impl Display for Mistake {
+impl Display for ParseError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (file, cause) = (Escaped(&self.file), Escaped(&self.cause));
         match self.line {
@@ -48,7 +48,7 @@ impl Display for Mistake {
     }
 }
 
-impl std::error::Error for Mistake {}
+impl std::error::Error for ParseError {}
 
 #[derive(Clone, Copy)]
 struct Line<'a> {
@@ -75,20 +75,20 @@ impl Display for Line<'_> {
 
 impl SuppressionFile {
     /// The file may be a pipe, as a shell's `<(...)` gives.
-    pub fn load(path: &Path) -> Result<Self, Mistake> {
+    pub fn load(path: &Path) -> Result<Self, ParseError> {
         let mut parser = Parser {
             name: path.to_string_lossy().into(),
             file: Self::default(),
         };
-        let bytes = read(path).map_err(|error| Mistake {
+        let bytes = read(path).map_err(|error| ParseError {
             file: parser.name.clone(),
             line: None,
             cause: error.to_string(),
         })?;
         let text = encoding::decode(&bytes);
-        parser.parse(&text).map_err(|mut mistake| {
-            mistake.cause += encoding::hint(text.as_bytes());
-            mistake
+        parser.parse(&text).map_err(|mut parse_error| {
+            parse_error.cause += encoding::hint(text.as_bytes());
+            parse_error
         })?;
         Ok(parser.file)
     }
@@ -101,10 +101,10 @@ impl SuppressionFile {
         };
         match parser.parse(dump.suppressions.as_deref().unwrap_or_default()) {
             Ok(()) => parser.file,
-            Err(mistake) => Self {
+            Err(parse_error) => Self {
                 entries: Vec::new(),
                 warnings: vec![format!(
-                    "{mistake}; the program's suppressions are not used"
+                    "{parse_error}; the program's suppressions are not used"
                 )],
             },
         }
@@ -146,15 +146,15 @@ struct Parser {
 }
 
 impl Parser {
-    fn mistake(&self, line: Line<'_>, cause: impl Display) -> Mistake {
-        Mistake {
+    fn parse_error(&self, line: Line<'_>, cause: impl Display) -> ParseError {
+        ParseError {
             file: self.name.clone(),
             line: Some(line.number),
             cause: cause.to_string(),
         }
     }
 
-    /// For slips that Valgrind lets pass, so that a file that works there works here.
+    /// Warns instead of failing. Valgrind accepts these errors, and its files must work here.
     fn skip(&mut self, line: Line<'_>, cause: impl Display) {
         let place = format!("{}:{}", self.name, line.number);
         let warning = format!("{place}: {cause}, so the entry is skipped");
@@ -171,7 +171,7 @@ impl Parser {
         }));
     }
 
-    fn parse(&mut self, text: &str) -> Result<(), Mistake> {
+    fn parse(&mut self, text: &str) -> Result<(), ParseError> {
         let mut lines = lines(text);
         while let Some(line) = lines.next() {
             match line.text.split_once(':') {
@@ -179,12 +179,12 @@ impl Parser {
                     let body = self.body(line, &mut lines)?;
                     self.entry(line, &body)?;
                 }
-                Some(("leak", "")) => return Err(self.mistake(line, "`leak:` needs a pattern")),
-                Some(("leak", pattern)) => self.add(line, Rule::Anywhere(Template::new(pattern))),
+                Some(("leak", "")) => return Err(self.parse_error(line, "`leak:` needs a pattern")),
+                Some(("leak", pattern)) => self.add(line, Rule::Lsan(LsanPattern::new(pattern))),
                 Some((kind, _)) if is_among(kind, OTHER_SANITIZERS) => {}
                 _ => {
                     let cause = format!("expected `{{` alone, or `leak:PATTERN`, and found {line}");
-                    return Err(self.mistake(line, cause));
+                    return Err(self.parse_error(line, cause));
                 }
             }
         }
@@ -196,25 +196,25 @@ impl Parser {
         &self,
         opening: Line<'a>,
         lines: impl Iterator<Item = Line<'a>>,
-    ) -> Result<Vec<Line<'a>>, Mistake> {
+    ) -> Result<Vec<Line<'a>>, ParseError> {
         let mut body = Vec::new();
         for line in lines {
             match line.text {
                 "}" => return Ok(body),
                 "{" => {
                     let cause = format!("the entry from line {} has no `}}`", opening.number);
-                    return Err(self.mistake(line, cause));
+                    return Err(self.parse_error(line, cause));
                 }
                 _ => body.push(line),
             }
         }
-        Err(self.mistake(opening, "this entry has no `}` before the end of the file"))
+        Err(self.parse_error(opening, "this entry has no `}` before the end of the file"))
     }
 
-    fn entry(&mut self, opening: Line<'_>, body: &[Line<'_>]) -> Result<(), Mistake> {
+    fn entry(&mut self, opening: Line<'_>, body: &[Line<'_>]) -> Result<(), ParseError> {
         let [name, kind, rest @ ..] = body else {
             let cause = "an entry needs a name, a kind such as `Memcheck:Leak`, and frames";
-            return Err(self.mistake(opening, cause));
+            return Err(self.parse_error(opening, cause));
         };
         let Some(mut target) = self.target(*kind)? else {
             return Ok(());
@@ -224,30 +224,33 @@ impl Parser {
             && let Some((KINDS_LINE, list)) = line.halves()
         {
             let parsed = list.parse();
-            *kinds =
-                parsed.map_err(|accepted| self.mistake(*line, format!("{line}: {accepted}")))?;
+            *kinds = parsed
+                .map_err(|accepted| self.parse_error(*line, format!("{line}: {accepted}")))?;
             frames = rest;
         }
         let pattern = frames.iter().map(|&line| self.location(line));
         let mut pattern = pattern.collect::<Result<Vec<_>, _>>()?;
-        if pattern.iter().all(|location| *location == Location::Gap) {
+        if pattern
+            .iter()
+            .all(|location| *location == Location::Ellipsis)
+        {
             let cause = "an entry needs a `fun:`, `obj:` or `src:` line";
-            return Err(self.mistake(*body.last().unwrap_or(kind), cause));
+            return Err(self.parse_error(*body.last().unwrap_or(kind), cause));
         }
         // Some builds of Valgrind show both frames for `realloc(NULL, size)`.
         if pattern.starts_with(&["malloc", "realloc"].map(|name| Location::Function(name.into()))) {
             pattern.remove(1);
         }
-        pattern.push(Location::Gap);
-        self.add(*name, Rule::Prefix(target, pattern.into()));
+        pattern.push(Location::Ellipsis);
+        self.add(*name, Rule::Valgrind(target, pattern.into()));
         Ok(())
     }
 
     /// `None` for an entry that is not for leakshim.
-    fn target(&mut self, line: Line<'_>) -> Result<Option<Target>, Mistake> {
+    fn target(&mut self, line: Line<'_>) -> Result<Option<Target>, ParseError> {
         let Some((tools, kind)) = line.halves() else {
             let cause = format!("expected a kind such as `Memcheck:Leak`, and found {line}");
-            return Err(self.mistake(line, cause));
+            return Err(self.parse_error(line, cause));
         };
         let has_tool = |test: &dyn Fn(&str) -> bool| tools.split(',').map(str::trim).any(test);
         if !has_tool(&|tool| tool == "Memcheck" || tool == "leakshim") {
@@ -268,11 +271,11 @@ impl Parser {
             "SizeMismatch" => Some(Target::SizeMismatch),
             "Guard" => Some(Target::Guard),
             _ if is_among(sizeless, OTHER_KINDS) => None,
-            // Memcheck gains kinds, so only what looks like a slip is refused.
+            // New versions of Memcheck add kinds, so only a likely typing error is refused.
             _ => match ["Leak", "Free"].iter().find(|known| is_near(kind, known)) {
                 Some(known) => {
                     let cause = format!("unknown kind {line}: did you mean `Memcheck:{known}`?");
-                    return Err(self.mistake(line, cause));
+                    return Err(self.parse_error(line, cause));
                 }
                 None => {
                     self.skip(line, format!("{line} is no kind that leakshim knows"));
@@ -282,15 +285,16 @@ impl Parser {
         })
     }
 
-    fn location(&self, line: Line<'_>) -> Result<Location, Mistake> {
+    fn location(&self, line: Line<'_>) -> Result<Location, ParseError> {
         Ok(match line.halves() {
-            None if line.text == "..." => Location::Gap,
+            None if line.text == "..." => Location::Ellipsis,
             Some(("fun", name)) => Location::Function(name.to_owned()),
             Some(("obj", path)) => Location::Object(path.to_owned()),
             Some(("src", place)) => match place.rsplit_once(':') {
                 None => Location::Source(place.to_owned(), None),
                 Some((file, number)) => {
-                    let bad = |_| self.mistake(line, format!("{line} must end with a line number"));
+                    let bad =
+                        |_| self.parse_error(line, format!("{line} must end with a line number"));
                     let number = number.trim().parse().map_err(bad)?;
                     Location::Source(file.to_owned(), Some(number))
                 }
@@ -298,13 +302,13 @@ impl Parser {
             _ => {
                 let cause =
                     format!("expected `fun:`, `obj:`, `src:`, `...` or `}}`, and found {line}");
-                return Err(self.mistake(line, cause));
+                return Err(self.parse_error(line, cause));
             }
         })
     }
 }
 
-/// Whether a word is another but for its case, a slip or two, or something after it.
+/// Whether `word` differs from `known` only by case, a typing error or two, or a suffix.
 fn is_near(word: &str, known: &str) -> bool {
     let (word, known) = (word.to_ascii_lowercase(), known.to_ascii_lowercase());
     word.starts_with(&known) || strsim::osa_distance(&word, &known) <= known.len() / 4
