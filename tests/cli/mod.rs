@@ -1,12 +1,16 @@
-//! `report-cli`: its formats, its symbols, its handling of bad dumps, and `run`.
+//! `report-cli`: its formats, symbols and suppressions, bad dumps, `run`, `diff` and `valgrind`.
 
 mod bad_dumps;
 mod bounds;
+mod diff;
 mod mismatches;
+mod pictures;
 mod records;
 mod run;
 mod samples;
+mod suppressions;
 mod symbols;
+mod valgrind;
 
 use crate::support::{Finish, Outcome, Scratch, repository};
 use serde_json::Value;

@@ -1,4 +1,4 @@
-//! A program that Valgrind runs is not checked, and is named. `scripts/peers/valgrind-drivers` does
+//! A program that Valgrind runs is not checked, and is named. `tests/peers/valgrind-drivers` does
 //! the same with Valgrind itself.
 
 use super::{assert_has, gate, script, with_leaks};

@@ -2,7 +2,7 @@
 # Compares the text report with Memcheck's line by line, and then checks the ways of keeping debug
 # information that need more than binutils.
 # debian: valgrind dwz xz-utils
-source "$(dirname "$0")/../lib/common.sh"
+source "$(dirname "$0")/../../scripts/lib/common.sh"
 enter_scratch
 export XDG_CACHE_HOME=$scratch/cache
 

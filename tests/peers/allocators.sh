@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the hazard cases with jemalloc, mimalloc and tcmalloc loaded after the shim.
 # debian: libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4
-source "$(dirname "$0")/../lib/common.sh"
+source "$(dirname "$0")/../../scripts/lib/common.sh"
 
 # The cases that are left out insist on glibc's ways, and fail with that allocator alone too.
 run_cases() {
