@@ -203,3 +203,41 @@ impl Display for Baseline {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gate::signature::tests::any_signature;
+    use crate::test_support::seeded;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    /// An entry of any resource, whose innermost function has any name.
+    fn any_entry() -> impl Strategy<Value = (Signature, Amount)> {
+        let classes = vec![
+            LeakClass::Lost,
+            LeakClass::Possible,
+            LeakClass::Reachable,
+            LeakClass::Growing,
+        ];
+        let subject = (select(Space::ALL.to_vec()), select(classes));
+        let parts = (any_signature(), subject, "(?s).{0,12}", any::<(u64, u64)>());
+        parts.prop_map(|(mut signature, (space, class), name, (bytes, blocks))| {
+            signature.subject = Subject::Leak(space, class);
+            signature.callers[0].function = single_line(&name);
+            let bytes = if space.has_bytes() { bytes } else { 0 };
+            (signature, Amount { bytes, blocks })
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn what_is_written_is_read_back(entries in vec(any_entry(), 0..5)) {
+            let baseline = Baseline(entries.into_iter().collect());
+            prop_assert_eq!(Baseline::parse(&baseline.to_string()).unwrap(), baseline);
+        }
+    }
+}

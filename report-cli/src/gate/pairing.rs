@@ -150,3 +150,116 @@ fn most_together(sites: &[&Signature], per_process: &AmountsByProcess) -> Amount
         .into_values()
         .fold(Amount::default(), Amount::most)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gate::signature::tests::{any_signature, signature};
+    use crate::test_support::seeded;
+    use proptest::collection::btree_map;
+    use proptest::prelude::*;
+
+    fn bytes(bytes: u64) -> Amount {
+        Amount {
+            bytes,
+            blocks: bytes / 8,
+        }
+    }
+
+    /// A run of one process.
+    fn pair<'a>(old: &'a Baseline, today: &'a Baseline) -> Pairing<'a> {
+        let of_one_process =
+            |(site, &amount): (&Signature, _)| (site.clone(), [(0, amount)].into());
+        Pairing::new(old, today, &today.0.iter().map(of_one_process).collect())
+    }
+
+    /// The bytes that each of today's sites may have, and how many entries are left over.
+    fn allowances(old: &[(&str, u64)], today: &[(&str, u64)]) -> (Vec<Option<u64>>, usize) {
+        let [baseline, run] = [old, today].map(|sites| {
+            Baseline(
+                sites
+                    .iter()
+                    .map(|&(stack, size)| (signature(stack), bytes(size)))
+                    .collect(),
+            )
+        });
+        let pairing = pair(&baseline, &run);
+        let allowed =
+            |&(stack, _): &(&str, u64)| Some(pairing.allowed.get(&signature(stack))?.bytes);
+        (today.iter().map(allowed).collect(), pairing.spare.len())
+    }
+
+    #[test]
+    fn a_site_keeps_its_entry_when_its_amount_changes() {
+        assert_eq!(
+            allowances(&[("f main", 8)], &[("f main", 80)]),
+            (vec![Some(8)], 0)
+        );
+    }
+
+    #[test]
+    fn another_function_does_not_get_the_entry_of_a_fixed_leak() {
+        assert_eq!(
+            allowances(&[("f main", 8)], &[("g main", 8)]),
+            (vec![None], 1)
+        );
+    }
+
+    #[test]
+    fn a_function_in_another_file_is_paired_only_if_its_amount_is_equal() {
+        let old = [("f@old.c main", 8)];
+        assert_eq!(allowances(&old, &[("f@new.c main", 8)]), (vec![Some(8)], 0));
+        assert_eq!(allowances(&old, &[("f@new.c main", 16)]), (vec![None], 1));
+    }
+
+    #[test]
+    fn sites_that_a_tail_call_joins_or_splits_pass_with_the_same_total() {
+        let apart = [("make a main", 8), ("make b main", 16)];
+        assert_eq!(
+            allowances(&apart, &[("make main", 24)]),
+            (vec![Some(24)], 0)
+        );
+        assert_eq!(
+            allowances(&[("make main", 24)], &apart),
+            (vec![Some(8), Some(16)], 0)
+        );
+        // With more than the two had, the site gets one entry, and so counts as larger.
+        assert_eq!(allowances(&apart, &[("make main", 32)]), (vec![Some(8)], 1));
+    }
+
+    #[test]
+    fn a_similar_site_cannot_take_an_entry_that_is_still_in_use() {
+        let today = [("f a main", 8), ("f main", 8)];
+        assert_eq!(
+            allowances(&[("f a main", 8)], &today),
+            (vec![Some(8), None], 0)
+        );
+    }
+
+    fn any_baseline() -> impl Strategy<Value = Baseline> {
+        let amount = (1..4_u64).prop_map(|blocks| bytes(8 * blocks));
+        btree_map(any_signature(), amount, 0..8).prop_map(Baseline)
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn pairing_neither_makes_nor_loses_an_allowance(
+            old in any_baseline(),
+            today in any_baseline(),
+        ) {
+            let Pairing { allowed, spare, .. } = pair(&old, &today);
+            let total = sum(allowed.into_values().chain(spare.into_values()));
+            prop_assert_eq!(total, sum(old.0.values().copied()));
+        }
+
+        #[test]
+        fn a_run_passes_against_its_own_baseline(today in any_baseline()) {
+            let Pairing { allowed, spare, .. } = pair(&today, &today);
+            prop_assert!(spare.is_empty());
+            let expected = today.0.iter().map(|(site, &amount)| (site, amount));
+            prop_assert_eq!(allowed, expected.collect());
+        }
+    }
+}

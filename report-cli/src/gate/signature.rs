@@ -239,3 +239,84 @@ fn found_in_order(wanted: &[Caller], among: &[Caller]) -> usize {
     let is_found = |caller: &&Caller| rest.any(|other| caller.is_named_like(other));
     wanted.iter().take_while(is_found).count()
 }
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::test_support::seeded;
+    use proptest::prelude::*;
+
+    /// A lost block from `malloc`. `"f@lib.c main"` is `f` in `lib.c`, called by `main` in `app.c`.
+    pub fn signature(stack: &str) -> Signature {
+        let caller = |word: &str| {
+            let (function, file) = word.split_once('@').unwrap_or((word, "app.c"));
+            Caller {
+                function: function.to_owned(),
+                file: file.to_owned(),
+            }
+        };
+        Signature {
+            callers: stack.split_whitespace().map(caller).collect(),
+            subject: Subject::Leak(Space::Host, LeakClass::Lost),
+            entry: "malloc".to_owned(),
+        }
+    }
+
+    /// Few names, so that two signatures are often similar.
+    pub fn any_signature() -> impl Strategy<Value = Signature> {
+        "((n::)?[fgh](@b\\.c)? ){1,4}".prop_map(|stack| signature(&stack))
+    }
+
+    #[test]
+    fn a_site_resembles_what_a_rebuild_can_make_of_it() {
+        for (old, new, expected) in [
+            ("f g h main", "f g h other", true),
+            ("f g h main", "f h main", true),
+            ("n::f main", "f main", true),
+            ("f DOCTEST_ANON_FUNC_2", "f DOCTEST_ANON_FUNC_8", true),
+            ("n::f main", "m::f main", false),
+            ("f g h main", "f g other main", false),
+            ("f g main", "g main", false),
+            ("", "", false),
+        ] {
+            assert_eq!(
+                signature(old).resembles(&signature(new)),
+                expected,
+                "{old} / {new}"
+            );
+        }
+    }
+
+    #[test]
+    fn tail_calls_may_hide_two_inner_frames_but_not_three() {
+        let whole = signature("f g h main");
+        assert!(whole.resembles_outwards(&signature("h main")));
+        assert!(!whole.resembles_outwards(&signature("main")));
+    }
+
+    #[test]
+    fn a_site_does_not_resemble_one_of_another_resource() {
+        let on_device = Signature {
+            subject: Subject::Leak(Space::Device, LeakClass::Lost),
+            ..signature("f main")
+        };
+        assert!(!on_device.resembles(&signature("f main")));
+    }
+
+    /// Code scanning services follow a finding from commit to commit by this value.
+    #[test]
+    fn the_fingerprint_is_stable() {
+        assert_eq!(signature("f main").fingerprint(), "2f20b01a");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn resemblance_is_reflexive_and_symmetric(a in any_signature(), b in any_signature()) {
+            prop_assert!(a.resembles(&a));
+            prop_assert_eq!(a.resembles(&b), b.resembles(&a));
+            prop_assert_eq!(a.resembles_outwards(&b), b.resembles_outwards(&a));
+        }
+    }
+}

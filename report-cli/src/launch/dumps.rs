@@ -305,3 +305,24 @@ fn matches(pattern: &[u8], name: &[u8]) -> bool {
         .and_then(|middle| parts.try_fold(middle, |rest, part| Some(&rest[after(rest, part)?..])));
     rest.is_some()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_support::seeded;
+    use crate::wildcard::glob;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_dumps_name_matches_as_a_glob_does(
+            pattern in r"[ab]{0,2}(\*[ab]{0,2}){1,3}",
+            name in "[ab]{0,8}",
+        ) {
+            let ours = pattern.replace('*', &char::from(ANY).to_string());
+            prop_assert_eq!(matches(ours.as_bytes(), name.as_bytes()), glob(&pattern, &name));
+        }
+    }
+}

@@ -137,7 +137,9 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn any_text_is_read_back_as_text(text in r#"([<>&"'\]\x00-\x1f\u{fffe}\u{ffff}]|]]>|&amp;|\PC){0,20}"#) {
+        fn any_text_is_read_back_as_text(
+            text in r#"([<>&"'\]\x00-\x1f\u{fffe}\u{ffff}]|]]>|&amp;|\PC){0,20}"#,
+        ) {
             let mut bytes = Vec::new();
             let mut xml = XmlWriter::new(&mut bytes, None, 0).unwrap();
             xml.start_with("root", &[("name", text.clone())]).unwrap();

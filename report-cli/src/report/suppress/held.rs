@@ -91,6 +91,26 @@ fn only_subset(sizes: &[u64], target: u64) -> Option<Vec<bool>> {
 #[cfg(test)]
 mod tests {
     use super::only_subset;
+    use crate::test_support::seeded;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn agrees_with_trying_every_subset(sizes in vec(1..20_u64, 0..8), target in 0..50_u64) {
+            let subsets = (0..1 << sizes.len()).map(|bits: u32| {
+                Vec::from_iter((0..sizes.len()).map(|index| bits >> index & 1 == 1))
+            });
+            let mut fitting = Vec::from_iter(subsets.filter(|chosen| {
+                let terms = sizes.iter().zip(chosen).filter(|(_, is_chosen)| **is_chosen);
+                terms.map(|(size, _)| size).sum::<u64>() == target
+            }));
+            let expected = fitting.pop().filter(|_| fitting.is_empty());
+            prop_assert_eq!(only_subset(&sizes, target), expected);
+        }
+    }
 
     #[test]
     fn a_set_is_chosen_only_if_no_other_has_its_sum() {
