@@ -12,6 +12,7 @@
 mod built;
 mod process;
 mod report;
+pub mod scene;
 mod scratch;
 mod source;
 mod totals;
