@@ -3,23 +3,22 @@
 
 Both hold the same files, linked for glibc 2.28 by the toolchain that scripts/old-toolchain
 installs. The same binaries and SOURCE_DATE_EPOCH give the same bytes.
+
+The tools that pack the wheel are installed from PyPI into target/wheel-tools on the first run.
 """
 
 import argparse
-import base64
 import gzip
-import hashlib
 import io
 import json
 import os
 import platform
 import re
-import stat
 import subprocess
+import sys
+import sysconfig
 import tarfile
 import tempfile
-import time
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +38,8 @@ SYSTEM_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread|util|gcc_s)\.so\.\d|ld-lin
 OLDEST_GLIBC = 28
 # The newest symbol versions of libgcc_s that manylinux_2_28 allows are those of GCC 7.
 NEWEST_LIBGCC = 7
+# PyPA's tools. They are pinned, so that the same binaries give the same wheel.
+WHEEL_TOOLS = ["packaging==26.4", "wheel==0.48.0"]
 # 1980, before which a zip file knows no dates.
 EPOCH = max(int(os.environ.get("SOURCE_DATE_EPOCH", "0")), 315532800)
 
@@ -50,7 +51,7 @@ class File:
 
 
 def output(*command: str | Path) -> bytes:
-    environment = os.environ | {"LC_ALL": "C"}
+    environment = os.environ | {"LC_ALL": "C", "SOURCE_DATE_EPOCH": str(EPOCH)}
     return subprocess.check_output(command, cwd=ROOT, env=environment)
 
 
@@ -170,50 +171,65 @@ def tarball(files: dict[str, File], version: str) -> tuple[str, bytes]:
     return f"{top}.tar.gz", gzip.compress(packed.getvalue(), mtime=EPOCH)
 
 
-def fields(*pairs: tuple[str, str], body: bytes = b"") -> File:
-    return File("".join(f"{key}: {value}\n" for key, value in pairs).encode() + b"\n" + body)
+def install_wheel_tools(venv: Path) -> Path:
+    """Installs WHEEL_TOOLS into `venv`, makes them importable here, and gives its Python."""
+    python = venv / "bin/python"
+    try:
+        if not (venv / "bin/pip").exists():
+            subprocess.check_call([sys.executable, "-m", "venv", venv])
+        output(python, "-m", "pip", "install", "--disable-pip-version-check", *WHEEL_TOOLS)
+    except subprocess.CalledProcessError:
+        raise SystemExit("the wheel needs Python's venv and pip; --only tarball does not") from None
+    sys.path.insert(0, sysconfig.get_path("purelib", "venv", {"base": str(venv)}))
+    return python
 
 
-def wheel(files: dict[str, File], version: str, licence: str, system: str) -> tuple[str, bytes]:
-    stem, tag = f"{NAME}-{version}", f"py3-none-{system}"
+def wheel(
+    files: dict[str, File], version: str, licence: str, system: str, python: Path
+) -> tuple[str, bytes]:
+    """Lays the files out as an unpacked wheel. `wheel pack` adds the RECORD and names the file."""
+    from packaging.metadata import Metadata, RFC822Message
+
+    stem = f"{NAME}-{version}"
     members, licences = {}, []
     for name, file in files.items():
         if name.startswith("bin/"):
             members[f"{stem}.data/scripts/{name.removeprefix('bin/')}"] = file
         elif name.startswith(LICENCES):
-            licences.append(("License-File", name.removeprefix(LICENCES)))
-            members[f"{stem}.dist-info/licenses/{name.removeprefix(LICENCES)}"] = file
+            licences.append(name.removeprefix(LICENCES))
+            members[f"{stem}.dist-info/licenses/{licences[-1]}"] = file
         else:
             members[f"{stem}.data/data/{name}"] = file
-    members[f"{stem}.dist-info/METADATA"] = fields(
-        ("Metadata-Version", "2.4"),
-        ("Name", NAME),
-        ("Version", version),
-        ("Summary", SUMMARY),
-        ("License-Expression", licence),
-        *licences,
-        ("Description-Content-Type", "text/markdown"),
-        body=files.get(f"share/doc/{NAME}/README.md", File(SUMMARY.encode())).data,
+    metadata = Metadata.from_raw(
+        {
+            "metadata_version": "2.4",
+            "name": NAME,
+            "version": version,
+            "summary": SUMMARY,
+            "license_expression": licence,
+            "license_files": licences,
+            "description_content_type": "text/markdown",
+            "description": files[f"share/doc/{NAME}/README.md"].data.decode(),
+        }
     )
-    members[f"{stem}.dist-info/WHEEL"] = fields(
-        ("Wheel-Version", "1.0"),
-        ("Generator", f"{NAME} ({version})"),
-        ("Root-Is-Purelib", "false"),
-        ("Tag", tag),
-    )
-    record, rows = f"{stem}.dist-info/RECORD", []
-    for name, file in members.items():
-        digest = base64.urlsafe_b64encode(hashlib.sha256(file.data).digest()).rstrip(b"=")
-        rows.append(f"{name},sha256={digest.decode()},{len(file.data)}\n")
-    members[record] = File("".join([*rows, f"{record},,\n"]).encode())
+    members[f"{stem}.dist-info/METADATA"] = File(metadata.as_rfc822().as_string().encode())
+    about = RFC822Message()
+    about["Wheel-Version"] = "1.0"
+    about["Generator"] = f"{NAME} ({version})"
+    about["Root-Is-Purelib"] = "false"
+    about["Tag"] = f"py3-none-{system}"
+    members[f"{stem}.dist-info/WHEEL"] = File(about.as_bytes())
 
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        for name in sorted(members):
-            entry = zipfile.ZipInfo(name, time.gmtime(EPOCH)[:6])
-            entry.external_attr = (stat.S_IFREG | members[name].mode) << 16
-            archive.writestr(entry, members[name].data, zipfile.ZIP_DEFLATED)
-    return f"{stem}-{tag}.whl", packed.getvalue()
+    with tempfile.TemporaryDirectory() as scratch:
+        unpacked = Path(scratch, stem)
+        for name, file in members.items():
+            path = unpacked / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(file.data)
+            path.chmod(file.mode)
+        output(python, "-m", "wheel", "pack", "--dest-dir", scratch, unpacked)
+        [packed] = Path(scratch).glob("*.whl")
+        return packed.name, packed.read_bytes()
 
 
 def main() -> None:
@@ -232,14 +248,16 @@ def main() -> None:
     metadata = json.loads(output(*query))
     package = next(package for package in metadata["packages"] if package["name"] == "report-cli")
     target = Path(metadata["target_directory"])
+    # Before the build, so that a missing pip shows at once.
+    python = None if arguments.only == "tarball" else install_wheel_tools(target / "wheel-tools")
     files = contents(build(target, arguments.host_glibc), metadata)
     system = platform_tag(files, arguments.host_glibc)
 
     archives = []
     if arguments.only != "wheel":
         archives.append(tarball(files, package["version"]))
-    if arguments.only != "tarball":
-        archives.append(wheel(files, package["version"], package["license"], system))
+    if python:
+        archives.append(wheel(files, package["version"], package["license"], system, python))
     folder = arguments.out or target / "dist"
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in archives:
