@@ -7,7 +7,7 @@
 //! 1. The same signature and the same amount.
 //! 2. A similar signature and the same amount, where the old signature is gone.
 //! 3. A group of similar sites and entries with the same total. For example, `a` and `b` each lost
-//! 8 bytes through a helper, and now one site loses 16.
+//!    8 bytes through a helper, and now one site loses 16.
 //! 4. The same signature, with any amount.
 //! 5. A similar signature in the same file, with any amount.
 
