@@ -1,9 +1,23 @@
-//! Finds the baseline's entries for today's sites, whose stacks a rebuild may have changed.
+//! Pairs the leak sites of this run with the baseline's entries.
+//!
+//! A rebuild can change a site's stack although the leak is the same: a function is inlined, moves
+//! to another file, or becomes a tail call. So pairs are made in five rounds, from the safest to
+//! the loosest, and each entry is used at most once:
+//!
+//! 1. The same signature and the same amount.
+//! 2. A similar signature and the same amount, where the old signature is gone.
+//! 3. A group of similar sites and entries with the same total. For example, `a` and `b` each lost
+//!    8 bytes through a helper, and now one site loses 16.
+//! 4. The same signature, with any amount.
+//! 5. A similar signature in the same file, with any amount.
 
+use super::baseline::Baseline;
 use super::signature::Signature;
-use super::{Baseline, Holdings};
 use crate::report::Amount;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// For each site, what each process has of it.
+pub type AmountsByProcess = HashMap<Signature, BTreeMap<usize, Amount>>;
 
 pub struct Pairing<'a> {
     /// For each site that the baseline knows, the most that one process may have.
@@ -17,7 +31,11 @@ pub struct Pairing<'a> {
 type Links<'a> = BTreeMap<&'a Signature, BTreeSet<&'a Signature>>;
 
 impl<'a> Pairing<'a> {
-    pub fn new(baseline: &'a Baseline, today: &'a Baseline, holdings: &Holdings) -> Self {
+    pub fn new(
+        baseline: &'a Baseline,
+        today: &'a Baseline,
+        per_process: &AmountsByProcess,
+    ) -> Self {
         let amounts = |of: &'a Baseline| of.0.iter().map(|(key, &amount)| (key, amount)).collect();
         let mut pairing = Self {
             allowed: HashMap::new(),
@@ -30,12 +48,13 @@ impl<'a> Pairing<'a> {
             }
         }
         let links = pairing.links();
-        // Only equal amounts vouch for a site that has changed its file, number or innermost frame.
+        // A site that has another file, test number or innermost frame is paired only if its amount
+        // is unchanged. Otherwise a new leak could take the entry of one that was fixed.
         pairing.take_each(&links, |site, old| {
             let is_moved = !baseline.0.contains_key(site) && !today.0.contains_key(old);
             is_moved && today.0[site] == baseline.0[old]
         });
-        pairing.take_regrouped(&links, holdings);
+        pairing.take_regrouped(&links, per_process);
         pairing.take_each(&links, |site, old| site == old);
         pairing.take_each(&links, |site, old| {
             site.is_in_file_of(old) && site.is_numbered_like(old) && site.resembles(old)
@@ -79,8 +98,10 @@ impl<'a> Pairing<'a> {
         }
     }
 
-    /// A tail call that comes or goes joins sites or splits them, and their total stays as it was.
-    fn take_regrouped(&mut self, links: &Links<'a>, holdings: &Holdings) {
+    /// Pairs groups of sites and entries whose totals are equal. When a rebuild adds or removes a
+    /// tail call, sites merge or split, but their total stays the same. A group is a connected
+    /// component of `links`.
+    fn take_regrouped(&mut self, links: &Links<'a>, per_process: &AmountsByProcess) {
         let mut claimants: HashMap<_, Vec<_>> = HashMap::new();
         for &site in self.open.keys() {
             for old in &links[site] {
@@ -103,7 +124,7 @@ impl<'a> Pairing<'a> {
             let was = sum(entries.iter().map(|old| self.spare[old]));
             // The sites may be in different processes, or all in one.
             let apart = sum(sites.iter().map(|site| self.open[site]));
-            if !entries.is_empty() && (was == apart || was == most_together(&sites, holdings)) {
+            if !entries.is_empty() && (was == apart || was == most_together(&sites, per_process)) {
                 for old in entries {
                     self.spare.remove(old);
                 }
@@ -119,13 +140,126 @@ fn sum(amounts: impl Iterator<Item = Amount>) -> Amount {
 }
 
 /// The most that one process has of all these sites.
-fn most_together(sites: &[&Signature], holdings: &Holdings) -> Amount {
+fn most_together(sites: &[&Signature], per_process: &AmountsByProcess) -> Amount {
     let mut by_process: HashMap<usize, Amount> = HashMap::new();
-    for (&process, &amount) in sites.iter().flat_map(|&site| &holdings[site]) {
+    for (&process, &amount) in sites.iter().flat_map(|&site| &per_process[site]) {
         let held = by_process.entry(process).or_default();
         *held = held.plus(amount);
     }
     by_process
         .into_values()
         .fold(Amount::default(), Amount::most)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gate::signature::tests::{any_signature, signature};
+    use crate::test_support::seeded;
+    use proptest::collection::btree_map;
+    use proptest::prelude::*;
+
+    fn bytes(bytes: u64) -> Amount {
+        Amount {
+            bytes,
+            blocks: bytes / 8,
+        }
+    }
+
+    /// A run of one process.
+    fn pair<'a>(old: &'a Baseline, today: &'a Baseline) -> Pairing<'a> {
+        let of_one_process =
+            |(site, &amount): (&Signature, _)| (site.clone(), [(0, amount)].into());
+        Pairing::new(old, today, &today.0.iter().map(of_one_process).collect())
+    }
+
+    /// The bytes that each of today's sites may have, and how many entries are left over.
+    fn allowances(old: &[(&str, u64)], today: &[(&str, u64)]) -> (Vec<Option<u64>>, usize) {
+        let [baseline, run] = [old, today].map(|sites| {
+            Baseline(
+                sites
+                    .iter()
+                    .map(|&(stack, size)| (signature(stack), bytes(size)))
+                    .collect(),
+            )
+        });
+        let pairing = pair(&baseline, &run);
+        let allowed =
+            |&(stack, _): &(&str, u64)| Some(pairing.allowed.get(&signature(stack))?.bytes);
+        (today.iter().map(allowed).collect(), pairing.spare.len())
+    }
+
+    #[test]
+    fn a_site_keeps_its_entry_when_its_amount_changes() {
+        assert_eq!(
+            allowances(&[("f main", 8)], &[("f main", 80)]),
+            (vec![Some(8)], 0)
+        );
+    }
+
+    #[test]
+    fn another_function_does_not_get_the_entry_of_a_fixed_leak() {
+        assert_eq!(
+            allowances(&[("f main", 8)], &[("g main", 8)]),
+            (vec![None], 1)
+        );
+    }
+
+    #[test]
+    fn a_function_in_another_file_is_paired_only_if_its_amount_is_equal() {
+        let old = [("f@old.c main", 8)];
+        assert_eq!(allowances(&old, &[("f@new.c main", 8)]), (vec![Some(8)], 0));
+        assert_eq!(allowances(&old, &[("f@new.c main", 16)]), (vec![None], 1));
+    }
+
+    #[test]
+    fn sites_that_a_tail_call_joins_or_splits_pass_with_the_same_total() {
+        let apart = [("make a main", 8), ("make b main", 16)];
+        assert_eq!(
+            allowances(&apart, &[("make main", 24)]),
+            (vec![Some(24)], 0)
+        );
+        assert_eq!(
+            allowances(&[("make main", 24)], &apart),
+            (vec![Some(8), Some(16)], 0)
+        );
+        // With more than the two had, the site gets one entry, and so counts as larger.
+        assert_eq!(allowances(&apart, &[("make main", 32)]), (vec![Some(8)], 1));
+    }
+
+    #[test]
+    fn a_similar_site_cannot_take_an_entry_that_is_still_in_use() {
+        let today = [("f a main", 8), ("f main", 8)];
+        assert_eq!(
+            allowances(&[("f a main", 8)], &today),
+            (vec![Some(8), None], 0)
+        );
+    }
+
+    fn any_baseline() -> impl Strategy<Value = Baseline> {
+        let amount = (1..4_u64).prop_map(|blocks| bytes(8 * blocks));
+        btree_map(any_signature(), amount, 0..8).prop_map(Baseline)
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn pairing_neither_makes_nor_loses_an_allowance(
+            old in any_baseline(),
+            today in any_baseline(),
+        ) {
+            let Pairing { allowed, spare, .. } = pair(&old, &today);
+            let total = sum(allowed.into_values().chain(spare.into_values()));
+            prop_assert_eq!(total, sum(old.0.values().copied()));
+        }
+
+        #[test]
+        fn a_run_passes_against_its_own_baseline(today in any_baseline()) {
+            let Pairing { allowed, spare, .. } = pair(&today, &today);
+            prop_assert!(spare.is_empty());
+            let expected = today.0.iter().map(|(site, &amount)| (site, amount));
+            prop_assert_eq!(allowed, expected.collect());
+        }
+    }
 }

@@ -1,10 +1,10 @@
 //! What identifies a leak or an error from one build to the next: names, and no address or line.
 
 use crate::escape::Escaped;
-use crate::report::{Error, Memory};
+use crate::report::{Error, Space};
 use crate::symbolize::glibc::{self, ThreadStart};
 use crate::symbolize::{Frame, Stack, authorship, names};
-use leakshim_schema::Kind;
+use leakshim_schema::{Amount, Kind, Unit};
 use std::cell::OnceCell;
 use std::fmt;
 
@@ -17,21 +17,59 @@ const UNKNOWN: &str = "???";
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Subject {
-    Leak(Memory, Class),
+    Leak(Space, LeakClass),
     /// The fault's name in dumps.
     Error(String),
 }
 
-/// Which block of a lost cycle is the definite one depends on addresses, so both kinds are `Lost`.
+/// As a baseline heads an entry: `host lost`, or `error mismatched_free`.
+impl fmt::Display for Subject {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Error(fault) => write!(out, "error {fault}"),
+            Self::Leak(space, class) => write!(out, "{} {}", space.key(), class.key()),
+        }
+    }
+}
+
+impl Subject {
+    /// An amount of this, in its own unit.
+    pub fn figures(&self, Amount { bytes, blocks }: Amount) -> String {
+        match self {
+            Self::Error(_) => format!("{blocks} times"),
+            Self::Leak(space, _) => match space.info().unit {
+                Unit::Bytes => format!("{bytes} bytes in {blocks} blocks"),
+                Unit::Count { plural, .. } => format!("{blocks} {plural}"),
+            },
+        }
+    }
+}
+
+/// The leak kinds as a baseline has them. Definitely and indirectly lost are both `Lost`, because
+/// in a lost cycle the addresses decide which block is reported as definite.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub enum Class {
+pub enum LeakClass {
     Lost,
     Possible,
     Reachable,
     Growing,
 }
 
-impl Class {
+impl LeakClass {
+    fn key(self) -> &'static str {
+        match self {
+            Self::Lost => "lost",
+            Self::Possible => "possible",
+            Self::Reachable => "reachable",
+            Self::Growing => "growing",
+        }
+    }
+
+    pub fn from_key(key: &str) -> Option<Self> {
+        let all = [Self::Lost, Self::Possible, Self::Reachable, Self::Growing];
+        all.into_iter().find(|class| class.key() == key)
+    }
+
     pub fn of(kind: Kind) -> Self {
         match kind {
             Kind::Definite | Kind::Indirect => Self::Lost,
@@ -64,8 +102,9 @@ impl fmt::Display for Caller {
     }
 }
 
-/// Text as a baseline holds it: on one line, and unchanged by an editor's care for white space.
-pub fn spelled(text: &str) -> String {
+/// Text as a baseline stores it: escaped, on one line and with single spaces, so that an editor
+/// that trims or converts white space does not change it.
+pub fn single_line(text: &str) -> String {
     let text = Escaped(text).to_string();
     let words: Vec<_> = text.split_whitespace().collect();
     match words.is_empty() {
@@ -80,9 +119,10 @@ impl Caller {
         let binary = object.map(|object| authorship::unversioned(object.file_name()));
         let function = names::plain(frame.symbol).unwrap_or_default();
         Self {
-            function: spelled(&function),
+            function: single_line(&function),
             // The last parenthesis of a line opens the file's name.
-            file: spelled(frame.symbol.file().or(binary).unwrap_or_default()).replace('(', "\\x28"),
+            file: single_line(frame.symbol.file().or(binary).unwrap_or_default())
+                .replace('(', "\\x28"),
         }
     }
 
@@ -109,7 +149,8 @@ pub struct Signature {
 
 impl Signature {
     pub fn new(subject: Subject, stack: &Stack) -> Self {
-        // A runtime's own thread has no frame of the user's, and glibc's differ between systems.
+        // Leave out `start_thread` and `clone`. They appear only when a stack has no frame of the
+        // user's, and their names differ between versions of glibc.
         let thread = OnceCell::new();
         let starts_thread = |frame: Frame<'_>| {
             glibc::owns(frame)
@@ -130,7 +171,7 @@ impl Signature {
         Self {
             callers,
             subject,
-            entry: spelled(&(entry.unwrap_or_default() + &library.unwrap_or_default())),
+            entry: single_line(&(entry.unwrap_or_default() + &library.unwrap_or_default())),
         }
     }
 
@@ -168,7 +209,8 @@ impl Signature {
             && (is_outer_part(self, other) || is_outer_part(other, self))
     }
 
-    /// A test case's number may have moved, or be another test case's.
+    /// Whether the generated numbers in the names, as in `DOCTEST_ANON_FUNC_2`, are equal. If they
+    /// differ, this may be the same test case after an edit, or another test case.
     pub fn is_numbered_like(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|it| {
             let parts = it.callers.iter().flat_map(|it| it.function.split("::"));
@@ -196,4 +238,85 @@ fn found_in_order(wanted: &[Caller], among: &[Caller]) -> usize {
     let mut rest = among.iter();
     let is_found = |caller: &&Caller| rest.any(|other| caller.is_named_like(other));
     wanted.iter().take_while(is_found).count()
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::test_support::seeded;
+    use proptest::prelude::*;
+
+    /// A lost block from `malloc`. `"f@lib.c main"` is `f` in `lib.c`, called by `main` in `app.c`.
+    pub fn signature(stack: &str) -> Signature {
+        let caller = |word: &str| {
+            let (function, file) = word.split_once('@').unwrap_or((word, "app.c"));
+            Caller {
+                function: function.to_owned(),
+                file: file.to_owned(),
+            }
+        };
+        Signature {
+            callers: stack.split_whitespace().map(caller).collect(),
+            subject: Subject::Leak(Space::Host, LeakClass::Lost),
+            entry: "malloc".to_owned(),
+        }
+    }
+
+    /// Few names, so that two signatures are often similar.
+    pub fn any_signature() -> impl Strategy<Value = Signature> {
+        "((n::)?[fgh](@b\\.c)? ){1,4}".prop_map(|stack| signature(&stack))
+    }
+
+    #[test]
+    fn a_site_resembles_what_a_rebuild_can_make_of_it() {
+        for (old, new, expected) in [
+            ("f g h main", "f g h other", true),
+            ("f g h main", "f h main", true),
+            ("n::f main", "f main", true),
+            ("f DOCTEST_ANON_FUNC_2", "f DOCTEST_ANON_FUNC_8", true),
+            ("n::f main", "m::f main", false),
+            ("f g h main", "f g other main", false),
+            ("f g main", "g main", false),
+            ("", "", false),
+        ] {
+            assert_eq!(
+                signature(old).resembles(&signature(new)),
+                expected,
+                "{old} / {new}"
+            );
+        }
+    }
+
+    #[test]
+    fn tail_calls_may_hide_two_inner_frames_but_not_three() {
+        let whole = signature("f g h main");
+        assert!(whole.resembles_outwards(&signature("h main")));
+        assert!(!whole.resembles_outwards(&signature("main")));
+    }
+
+    #[test]
+    fn a_site_does_not_resemble_one_of_another_resource() {
+        let on_device = Signature {
+            subject: Subject::Leak(Space::Device, LeakClass::Lost),
+            ..signature("f main")
+        };
+        assert!(!on_device.resembles(&signature("f main")));
+    }
+
+    /// Code scanning services follow a finding from commit to commit by this value.
+    #[test]
+    fn the_fingerprint_is_stable() {
+        assert_eq!(signature("f main").fingerprint(), "2f20b01a");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn resemblance_is_reflexive_and_symmetric(a in any_signature(), b in any_signature()) {
+            prop_assert!(a.resembles(&a));
+            prop_assert_eq!(a.resembles(&b), b.resembles(&a));
+            prop_assert_eq!(a.resembles_outwards(&b), b.resembles_outwards(&a));
+        }
+    }
 }

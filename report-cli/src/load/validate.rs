@@ -1,4 +1,4 @@
-//! Checks what the types cannot, so that later stages may index and add freely.
+//! Validates a dump's indices and sums, so that later stages can index and add without failing.
 
 use anyhow::{Context, Result, ensure};
 use leakshim_schema::{Dump, Frame, HeldFrom, SiteAmount};
@@ -38,8 +38,7 @@ pub fn dump(dump: &Dump) -> Result<()> {
 
     let stack = |index| in_range("stack", index, &dump.stacks);
     let (mut bytes, mut count) = (0, 1);
-    let others = [&dump.device, &dump.pinned, &dump.handles];
-    for heap in others.into_iter().flatten().chain([&dump.host]) {
+    for (_, heap) in dump.heaps() {
         for record in &heap.records {
             stack(record.stack)?;
             record.cuda.owner.map_or(Ok(()), stack)?;

@@ -1,12 +1,14 @@
 //! The text and the JSON of `report-cli diff`.
 
+use super::colour::{Output, Style};
 use super::json::StackJson;
 use super::text::explained;
 use super::text::log::{CommandLine, Commas, Log};
-use super::text::section::{amount, noun, verdict};
+use super::text::section::{amount, verdict};
 use crate::escape::Escaped;
 use crate::report::diff::{Change, Difference, Side, gain};
-use crate::report::{Amount, KINDS, Memory, Report, kind_name};
+use crate::report::{Amount, KINDS, Report, Space, kind_name};
+use leakshim_schema::Unit;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -14,9 +16,9 @@ use std::io::{self, Write};
 const VERSION: u32 = 1;
 const SIDES: [&str; 2] = ["Old", "New"];
 
-pub struct Comparison<'a> {
+pub struct DumpComparison<'a> {
     pub sides: [&'a [Report]; 2],
-    pub differences: BTreeMap<Memory, Difference<'a>>,
+    pub differences: BTreeMap<Space, Difference<'a>>,
 }
 
 fn signed(number: i128) -> String {
@@ -25,12 +27,12 @@ fn signed(number: i128) -> String {
 }
 
 /// The form of Memcheck's incremental checks: `4,096 (+1,024) bytes in 4 (+1) blocks`.
-fn changed(memory: Memory, sides: &[Side; 2]) -> String {
+fn changed(space: Space, sides: &[Side; 2]) -> String {
     let (Amount { bytes, blocks }, gain) = (sides[1].total(), gain(sides));
     let blocks = format!("{} ({})", Commas(blocks), signed(gain.1));
-    match memory {
-        Memory::Handles => format!("{blocks} handles"),
-        _ => format!(
+    match space.info().unit {
+        Unit::Count { plural, .. } => format!("{blocks} {plural}"),
+        Unit::Bytes => format!(
             "{} ({}) bytes in {blocks} blocks",
             Commas(bytes),
             signed(gain.0)
@@ -38,7 +40,7 @@ fn changed(memory: Memory, sides: &[Side; 2]) -> String {
     }
 }
 
-fn headline(memory: Memory, change: &Change<'_>) -> String {
+fn headline(space: Space, change: &Change<'_>) -> String {
     let [old, new] = &change.sides;
     let kinds = |side: &Side| {
         let present = KINDS.into_iter().filter(|kind| side.0.contains_key(kind));
@@ -55,13 +57,21 @@ fn headline(memory: Memory, change: &Change<'_>) -> String {
         .map(|ordinal| format!(" (device {ordinal})"));
     format!(
         "{} {now}{}",
-        changed(memory, &change.sides),
+        changed(space, &change.sides),
         device.unwrap_or_default()
     )
 }
 
-impl Comparison<'_> {
-    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+/// That of the worst kind that the headline names. A site that is gone names none.
+fn style(change: &Change<'_>) -> Style {
+    let [old, new] = &change.sides;
+    let worst = old.0.keys().chain(new.0.keys()).max();
+    let worst = worst.filter(|_| !new.0.is_empty());
+    worst.map_or(Style::Plain, |&kind| Style::of_kind(kind))
+}
+
+impl DumpComparison<'_> {
+    pub fn write_text(&self, out: &mut Output<'_>) -> io::Result<()> {
         let pid = self.sides[1]
             .first()
             .map_or(0, |report| report.dump.process.pid);
@@ -76,12 +86,15 @@ impl Comparison<'_> {
                 _ => log.line(format_args!("{name}: the sum of {} dumps", reports.len()))?,
             }
             for reason in reports.iter().flat_map(|report| &report.dump.incomplete) {
-                log.line(format_args!("CHECK INCOMPLETE: {}", Escaped(reason)))?;
+                log.styled(
+                    Style::Alarm,
+                    format_args!("CHECK INCOMPLETE: {}", Escaped(reason)),
+                )?;
             }
         }
-        for (&memory, difference) in &self.differences {
+        for (&space, difference) in &self.differences {
             log.blank()?;
-            section(&mut log, memory, difference)?;
+            section(&mut log, space, difference)?;
         }
         Ok(())
     }
@@ -103,19 +116,19 @@ impl Comparison<'_> {
         };
         let (mut totals, mut sites) = (BTreeMap::new(), Vec::new());
         for (
-            &memory,
+            &space,
             Difference {
                 totals: [old, new],
                 changes,
             },
         ) in &self.differences
         {
-            totals.insert(memory, json!({"old": side(old), "new": side(new)}));
+            totals.insert(space, json!({"old": side(old), "new": side(new)}));
             sites.extend(changes.iter().map(|change| {
                 json!({
-                    "memory": memory,
+                    "memory": space,
                     "device": change.record.device,
-                    "message": headline(memory, change),
+                    "message": headline(space, change),
                     "old": side(&change.sides[0]),
                     "new": side(&change.sides[1]),
                     "stack": StackJson(&change.record.stack),
@@ -128,8 +141,8 @@ impl Comparison<'_> {
     }
 }
 
-fn section(log: &mut Log<'_>, memory: Memory, difference: &Difference<'_>) -> io::Result<()> {
-    let (title, changes) = (noun(memory).to_uppercase(), &difference.changes);
+fn section(log: &mut Log<'_, '_>, space: Space, difference: &Difference<'_>) -> io::Result<()> {
+    let (title, changes) = (space.info().noun.to_uppercase(), &difference.changes);
     let of_sign = |sign| {
         changes
             .iter()
@@ -140,14 +153,14 @@ fn section(log: &mut Log<'_>, memory: Memory, difference: &Difference<'_>) -> io
         ("Changed kind", of_sign(std::cmp::Ordering::Equal).collect()),
         ("Shrank", of_sign(std::cmp::Ordering::Less).rev().collect()),
     ];
-    log.line(format_args!("{title} DIFF SUMMARY:"))?;
+    log.styled(Style::Heading, format_args!("{title} DIFF SUMMARY:"))?;
     log.line(format_args!(
         "     before: {}",
-        amount(memory, difference.totals[0].total())
+        amount(space, difference.totals[0].total())
     ))?;
     log.line(format_args!(
         "      after: {}",
-        changed(memory, &difference.totals)
+        changed(space, &difference.totals)
     ))?;
     if changes.is_empty() {
         log.line("   No site changed.")?;
@@ -160,9 +173,9 @@ fn section(log: &mut Log<'_>, memory: Memory, difference: &Difference<'_>) -> io
         ))?;
         for change in group {
             log.blank()?;
-            log.line(headline(memory, change))?;
+            log.styled(style(change), headline(space, change))?;
             log.stack(&change.record.stack)?;
-            explained::remarks(log, change.report, memory, change.record)?;
+            explained::remarks(log, change.report, space, change.record)?;
         }
     }
     Ok(())

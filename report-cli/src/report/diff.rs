@@ -1,7 +1,7 @@
 //! What changed between two checks, site by site.
 
-use super::{Amount, LossRecord, Memory, Policy, Report};
-use crate::symbolize::Site;
+use super::{Amount, LossRecord, Policy, Report, Space};
+use crate::symbolize::CallSite;
 use leakshim_schema::Kind;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
@@ -70,15 +70,15 @@ enum Call {
 }
 
 /// Compares the sums of two sets of reports, leaving out what is suppressed.
-pub fn compare<'a>(sides: [&'a [Report]; 2], policy: &Policy) -> BTreeMap<Memory, Difference<'a>> {
+pub fn compare<'a>(sides: [&'a [Report]; 2], policy: &Policy) -> BTreeMap<Space, Difference<'a>> {
     let replaced = replaced_objects(sides);
     let compared = policy.compared_frames(policy.leak_resolution);
-    let mut differences = BTreeMap::<Memory, Difference<'a>>::new();
+    let mut differences = BTreeMap::<Space, Difference<'a>>::new();
     let mut places = HashMap::new();
     for (side, reports) in sides.into_iter().enumerate() {
         let sections = |report: &'a Report| report.sections.iter().map(move |it| (report, it));
         for (report, section) in reports.iter().flat_map(sections) {
-            let Difference { totals, changes } = differences.entry(section.memory).or_default();
+            let Difference { totals, changes } = differences.entry(section.space).or_default();
             for record in &section.records {
                 let is_chosen = policy
                     .show_leak_kinds
@@ -93,7 +93,7 @@ pub fn compare<'a>(sides: [&'a [Report]; 2], policy: &Policy) -> BTreeMap<Memory
                     .flat_map(|site| calls(site, &replaced))
                     .collect();
                 let key = (
-                    section.memory,
+                    section.space,
                     record.device,
                     stack.function().to_owned(),
                     calls,
@@ -124,7 +124,8 @@ pub fn compare<'a>(sides: [&'a [Report]; 2], policy: &Policy) -> BTreeMap<Memory
     differences
 }
 
-/// The binaries of one side alone, if the other has some of its own too.
+/// The binaries that were rebuilt between the two sides: those that only one side has. If only one
+/// side has extra binaries, it merely loaded more libraries, and none counts as rebuilt.
 fn replaced_objects(sides: [&[Report]; 2]) -> HashSet<usize> {
     let [old, new] = sides.map(|reports| {
         let sections = reports.iter().flat_map(|report| &report.sections);
@@ -140,7 +141,7 @@ fn replaced_objects(sides: [&[Report]; 2]) -> HashSet<usize> {
     &old ^ &new
 }
 
-fn calls(site: &Site, replaced: &HashSet<usize>) -> Vec<Call> {
+fn calls(site: &CallSite, replaced: &HashSet<usize>) -> Vec<Call> {
     let Some(object) = site
         .object
         .as_ref()

@@ -1,19 +1,17 @@
 //! The paths by which blocks are held, named only when they are asked for.
 
-use super::{Amount, LossRecord, Memory, Policy, labels};
-use crate::symbolize::{Frame, Object, Stack, Stacks, Storage, authorship};
+use super::{Amount, LossRecord, Policy, Space, labels};
+use crate::symbolize::{Frame, Object, Stack, StackKey, Stacks, Storage, authorship};
 use leakshim_schema::{Dump, HeldFrom, Holder, HolderIndex, Kind, ThreadName};
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-type SiteKey = (String, Vec<(Option<usize>, u64)>);
-
 #[derive(Default)]
 pub struct Holders {
     nodes: Vec<Node>,
     /// The chief holders of what was live at the check.
-    by_site: HashMap<SiteKey, Vec<HolderIndex>>,
+    by_site: HashMap<StackKey, Vec<HolderIndex>>,
     compared_frames: usize,
     pid: u32,
 }
@@ -38,7 +36,7 @@ pub struct Path {
 }
 
 pub struct Step {
-    pub memory: Memory,
+    pub space: Space,
     pub live: Amount,
     /// `map node`, `Kernel`, or else `40-byte block`.
     pub label: String,
@@ -75,7 +73,7 @@ impl Step {
             line.map(|line| (frame.symbol.mangled.clone(), line))
                 .ok_or_else(|| frame.site.key())
         });
-        (self.memory, place, self.is_named().then_some(&self.label))
+        (self.space, place, self.is_named().then_some(&self.label))
     }
 }
 
@@ -240,7 +238,7 @@ fn step(node: &Node, held: &[Step]) -> Step {
         ..
     } = node.holder;
     let mut step = Step {
-        memory: site.space,
+        space: site.space,
         live: site.live,
         label: String::new(),
         repeats,

@@ -1,8 +1,8 @@
 //! The reports of many processes as one, with each site once.
 
 use super::growth::GrowingSite;
-use super::{Amount, Error, LossRecord, Memory, Report, Section};
-use crate::symbolize::{Site, Stack};
+use super::{Amount, Error, LossRecord, Report, Section, Space};
+use crate::symbolize::{CallSite, Stack};
 use std::collections::{BTreeMap, HashMap};
 use std::mem::discriminant;
 use std::sync::Arc;
@@ -32,48 +32,38 @@ pub struct Merged<'a> {
 
 impl<'a> Merged<'a> {
     pub fn new(reports: &'a [&'a Report]) -> Self {
-        let mut by_memory: BTreeMap<Memory, Vec<_>> = BTreeMap::new();
+        let mut by_space: BTreeMap<Space, Vec<_>> = BTreeMap::new();
         for (process, report) in reports.iter().enumerate() {
             for section in &report.sections {
-                let parts = by_memory.entry(section.memory).or_default();
+                let parts = by_space.entry(section.space).or_default();
                 parts.push((process, section));
             }
         }
         Self {
             reports,
-            sections: by_memory.values().map(|parts| section(parts)).collect(),
+            sections: by_space.values().map(|parts| section(parts)).collect(),
             errors: errors(reports),
             growing: growing(reports),
         }
     }
 }
 
-impl LossRecord {
-    /// Adds another record's figures to this one's.
-    pub fn absorb(&mut self, other: &Self) {
-        self.direct += other.direct;
-        self.indirect_bytes = self.indirect_bytes.saturating_add(other.indirect_bytes);
-        self.device = self.device.filter(|_| self.device == other.device);
-        self.cuda.has_rival_context &= self.cuda.context == other.cuda.context;
-    }
-}
-
 /// Equal for one instruction of one build, at whatever path and address each process had it.
 #[derive(Eq, Hash, PartialEq)]
-enum Place<'a> {
+enum CodeAddress<'a> {
     InBuild(&'a str, u64),
     InFile(usize, u64),
     /// Generated code lies elsewhere in every process.
     Nowhere,
 }
 
-fn key<'a>(stack: &'a Stack) -> (&'a str, Vec<Place<'a>>) {
-    let place = |site: &'a Site| match &site.object {
+fn key<'a>(stack: &'a Stack) -> (&'a str, Vec<CodeAddress<'a>>) {
+    let place = |site: &'a CallSite| match &site.object {
         Some(object) => match object.build_id() {
-            Some(id) => Place::InBuild(id, site.offset),
-            None => Place::InFile(object.id, site.offset),
+            Some(id) => CodeAddress::InBuild(id, site.offset),
+            None => CodeAddress::InFile(object.id, site.offset),
         },
-        None => Place::Nowhere,
+        None => CodeAddress::Nowhere,
     };
     let callers = stack.callers().iter().map(|site| place(site));
     (stack.function(), callers.collect())

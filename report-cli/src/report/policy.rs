@@ -1,69 +1,9 @@
 //! The options, shared with Valgrind, that decide how records are merged, shown and counted.
 
-use super::Memory;
+use super::Kinds;
 use super::suppress::Suppressions;
 use clap::ValueEnum;
-use leakshim_schema::Kind;
-
-/// In the order of `LEAK SUMMARY`.
-pub const KINDS: [Kind; 4] = [
-    Kind::Definite,
-    Kind::Indirect,
-    Kind::Possible,
-    Kind::Reachable,
-];
-
-/// The kind as options and suppressions spell it.
-pub fn kind_name(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Definite => "definite",
-        Kind::Indirect => "indirect",
-        Kind::Possible => "possible",
-        Kind::Reachable => "reachable",
-    }
-}
-
-/// A set of kinds, written `definite,possible`, `all` or `none`.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Kinds(u8);
-
-impl Kinds {
-    pub const ALL: Self = Self::of(&KINDS);
-    pub const DEFAULT: Self = Self::of(&[Kind::Definite, Kind::Possible]);
-
-    pub const fn of(kinds: &[Kind]) -> Self {
-        match kinds {
-            [] => Self(0),
-            [first, rest @ ..] => Self(1 << *first as u8 | Self::of(rest).0),
-        }
-    }
-
-    pub fn contains(self, kind: Kind) -> bool {
-        self.0 & 1 << kind as u8 != 0
-    }
-}
-
-impl std::str::FromStr for Kinds {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let kind = |name: &str| {
-            KINDS
-                .into_iter()
-                .find(|&kind| kind_name(kind) == name.trim())
-        };
-        match text {
-            "all" => Ok(Self::ALL),
-            "none" => Ok(Self::of(&[])),
-            _ => match text.split(',').map(kind).collect::<Option<Vec<_>>>() {
-                Some(kinds) => Ok(Self::of(&kinds)),
-                None => Err(
-                    "expected all, none, or a list of definite, indirect, possible and reachable",
-                ),
-            },
-        }
-    }
-}
+use leakshim_schema::{Kind, Space};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
 pub enum Resolution {
@@ -95,7 +35,8 @@ pub enum LeakCheck {
 pub struct Policy {
     /// Frames shown and compared in each stack, not counting inlined ones
     #[arg(long, value_name = "N", default_value_t = 12, value_parser = clap::value_parser!(u16).range(1..=500))]
-    // These lead with the user's own frame, and the standard library's alone can fill twelve.
+    // These formats begin at the user's own frame, which the standard library's frames can push
+    // beyond the twelfth.
     #[arg(default_value_ifs = ["html", "sarif", "junit"].map(|name| ("format", name, "50")))]
     pub num_callers: u16,
     /// Kinds whose records are shown [default: definite,possible, and all for CUDA's memory]
@@ -118,18 +59,18 @@ pub struct Policy {
     /// The lines before and after each error, from Valgrind's `--error-markers`. Empty for none.
     #[arg(skip)]
     pub error_markers: [String; 2],
-    /// Errors are told apart by the user's own frames. Memcheck's four may all be a library's.
+    /// Group errors by the user's innermost four frames. Memcheck groups them by the innermost four
+    /// of any code, which may all be in one library.
     #[arg(skip)]
     pub splits_errors_by_own_frames: bool,
 }
 
 impl Policy {
-    pub fn shows(&self, memory: Memory, kind: Kind) -> bool {
+    pub fn shows(&self, space: Space, kind: Kind) -> bool {
         // A stray copy of an address in the driver can make a lost block look reachable.
-        let default = if memory == Memory::Host {
-            Kinds::DEFAULT
-        } else {
-            Kinds::ALL
+        let default = match space.info().is_cuda {
+            true => Kinds::ALL,
+            false => Kinds::DEFAULT,
         };
         self.leak_check == LeakCheck::Full && self.show_leak_kinds.unwrap_or(default).contains(kind)
     }

@@ -2,9 +2,9 @@
 
 use super::Policy;
 use super::cuda::{self, Cuda};
-use super::suppress::{Suppression, hide_held};
+use super::suppress::{GeneratedSuppression, Suppression, hide_held};
 use crate::symbolize::{Frame, Stack, Stacks, authorship};
-pub use leakshim_schema::{Amount, Space as Memory};
+pub use leakshim_schema::{Amount, Space};
 use leakshim_schema::{Dump, Heap, Heuristic, Kind};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -37,11 +37,26 @@ impl LossRecord {
     pub fn total_bytes(&self) -> u64 {
         self.direct.bytes.saturating_add(self.indirect_bytes)
     }
+
+    /// The suppression to print after it, if `--gen-suppressions` asks for one.
+    pub fn generated_suppression(&self, policy: &Policy) -> Option<GeneratedSuppression> {
+        policy
+            .suppressions
+            .generate_for_leak(self.kind, &self.stack)
+    }
+
+    /// Adds another record's figures to this one's.
+    pub fn absorb(&mut self, other: &Self) {
+        self.direct += other.direct;
+        self.indirect_bytes = self.indirect_bytes.saturating_add(other.indirect_bytes);
+        self.device = self.device.filter(|_| self.device == other.device);
+        self.cuda.device_has_other_contexts &= self.cuda.context == other.cuda.context;
+    }
 }
 
 #[derive(Clone)]
 pub struct Section {
-    pub memory: Memory,
+    pub space: Space,
     pub allocs: u64,
     pub frees: u64,
     pub bytes_allocated: u64,
@@ -53,7 +68,7 @@ pub struct Section {
 
 impl Section {
     pub(super) fn new(
-        memory: Memory,
+        space: Space,
         heap: &Heap,
         dump: &Dump,
         stacks: &Stacks,
@@ -66,18 +81,18 @@ impl Section {
         // LeakSanitizer's entries see whole stacks, so they come before the merging.
         let mut matcher = policy.suppressions.matcher(policy.num_callers);
         let parts = heap.records.iter();
-        let mut verdicts: Vec<_> = parts
+        let mut entries: Vec<_> = parts
             .map(|part| {
                 let is_hidden = !policy.show_driver_noise
                     && cuda::is_noise(part, stacks, dump.device.is_some());
                 is_hidden
                     .then(Suppression::driver_noise)
-                    .or_else(|| matcher.anywhere(stacks.get(part.stack)))
+                    .or_else(|| matcher.by_lsan_entry(stacks.get(part.stack)))
             })
             .collect();
-        hide_held(&heap.records, &mut verdicts);
+        hide_held(&heap.records, &mut entries);
         let shared_devices = cuda::shared_devices(heap);
-        for (part, suppressed) in heap.records.iter().zip(verdicts) {
+        for (part, suppressed) in heap.records.iter().zip(entries) {
             let stack = stacks.get(part.stack);
             let key = (part.kind, part.device, stack.cut(compared).key());
             let place_of = |index| stacks.get(index).cut(compared).key();
@@ -124,7 +139,7 @@ impl Section {
             }
         }
         Self {
-            memory,
+            space,
             allocs: heap.allocs,
             frees: heap.frees,
             bytes_allocated: heap.bytes_allocated,
@@ -136,7 +151,7 @@ impl Section {
     pub fn shown<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a LossRecord> {
         let records = self.records.iter();
         records
-            .filter(|record| record.suppressed.is_none() && policy.shows(self.memory, record.kind))
+            .filter(|record| record.suppressed.is_none() && policy.shows(self.space, record.kind))
     }
 
     pub fn in_use(&self) -> Amount {

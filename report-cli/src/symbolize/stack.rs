@@ -1,72 +1,13 @@
 //! Stacks as the rest of the program sees them.
 
-use super::demangle::demangle;
-use super::{Callee, Object};
+use super::{Callee, Object, Symbol};
 use leakshim_schema::{Dump, StackIndex};
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-/// The name that Memcheck gives to the C runtime's start-up functions.
-const BELOW_MAIN: &str = "(below main)";
-
-/// One function that is active at an address.
-#[derive(Clone, Debug, Default)]
-pub struct Symbol {
-    /// What a suppression's `fun:` matches: the ELF symbol, or an inlined function's bare name.
-    pub mangled: Option<Rc<str>>,
-    /// The name to show.
-    pub function: Option<Rc<str>>,
-    /// An inlined function's own mangled name, which unlike its bare name has its scope.
-    pub linkage_name: Option<Rc<str>>,
-    pub inlined: bool,
-    /// The ELF symbol is really `mangled` with `.cold` after it, which is Valgrind's name for it.
-    pub is_cold: bool,
-    /// The source file, with its directory.
-    pub path: Option<Rc<str>>,
-    pub line: Option<u32>,
-}
-
-impl Symbol {
-    /// A function that is not inlined, with no source position yet.
-    pub(super) fn named(mangled: &str) -> Self {
-        let unversioned = mangled.split('@').next().unwrap_or_default();
-        let function = match unversioned {
-            "__libc_start_main" | "__libc_start_call_main" | "_start" => BELOW_MAIN.into(),
-            _ => demangle(mangled),
-        };
-        Self {
-            mangled: Some(mangled.into()),
-            function: Some(function.into()),
-            ..Self::default()
-        }
-    }
-
-    /// The source file's base name.
-    pub fn file(&self) -> Option<&str> {
-        self.path.as_deref()?.rsplit('/').next()
-    }
-
-    pub fn directory(&self) -> Option<&str> {
-        Some(self.path.as_deref()?.rsplit_once('/')?.0)
-    }
-
-    /// An inlined function's name with its scope and parameters.
-    pub fn qualified_name(&self) -> Option<String> {
-        self.linkage_name.as_deref().map(demangle)
-    }
-
-    pub fn is_below_main(&self) -> bool {
-        self.function.as_deref() == Some(BELOW_MAIN)
-    }
-
-    fn ends_the_stack(&self) -> bool {
-        !self.inlined && matches!(self.function.as_deref(), Some("main" | BELOW_MAIN))
-    }
-}
-
-/// One recorded address. It stands for several frames where functions were inlined.
-pub struct Site {
+/// One return address of a stack. It stands for several frames where functions were inlined.
+pub struct CallSite {
     /// The address at run time.
     pub address: u64,
     /// The address in the object's file, which is the same in every run.
@@ -75,7 +16,7 @@ pub struct Site {
     symbols: OnceCell<Rc<[Symbol]>>,
 }
 
-impl Site {
+impl CallSite {
     /// Innermost first, and never empty.
     pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
         let symbols = self.symbols.get_or_init(|| match &self.object {
@@ -100,7 +41,7 @@ impl Site {
 /// One line of a stack trace.
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
-    pub site: &'a Site,
+    pub site: &'a CallSite,
     pub symbol: &'a Symbol,
 }
 
@@ -111,11 +52,14 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// The allocation function's name, and the [`CallSite::key`] of each caller.
+pub type StackKey = (String, Vec<(Option<usize>, u64)>);
+
 /// A call into the shim and its callers. Cloning is cheap.
 #[derive(Clone)]
 pub struct Stack {
     /// Innermost first. The first lies in the shim, and was named from the dump alone.
-    sites: Rc<[Rc<Site>]>,
+    sites: Rc<[Rc<CallSite>]>,
     length: usize,
 }
 
@@ -128,16 +72,16 @@ impl Stack {
     }
 
     /// The shim's own site, and then the callers'.
-    pub fn sites(&self) -> &[Rc<Site>] {
+    pub fn sites(&self) -> &[Rc<CallSite>] {
         &self.sites[..self.length]
     }
 
     /// The same, with those that were cut off.
-    pub(super) fn uncut_sites(&self) -> &[Rc<Site>] {
+    pub(super) fn uncut_sites(&self) -> &[Rc<CallSite>] {
         &self.sites
     }
 
-    pub fn callers(&self) -> &[Rc<Site>] {
+    pub fn callers(&self) -> &[Rc<CallSite>] {
         &self.sites()[1..]
     }
 
@@ -165,7 +109,7 @@ impl Stack {
     }
 
     /// Equal for stacks of the same calls, in any dump of one `Symbolizer`. It needs no symbols.
-    pub fn key(&self) -> (String, Vec<(Option<usize>, u64)>) {
+    pub fn key(&self) -> StackKey {
         let callers = self.callers().iter().map(|site| site.key());
         (self.function().to_owned(), callers.collect())
     }
@@ -183,7 +127,7 @@ impl Stacks {
         let site = |&leakshim_schema::Frame(module, offset), symbols| {
             let module = module.map(|index| index as usize);
             let base = module.map_or(0, |index| dump.modules[index].base);
-            Rc::new(Site {
+            Rc::new(CallSite {
                 address: base.wrapping_add(offset),
                 offset,
                 object: module.map(|index| objects[index].clone()),
@@ -191,7 +135,7 @@ impl Stacks {
             })
         };
         let unnamed = |frame| site(frame, OnceCell::new());
-        let sites: Vec<Rc<Site>> = dump.frames.iter().map(unnamed).collect();
+        let sites: Vec<Rc<CallSite>> = dump.frames.iter().map(unnamed).collect();
 
         let mut entries = HashMap::new();
         let stacks = dump.stacks.iter().map(|stack| {

@@ -1,20 +1,22 @@
 //! One web page that needs nothing but itself. Its scripts, in `page/`, draw it from embedded JSON.
 
-use super::source::Sources;
-use super::view::{Moment, Share, Viewer, timeline};
+use super::source::SourceLines;
+use super::view::{Viewer, WeightedStack, timeline};
 use crate::escape::Escaped;
 use crate::render::Document;
+use crate::render::Output;
+use crate::render::options::Moment;
 use crate::render::text::explained;
 use crate::render::text::growth::{growth_headline, pressure_headline};
 use crate::render::text::log::CommandLine;
 use crate::render::text::section::headline;
 use crate::report::holders::Path;
-use crate::report::{Amount, KINDS, Memory, Policy, Report, kind_name};
+use crate::report::{Amount, KINDS, Policy, Report, Space, kind_name};
 use crate::signal_name;
 use crate::symbolize::{Frame, Stack, Symbol, authorship, names};
-use leakshim_schema::Ending;
+use leakshim_schema::{Ending, Unit};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use std::collections::HashMap;
 use std::io::{self, Write};
 
@@ -44,22 +46,24 @@ type Index = usize;
 /// Each text, frame and call is held once, and named by its index.
 #[derive(Default, Serialize)]
 struct Page {
+    /// The heading and the unit of each kind of resource, by its key.
+    spaces: Map<String, Value>,
     problems: Vec<String>,
-    processes: Vec<Process>,
+    processes: Vec<PageProcess>,
     texts: Vec<String>,
     frames: Vec<PageFrame>,
     /// The call outside this one, which comes earlier, and this one's frame.
     calls: Vec<(Option<Index>, Index)>,
     #[serde(skip)]
-    known: Known,
+    interned: Interned,
 }
 
 #[derive(Default)]
-struct Known {
+struct Interned {
     texts: HashMap<String, Index>,
     frames: HashMap<*const Symbol, Index>,
     calls: HashMap<(Option<Index>, Index), Index>,
-    sources: Sources,
+    sources: SourceLines,
 }
 
 #[derive(Serialize)]
@@ -82,31 +86,33 @@ struct PageStack {
 }
 
 #[derive(Serialize)]
-struct Process {
+struct PageProcess {
     command: String,
     about: Vec<String>,
     errors: u64,
     sections: Vec<Value>,
     timelines: Vec<Value>,
     views: Vec<View>,
-    records: Vec<Record>,
+    records: Vec<PageRecord>,
 }
 
 #[derive(Serialize)]
 struct View {
-    memory: Memory,
+    #[serde(rename = "memory")]
+    space: Space,
     moment: &'static str,
-    sites: Vec<Site>,
+    sites: Vec<FlameSite>,
 }
 
 /// The innermost call, the same among the user's own frames alone, the weight and the class.
 #[derive(Serialize)]
-struct Site(Index, Index, u64, &'static str);
+struct FlameSite(Index, Index, u64, &'static str);
 
 #[derive(Serialize)]
-struct Record {
+struct PageRecord {
     kind: &'static str,
-    memory: Option<Memory>,
+    #[serde(rename = "memory")]
+    space: Option<Space>,
     bytes: u64,
     blocks: u64,
     message: String,
@@ -116,17 +122,20 @@ struct Record {
     related: Vec<(String, PageStack)>,
 }
 
-pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
-    let findings = document.findings;
-    let mut page = Page::default();
+pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
+    let analysis = document.analysis;
+    let mut page = Page {
+        spaces: Space::ALL.into_iter().map(described).collect(),
+        ..Page::default()
+    };
     let gaps = super::gaps(document);
     page.problems = gaps
         .iter()
-        .chain(&findings.unreadable)
-        .map(spelled)
+        .chain(&analysis.unreadable)
+        .map(escaped)
         .collect();
     for report in &document.reports {
-        let process = page.process(report, &findings.policy);
+        let process = page.process(report, &analysis.policy);
         page.processes.push(process);
     }
     // Without a `<`, nothing can end the element or open a comment in it.
@@ -134,23 +143,37 @@ pub fn write(out: &mut dyn Write, document: &Document<'_>) -> io::Result<()> {
     write!(out, "{HEAD}{data}{TAIL}")
 }
 
-fn spelled(text: impl AsRef<str>) -> String {
+fn described(space: Space) -> (String, Value) {
+    let info = space.info();
+    let counts = match info.unit {
+        Unit::Count { singular, .. } => Some(singular),
+        Unit::Bytes => None,
+    };
+    (
+        info.key.to_owned(),
+        json!({"heading": info.page_heading, "counts": counts}),
+    )
+}
+
+fn escaped(text: impl AsRef<str>) -> String {
     Escaped(text.as_ref()).to_string()
 }
 
 impl Page {
     fn text(&mut self, text: &str) -> Index {
-        if let Some(&index) = self.known.texts.get(text) {
+        if let Some(&index) = self.interned.texts.get(text) {
             return index;
         }
-        self.known.texts.insert(text.to_owned(), self.texts.len());
-        self.texts.push(spelled(text));
+        self.interned
+            .texts
+            .insert(text.to_owned(), self.texts.len());
+        self.texts.push(escaped(text));
         self.texts.len() - 1
     }
 
     fn frame(&mut self, frame: Frame<'_>) -> Index {
         let symbol = frame.symbol;
-        if let Some(&index) = self.known.frames.get(&std::ptr::from_ref(symbol)) {
+        if let Some(&index) = self.interned.frames.get(&std::ptr::from_ref(symbol)) {
             return index;
         }
         let name = super::folded::function(frame);
@@ -168,7 +191,7 @@ impl Page {
             line: symbol.line,
             code: None,
         };
-        self.known.frames.insert(symbol, self.frames.len());
+        self.interned.frames.insert(symbol, self.frames.len());
         self.frames.push(new);
         self.frames.len() - 1
     }
@@ -177,7 +200,7 @@ impl Page {
         let mut outer = None;
         for frame in frames.rev() {
             let call = (outer, self.frame(frame));
-            outer = Some(*self.known.calls.entry(call).or_insert_with(|| {
+            outer = Some(*self.interned.calls.entry(call).or_insert_with(|| {
                 self.calls.push(call);
                 self.calls.len() - 1
             }));
@@ -197,7 +220,7 @@ impl Page {
         PageStack { call, own }
     }
 
-    fn site(&mut self, share: &Share<'_>) -> Site {
+    fn site(&mut self, share: &WeightedStack<'_>) -> FlameSite {
         let frames = authorship::frames(share.stack);
         let own = frames
             .iter()
@@ -205,26 +228,26 @@ impl Page {
             .filter(|&(depth, &(_, is_own))| is_own || depth == 0);
         let own = self.call(own.map(|(_, &(frame, _))| frame));
         let whole = self.call(frames.into_iter().map(|(frame, _)| frame));
-        Site(whole, own, share.weight, share.class)
+        FlameSite(whole, own, share.weight, share.class)
     }
 
     fn quote(&mut self, frame: Frame<'_>) {
         let index = self.frame(frame);
         if self.frames[index].code.is_none()
             && let Some((path, line)) = frame.symbol.path.as_deref().zip(frame.symbol.line)
-            && let Some(code) = self.known.sources.line(path, line).map(str::to_owned)
+            && let Some(code) = self.interned.sources.line(path, line).map(str::to_owned)
         {
             self.frames[index].code = Some(self.text(&code));
         }
     }
 
-    fn process(&mut self, report: &Report, policy: &Policy) -> Process {
+    fn process(&mut self, report: &Report, policy: &Policy) -> PageProcess {
         let sections = report.sections.iter().map(|section| {
             let totals = KINDS.into_iter().map(|kind| (kind_name(kind), section.total(kind)));
             let totals: Vec<_> = totals.chain([("suppressed", section.suppressed())]).collect();
-            json!({"memory": section.memory, "allocs": section.allocs, "frees": section.frees, "totals": totals})
+            json!({"memory": section.space, "allocs": section.allocs, "frees": section.frees, "totals": totals})
         });
-        Process {
+        PageProcess {
             command: CommandLine(&report.dump.process.command).to_string(),
             about: about(report),
             errors: report.error_summary(policy).found.errors,
@@ -251,16 +274,16 @@ impl Page {
             _ => "at exit",
         };
         let mut views = Vec::new();
-        for memory in report.sections.iter().map(|section| section.memory) {
+        for space in report.sections.iter().map(|section| section.space) {
             for (moment, words) in [
                 (Moment::Running, running),
                 (Moment::Peak, "at its peak"),
                 (Moment::End, end),
             ] {
-                let shares = viewer.at(moment, memory).unwrap_or_default();
+                let shares = viewer.at(moment, space).unwrap_or_default();
                 let sites = shares.iter().map(|share| self.site(share));
                 views.push(View {
-                    memory,
+                    space,
                     moment: words,
                     sites: sites.collect(),
                 });
@@ -276,13 +299,13 @@ impl Page {
         amount: Amount,
         message: &str,
         stack: &Stack,
-    ) -> Record {
-        Record {
+    ) -> PageRecord {
+        PageRecord {
             kind,
-            memory: None,
+            space: None,
             bytes: amount.bytes,
             blocks: amount.blocks,
-            message: spelled(message),
+            message: escaped(message),
             stack: self.stack(stack),
             holders: Vec::new(),
             related: Vec::new(),
@@ -297,7 +320,7 @@ impl Page {
     }
 
     /// Errors, growing sites, and the moments at which memory ran short.
-    fn events(&mut self, report: &Report) -> Vec<Record> {
+    fn events(&mut self, report: &Report) -> Vec<PageRecord> {
         let mut records = Vec::new();
         for error in report.shown_errors() {
             let amount = Amount {
@@ -316,14 +339,14 @@ impl Page {
                 bytes: event.size,
                 blocks: event.count,
             };
-            records.push(Record {
-                memory: Some(event.memory),
+            records.push(PageRecord {
+                space: Some(event.space),
                 ..self.record("limit", amount, &pressure_headline(event), &event.stack)
             });
         }
         for site in report.growing() {
-            records.push(Record {
-                memory: Some(site.memory),
+            records.push(PageRecord {
+                space: Some(site.space),
                 holders: self.holders(&report.holders.paths(&site.held_by)),
                 ..self.record("growing", site.live, &growth_headline(site), &site.stack)
             });
@@ -331,12 +354,12 @@ impl Page {
         records
     }
 
-    fn records(&mut self, report: &Report) -> Vec<Record> {
+    fn records(&mut self, report: &Report) -> Vec<PageRecord> {
         let mut last_holders = HashMap::new();
         for cause in &report.causes {
             let parts = cause.records.iter();
             last_holders
-                .extend(parts.map(|part| ((part.memory, part.number), cause.holders.first())));
+                .extend(parts.map(|part| ((part.space, part.number), cause.holders.first())));
         }
         let mut records = self.events(report);
         for section in &report.sections {
@@ -354,12 +377,12 @@ impl Page {
                     ..loss.direct
                 };
                 let mut record = self.record(kind, amount, &message, &loss.stack);
-                record.memory = Some(section.memory);
+                record.space = Some(section.space);
                 record.holders = self.holders(&report.holders.of_record(loss));
                 let related = loss.cuda.related();
                 record.related =
                     Vec::from_iter(related.map(|(caption, stack)| (caption, self.stack(stack))));
-                if let Some(Some(holder)) = last_holders.get(&(section.memory, loss.number)) {
+                if let Some(Some(holder)) = last_holders.get(&(section.space, loss.number)) {
                     let blocks = explained::blocks(holder);
                     record.related.extend([
                         (
@@ -395,27 +418,27 @@ fn about(report: &Report) -> Vec<String> {
         .iter()
         .chain(&rank)
         .chain(&dump.notes)
-        .map(spelled)
+        .map(escaped)
         .collect()
 }
 
 fn timelines(report: &Report, policy: &Policy) -> Vec<Value> {
     let viewer = Viewer::new(report, policy);
-    let chart = |memory| {
-        let points = timeline(report, memory);
+    let chart = |space| {
+        let points = timeline(report, space);
         let points = points.iter().map(|point| {
-            let shares = viewer.of_state(point.state, memory);
+            let shares = viewer.of_state(point.state, space);
             let growing = shares.iter().filter(|share| share.class == "growing");
             let growing = growing.fold(0, |sum: u64, share| sum.saturating_add(share.weight));
             let at = point.state.at;
             json!({"allocs": at.allocs, "micros": at.micros, "live": point.total, "growing": growing.min(point.total)})
         });
         let points: Vec<_> = points.collect();
-        (!points.is_empty()).then(|| json!({"memory": memory, "points": points}))
+        (!points.is_empty()).then(|| json!({"memory": space, "points": points}))
     };
     report
         .sections
         .iter()
-        .filter_map(|section| chart(section.memory))
+        .filter_map(|section| chart(section.space))
         .collect()
 }

@@ -1,23 +1,14 @@
-//! What was in use at one moment, by whole stack. A stack cut to `--num-callers` would have a
-//! false root.
+//! What was in use at one moment, by stack. The stacks are whole, because one that is cut to
+//! `--num-callers` would seem to start at a function other than `main`.
 
+use crate::render::options::Moment;
 use crate::report::growth::{SiteAmount, State};
-use crate::report::{Amount, Memory, Policy, Report, kind_name};
-use crate::symbolize::Stack;
+use crate::report::{Policy, Report, Space, kind_name};
+use crate::symbolize::{Stack, StackKey};
 use leakshim_schema::Kind;
 use std::collections::{HashMap, HashSet};
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
-pub enum Moment {
-    /// Just before exit handlers and static destructors ran; needs --growth
-    Running,
-    /// When the memory was fullest; needs --growth
-    Peak,
-    /// At the check: the loss records
-    End,
-}
-
-pub struct Share<'a> {
+pub struct WeightedStack<'a> {
     pub stack: &'a Stack,
     /// Bytes, or the number of handles.
     pub weight: u64,
@@ -25,25 +16,16 @@ pub struct Share<'a> {
     pub class: &'static str,
 }
 
-pub fn weight(memory: Memory, amount: Amount) -> u64 {
-    match memory {
-        Memory::Handles => amount.blocks,
-        _ => amount.bytes,
-    }
-}
-
-type SiteKey = (String, Vec<(Option<usize>, u64)>);
-
 /// Reads the states of one report.
 pub struct Viewer<'a> {
     report: &'a Report,
     policy: &'a Policy,
-    growing: HashSet<SiteKey>,
+    growing: HashSet<StackKey>,
     /// How much each site had lost by the end, and its chief kind.
-    lost: HashMap<SiteKey, (u64, Kind)>,
+    lost: HashMap<StackKey, (u64, Kind)>,
 }
 
-fn site_key(stack: &Stack, policy: &Policy) -> SiteKey {
+fn site_key(stack: &Stack, policy: &Policy) -> StackKey {
     stack
         .cut(policy.compared_frames(policy.leak_resolution))
         .key()
@@ -60,7 +42,7 @@ impl<'a> Viewer<'a> {
                 let sum = lost
                     .entry(site_key(&record.stack, policy))
                     .or_insert((0, record.kind));
-                sum.0 += weight(section.memory, record.direct);
+                sum.0 += record.direct.weight(section.space);
             }
         }
         Self {
@@ -72,25 +54,25 @@ impl<'a> Viewer<'a> {
     }
 
     /// `None` if the dump did not record that moment.
-    pub fn at(&self, moment: Moment, memory: Memory) -> Option<Vec<Share<'a>>> {
+    pub fn at(&self, moment: Moment, space: Space) -> Option<Vec<WeightedStack<'a>>> {
         let growth = self.report.growth.as_ref();
         Some(match moment {
-            Moment::Running => self.of_state(&growth?.last, memory),
+            Moment::Running => self.of_state(&growth?.last, space),
             Moment::Peak => {
-                let peak = growth?.peaks.get(&memory);
-                peak.map_or(Vec::new(), |peak| self.of_state(peak, memory))
+                let peak = growth?.peaks.get(&space);
+                peak.map_or(Vec::new(), |peak| self.of_state(peak, space))
             }
-            Moment::End => self.of_records(memory),
+            Moment::End => self.of_records(space),
         })
     }
 
-    pub fn of_state(&self, state: &'a State, memory: Memory) -> Vec<Share<'a>> {
-        let share = |site: &'a SiteAmount| Share {
+    pub fn of_state(&self, state: &'a State, space: Space) -> Vec<WeightedStack<'a>> {
+        let share = |site: &'a SiteAmount| WeightedStack {
             stack: &site.stack,
-            weight: weight(memory, site.live),
+            weight: site.live.weight(space),
             class: self.class(site),
         };
-        let sites = state.sites.iter().filter(|site| site.memory == memory);
+        let sites = state.sites.iter().filter(|site| site.space == space);
         sites.map(share).filter(|share| share.weight > 0).collect()
     }
 
@@ -98,15 +80,15 @@ impl<'a> Viewer<'a> {
         let key = site_key(&site.stack, self.policy);
         match self.lost.get(&key) {
             _ if self.growing.contains(&key) => "growing",
-            Some(&(lost, kind)) if lost > weight(site.memory, site.live) / 2 => kind_name(kind),
+            Some(&(lost, kind)) if lost > site.live.weight(site.space) / 2 => kind_name(kind),
             _ => "live",
         }
     }
 
     /// All kinds, unless `--show-leak-kinds` names some.
-    fn of_records(&self, memory: Memory) -> Vec<Share<'a>> {
+    fn of_records(&self, space: Space) -> Vec<WeightedStack<'a>> {
         let sections = self.report.sections.iter();
-        let sections = sections.filter(|section| section.memory == memory);
+        let sections = sections.filter(|section| section.space == space);
         let records = sections
             .flat_map(|section| &section.records)
             .filter(|record| {
@@ -117,9 +99,9 @@ impl<'a> Viewer<'a> {
                 is_chosen && record.suppressed.is_none()
             });
         let shares = records.flat_map(|record| {
-            record.parts.iter().map(|(stack, amount)| Share {
+            record.parts.iter().map(|(stack, amount)| WeightedStack {
                 stack,
-                weight: weight(memory, *amount),
+                weight: amount.weight(space),
                 class: kind_name(record.kind),
             })
         });
@@ -135,11 +117,11 @@ pub struct Point<'a> {
 }
 
 /// One memory's samples, its peak and its last state, in order of time. Empty without `--growth`.
-pub fn timeline(report: &Report, memory: Memory) -> Vec<Point<'_>> {
+pub fn timeline(report: &Report, space: Space) -> Vec<Point<'_>> {
     let Some(growth) = &report.growth else {
         return Vec::new();
     };
-    let peak = growth.peaks.get(&memory).map(|peak| (peak, true));
+    let peak = growth.peaks.get(&space).map(|peak| (peak, true));
     let others = growth
         .samples
         .iter()
@@ -150,7 +132,7 @@ pub fn timeline(report: &Report, memory: Memory) -> Vec<Point<'_>> {
         .chain(others)
         .map(|(state, is_peak)| Point {
             state,
-            total: weight(memory, state.total(memory)),
+            total: state.total(space).weight(space),
             is_peak,
         });
     let mut points: Vec<_> = points.collect();

@@ -2,19 +2,20 @@
 
 use super::explained::{held_by, place};
 use super::log::{Commas, Log};
-use super::section::{amount, noun};
+use super::section::amount;
 use crate::escape::Escaped;
+use crate::render::colour::Style;
 use crate::report::growth::{GrowingSite, Growth, Moment, Pressure, PressureEvent, State};
-use crate::report::{Memory, Report};
+use crate::report::{Report, Space};
 use crate::signal_name;
-use leakshim_schema::{Ending, Reason};
+use leakshim_schema::{Ending, Reason, Unit};
 use std::io;
 
 const LARGEST_AT_PEAK: usize = 3;
 const LARGEST_UNDER_PRESSURE: usize = 5;
 
 /// Says so if the process went on after this check.
-pub fn snapshot(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
+pub fn snapshot(log: &mut Log<'_, '_>, report: &Report) -> io::Result<()> {
     let Ending::Running(snapshot) = &report.dump.ending else {
         return Ok(());
     };
@@ -22,7 +23,7 @@ pub fn snapshot(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
         Reason::Signal(number) => format!("on {}", signal_name::describe(*number)),
         Reason::SoftMax { space, limit } => format!(
             "when {} usage passed {} bytes",
-            noun(*space),
+            space.info().noun,
             Commas(*limit)
         ),
         Reason::Request(name) if name.is_empty() => "at the program's request".to_owned(),
@@ -35,7 +36,7 @@ pub fn snapshot(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
     log.blank()
 }
 
-pub fn sections(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result<()> {
+pub fn sections(log: &mut Log<'_, '_>, report: &Report, verbose: bool) -> io::Result<()> {
     heap_limit(log, report)?;
     let Some(growth) = &report.growth else {
         return Ok(());
@@ -49,9 +50,9 @@ pub fn sections(log: &mut Log<'_>, report: &Report, verbose: bool) -> io::Result
     Ok(())
 }
 
-pub fn heap_limit(log: &mut Log<'_>, report: &Report) -> io::Result<()> {
+pub fn heap_limit(log: &mut Log<'_, '_>, report: &Report) -> io::Result<()> {
     if !report.pressure.is_empty() {
-        log.line("HEAP LIMIT SUMMARY:")?;
+        log.styled(Style::Heading, "HEAP LIMIT SUMMARY:")?;
     }
     let mut events = report.pressure.iter();
     events.try_for_each(|event| pressure(log, event))
@@ -65,9 +66,9 @@ fn time(moment: Moment) -> String {
     )
 }
 
-fn largest(log: &mut Log<'_>, state: &State, count: usize) -> io::Result<()> {
+fn largest(log: &mut Log<'_, '_>, state: &State, count: usize) -> io::Result<()> {
     for site in state.sites.iter().take(count) {
-        let (live, place) = (amount(site.memory, site.live), place(site.allocated_in()));
+        let (live, place) = (amount(site.space, site.live), place(site.allocated_in()));
         log.line(format_args!("      {live} from {place}"))?;
     }
     Ok(())
@@ -75,7 +76,7 @@ fn largest(log: &mut Log<'_>, state: &State, count: usize) -> io::Result<()> {
 
 /// The line that introduces the event in every format.
 pub fn pressure_headline(event: &Pressure) -> String {
-    let (size, noun) = (Commas(event.size), noun(event.memory));
+    let (size, noun) = (Commas(event.size), event.space.info().noun);
     let text = match event.event {
         PressureEvent::PassedLimit { limit, raised_to } => format!(
             "A request for {size} bytes took {noun} usage past the soft maximum of {}, which rose to {}",
@@ -94,22 +95,22 @@ pub fn pressure_headline(event: &Pressure) -> String {
     }
 }
 
-fn pressure(log: &mut Log<'_>, event: &Pressure) -> io::Result<()> {
+fn pressure(log: &mut Log<'_, '_>, event: &Pressure) -> io::Result<()> {
     log.line(pressure_headline(event))?;
     log.stack(&event.stack)?;
-    let in_use = amount(event.memory, event.state.total(event.memory));
+    let in_use = amount(event.space, event.state.total(event.space));
     log.line(format_args!(" In use {}: {in_use}", time(event.state.at)))?;
     largest(log, &event.state, LARGEST_UNDER_PRESSURE)?;
     log.blank()
 }
 
-fn peaks(log: &mut Log<'_>, growth: &Growth) -> io::Result<()> {
-    log.line("PEAK SUMMARY:")?;
-    for (&memory, peak) in &growth.peaks {
-        let live = amount(memory, peak.total(memory));
-        let (noun, its) = match memory {
-            Memory::Handles => ("handles", "their"),
-            _ => (noun(memory), "its"),
+fn peaks(log: &mut Log<'_, '_>, growth: &Growth) -> io::Result<()> {
+    log.styled(Style::Heading, "PEAK SUMMARY:")?;
+    for (&space, peak) in &growth.peaks {
+        let live = amount(space, peak.total(space));
+        let (noun, its) = match space.info().unit {
+            Unit::Count { plural, .. } => (plural, "their"),
+            Unit::Bytes => (space.info().noun, "its"),
         };
         log.line(format_args!(
             "   {noun} at {its} peak, {}: {live}",
@@ -117,7 +118,7 @@ fn peaks(log: &mut Log<'_>, growth: &Growth) -> io::Result<()> {
         ))?;
         largest(log, peak, LARGEST_AT_PEAK)?;
         if growth.is_before_exit {
-            let live = amount(memory, growth.last.total(memory));
+            let live = amount(space, growth.last.total(space));
             log.line(format_args!("   {noun} before exit handlers: {live}"))?;
         }
     }
@@ -126,18 +127,18 @@ fn peaks(log: &mut Log<'_>, growth: &Growth) -> io::Result<()> {
 
 /// The line that introduces a growing site in every format.
 pub fn growth_headline(site: &GrowingSite) -> String {
-    let unit = match site.memory {
-        Memory::Handles => "handles",
-        _ if site.gained.bytes == 0 => "blocks",
-        _ => "bytes",
+    let unit = match site.space.info().unit {
+        Unit::Count { plural, .. } => plural,
+        Unit::Bytes if site.gained.bytes == 0 => "blocks",
+        Unit::Bytes => "bytes",
     };
     let figure = |rate: f64| match rate {
         ..10.0 if rate.fract() != 0.0 => format!("{rate:.2}"),
         _ => Commas(rate.round() as u64).to_string(),
     };
-    let kind = match site.memory {
-        Memory::Host | Memory::Handles => String::new(),
-        memory => format!(" of {} memory", noun(memory)),
+    let kind = match site.space != Space::Host && site.space.has_bytes() {
+        true => format!(" of {}", site.space.info().name),
+        false => String::new(),
     };
     let per_step = figure(site.gain() as f64 / site.steps.max(1) as f64);
     let per_second = site
@@ -145,13 +146,17 @@ pub fn growth_headline(site: &GrowingSite) -> String {
         .map(|rate| format!(", {} a second", figure(rate)));
     format!(
         "{}{kind}, growing by {per_step} {unit} a step over {} steps{}",
-        amount(site.memory, site.live),
+        amount(site.space, site.live),
         Commas(site.steps),
         per_second.unwrap_or_default(),
     )
 }
 
-pub fn stack_and_holders(log: &mut Log<'_>, report: &Report, site: &GrowingSite) -> io::Result<()> {
+pub fn stack_and_holders(
+    log: &mut Log<'_, '_>,
+    report: &Report,
+    site: &GrowingSite,
+) -> io::Result<()> {
     const NOTHING: &str = " held by nothing that the program can reach";
     log.stack(&site.stack)?;
     log.line(format_args!(" allocated in {}", place(site.allocated_in())))?;
@@ -161,7 +166,7 @@ pub fn stack_and_holders(log: &mut Log<'_>, report: &Report, site: &GrowingSite)
         true => log.line(NOTHING)?,
         // One block may be in a thread that was stopped half-way through allocating it.
         false if site.unheld.blocks > 1 => {
-            let unheld = amount(site.memory, site.unheld);
+            let unheld = amount(site.space, site.unheld);
             log.line(format_args!("{NOTHING}: {unheld}"))?;
         }
         false => {}
@@ -170,8 +175,8 @@ pub fn stack_and_holders(log: &mut Log<'_>, report: &Report, site: &GrowingSite)
     log.blank()
 }
 
-fn growing(log: &mut Log<'_>, report: &Report, growth: &Growth) -> io::Result<()> {
-    log.line("GROWTH SUMMARY:")?;
+fn growing(log: &mut Log<'_, '_>, report: &Report, growth: &Growth) -> io::Result<()> {
+    log.styled(Style::Heading, "GROWTH SUMMARY:")?;
     let shown = report.growing().count();
     for (site, rank) in report.growing().zip(1..) {
         log.line(format_args!(
