@@ -2,12 +2,16 @@
 //! (BOM), or as UTF-16. A file without a BOM is UTF-8.
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use std::borrow::Cow;
 use std::io::Read;
 
+/// What the decoder makes of the odd byte that `echo >>` leaves at the end of a UTF-16 file. Like a
+/// last line break, it is no part of the content.
+pub const HALF_CHARACTER: &str = "\u{fffd}";
+
 /// Bytes that are not valid become U+FFFD.
-pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode(bytes).0
+pub fn decode(bytes: &[u8]) -> String {
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    text.trim_end_matches(HALF_CHARACTER).to_owned()
 }
 
 /// The same for a parser that takes bytes. What is not valid UTF-8 is passed on as it is, since it

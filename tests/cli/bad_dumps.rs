@@ -164,6 +164,11 @@ fn an_edited_dump_reads_the_same() {
             .into(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        marked
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .chain(*b"\n")
+            .collect(),
         marked.into(),
     ] {
         assert_eq!(summarize(contents, &[]).assert_success().stdout, expected);

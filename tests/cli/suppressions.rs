@@ -347,11 +347,12 @@ fn files_load_as_people_save_them() {
     );
     let plain = format!("# A comment\n{}{ours}", others.concat());
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let files: [Vec<u8>; 8] = [
+    let files: [Vec<u8>; 9] = [
         plain.replace('\n', "\r\n").into(),
         plain.replace('\n', "\r").into(),
         format!("\u{feff}{}\u{feff}{ours}", others[0]).into(),
         utf16(&format!("\u{feff}{plain}")),
+        [utf16(&format!("\u{feff}{plain}")), b"\n".to_vec()].concat(),
         plain
             .replace("   ", "\t")
             .replace('\n', " \t\n\n  # why\n")

@@ -10,7 +10,7 @@ use graph::ImportGraph;
 use std::fs;
 
 /// The folders that hold a crate's `lib.rs` or `main.rs`.
-const ROOTS: [&str; 2] = ["report-cli/src", "shim/schema/src"];
+const ROOTS: [&str; 3] = ["report-cli/src", "shim/core/src", "shim/schema/src"];
 
 #[test]
 fn no_crate_has_an_import_cycle() {

@@ -52,32 +52,32 @@ impl Words {
 
 /// One process, through all the programs that it became.
 #[derive(Clone, Debug)]
-pub struct Life {
+pub struct Lifetime {
     /// For a shell that was never heard from, this is its parent's mark.
     pub last: Mark,
     pub program: Words,
     pub dump: Option<Words>,
 }
 
-impl Life {
+impl Lifetime {
     pub fn is_accounted_for(&self) -> bool {
-        matches!(self.last.event, Event::Dumped | Event::BorrowerExit)
+        matches!(self.last.event, Event::Dumped | Event::VforkExit)
     }
 
     pub fn has_known_pid(&self) -> bool {
         self.last.event != Event::Shell
     }
 
-    /// Whether a mark with this life's pid is its own, rather than a later holder's of the pid.
+    /// Whether a mark with this process's pid is its own, rather than a later holder's of the pid.
     fn goes_on_with(&self, mark: &Mark) -> bool {
-        use Event::{BorrowerExec, Exec, WillFork, WillSpawn};
+        use Event::{Exec, VforkExec, WillFork, WillSpawn};
         let (last, has_same_parent) = (self.last.event, self.last.parent == mark.parent);
         match mark.event {
             _ if self.is_accounted_for() => false,
             WillFork | WillSpawn | Event::Shell => false,
             Event::Forked => last == WillFork,
-            BorrowerExec | Event::BorrowerExit => last == BorrowerExec && has_same_parent,
-            Event::Started => matches!(last, WillSpawn | Exec | BorrowerExec) || has_same_parent,
+            VforkExec | Event::VforkExit => last == VforkExec && has_same_parent,
+            Event::Started => matches!(last, WillSpawn | Exec | VforkExec) || has_same_parent,
             Exec | Event::Dumped => true,
         }
     }
@@ -109,12 +109,12 @@ impl Census {
         Ok(self.marks.len() > before)
     }
 
-    pub fn lives(&self) -> Vec<Life> {
-        let mut lives: Vec<Life> = Vec::new();
+    pub fn lifetimes(&self) -> Vec<Lifetime> {
+        let mut lifetimes: Vec<Lifetime> = Vec::new();
         let mut holders: HashMap<(PidSpace, u32), usize> = HashMap::new();
-        let mut expected: Vec<Life> = Vec::new();
+        let mut expected: Vec<Lifetime> = Vec::new();
         for (&mark, words) in &self.marks {
-            let new = || Life {
+            let new = || Lifetime {
                 last: mark,
                 program: words.clone(),
                 dump: None,
@@ -124,37 +124,37 @@ impl Census {
                 continue;
             }
             let holder = holders.get(&(mark.space, mark.pid)).copied();
-            let holder = holder.filter(|&index| lives[index].goes_on_with(&mark));
+            let holder = holder.filter(|&index| lifetimes[index].goes_on_with(&mark));
             let index = holder.unwrap_or_else(|| {
                 meet_expectation(&mut expected, &mark, words);
-                holders.insert((mark.space, mark.pid), lives.len());
-                lives.push(new());
-                lives.len() - 1
+                holders.insert((mark.space, mark.pid), lifetimes.len());
+                lifetimes.push(new());
+                lifetimes.len() - 1
             });
-            let life = &mut lives[index];
-            life.last = mark;
+            let lifetime = &mut lifetimes[index];
+            lifetime.last = mark;
             match mark.event {
-                Event::Dumped => life.dump = Some(words.clone()),
-                _ => life.program = words.clone(),
+                Event::Dumped => lifetime.dump = Some(words.clone()),
+                _ => lifetime.program = words.clone(),
             }
         }
-        lives.extend(expected);
-        lives
+        lifetimes.extend(expected);
+        lifetimes
     }
 }
 
 /// Strikes off the shell that a process which nobody announced turns out to be.
-fn meet_expectation(expected: &mut Vec<Life>, first: &Mark, words: &Words) {
-    let is_child = |life: &Life| life.last.pid == first.parent;
+fn meet_expectation(expected: &mut Vec<Lifetime>, first: &Mark, words: &Words) {
+    let is_child = |lifetime: &Lifetime| lifetime.last.pid == first.parent;
     // The caller of `popen` may have ended before its shell has started.
-    let fits = |life: &Life| {
+    let fits = |lifetime: &Lifetime| {
         first.event == Event::Started
-            && life.last.space.machine == first.space.machine
-            && life.program.has_script_of(words)
+            && lifetime.last.space.machine == first.space.machine
+            && lifetime.program.has_script_of(words)
     };
     let best = expected
         .iter()
-        .position(|life| fits(life) && is_child(life));
+        .position(|lifetime| fits(lifetime) && is_child(lifetime));
     if let Some(index) = best.or_else(|| expected.iter().position(fits)) {
         expected.remove(index);
     }
@@ -178,9 +178,9 @@ mod tests {
             };
             census.add(mark, Words::default());
         }
-        let lives = census.lives().into_iter();
-        let open = lives.filter(|life| !life.is_accounted_for());
-        open.map(|life| life.last.event).collect()
+        let lifetimes = census.lifetimes().into_iter();
+        let open = lifetimes.filter(|lifetime| !lifetime.is_accounted_for());
+        open.map(|lifetime| lifetime.last.event).collect()
     }
 
     #[test]
@@ -192,7 +192,7 @@ mod tests {
             assert_eq!(unaccounted(&events), [checked[length - 1]]);
         }
         assert_eq!(
-            unaccounted(&[WillSpawn, Started, BorrowerExec, BorrowerExit]),
+            unaccounted(&[WillSpawn, Started, VforkExec, VforkExit]),
             [Started]
         );
     }

@@ -1,6 +1,6 @@
 //! A run in which every process leaves marks, so that one that leaves no dump can be named.
 
-use super::census::{Census, Life, Words};
+use super::census::{Census, Lifetime, Words};
 use super::run_folder::{self, RunFolder};
 use super::start::{self, Finished};
 use super::{ShimSettings, blind_spot};
@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
 /// A link whose making shows that marks can be left, and whose loss that some may have been lost.
-const WITNESS: &str = "witness";
+const CANARY: &str = "canary";
 const POLL: Duration = Duration::from_millis(20);
 /// How long descendants that outlive the command are awaited, where the exit status rests on them.
 const WAIT_TO_JUDGE: Duration = Duration::from_secs(5);
@@ -141,12 +141,12 @@ impl Watched {
         let start = Instant::now();
         self.read_marks()?;
         loop {
-            let is_awaited = |life: &Life| {
-                !life.is_accounted_for()
-                    && self.is_running(life) != Some(false)
-                    && !excused(&named(life, String::new()))
+            let is_awaited = |lifetime: &Lifetime| {
+                !lifetime.is_accounted_for()
+                    && self.is_running(lifetime) != Some(false)
+                    && !excused(&named(lifetime, String::new()))
             };
-            let is_over = !self.census.lives().iter().any(is_awaited);
+            let is_over = !self.census.lifetimes().iter().any(is_awaited);
             if !is_over {
                 thread::sleep(POLL);
             }
@@ -161,7 +161,7 @@ impl Watched {
     fn read_marks(&mut self) -> Result<bool> {
         let (folder, shown) = (self.folder.path(), self.folder.shown());
         ensure!(
-            folder.join(WITNESS).is_symlink(),
+            folder.join(CANARY).is_symlink(),
             "{shown} was emptied during the run, so its processes cannot be accounted for; \
              name another place with --marks-in"
         );
@@ -170,11 +170,11 @@ impl Watched {
     }
 
     /// `None` if that cannot be found out, as for a process on another machine.
-    fn is_running(&self, life: &Life) -> Option<bool> {
-        if life.last.space != self.here || !life.has_known_pid() {
+    fn is_running(&self, lifetime: &Lifetime) -> Option<bool> {
+        if lifetime.last.space != self.here || !lifetime.has_known_pid() {
             return None;
         }
-        let status = fs::read(format!("/proc/{}/status", life.last.pid));
+        let status = fs::read(format!("/proc/{}/status", lifetime.last.pid));
         Some(status.is_ok_and(|status| {
             // A process whose main thread has left reads as a zombie while the others run on.
             let status = String::from_utf8_lossy(&status);
@@ -186,14 +186,21 @@ impl Watched {
     pub fn analysis(&mut self, options: &AnalysisOptions) -> Analysis {
         self.folder.seal();
         let refused = self.finished.dumps.close();
-        let (dumps, lives) = (&self.finished.dumps, self.census.lives());
+        let (dumps, lifetimes) = (&self.finished.dumps, self.census.lifetimes());
         let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
-        let dump_of = |life: &Life| {
-            let named = life.dump.as_ref()?;
+        let dump_of = |lifetime: &Lifetime| {
+            let named = lifetime.dump.as_ref()?;
             Some(real(&dumps.named_by_mark(&named.path, named.user)?))
         };
-        let lives = Vec::from_iter(lives.iter().map(|life| (life, dump_of(life))));
-        let marked: HashSet<_> = lives.iter().filter_map(|(_, dump)| dump.clone()).collect();
+        let lifetimes = Vec::from_iter(
+            lifetimes
+                .iter()
+                .map(|lifetime| (lifetime, dump_of(lifetime))),
+        );
+        let marked: HashSet<_> = lifetimes
+            .iter()
+            .filter_map(|(_, dump)| dump.clone())
+            .collect();
         let mut paths: BTreeSet<_> = dumps.written().iter().map(real).collect();
         paths.extend(marked.iter().cloned());
         let mut analysis = Analysis::from_dumps(&Vec::from_iter(paths), options);
@@ -218,48 +225,52 @@ impl Watched {
         let mut unmarked: Vec<_> = owners.values().collect();
         unmarked.retain(|report| !marked.contains(&report.path));
         // Pids are reused, so of those that wrote to one path only the last can be its owner.
-        let writers = lives
+        let writers = lifetimes
             .iter()
-            .filter_map(|(life, dump)| Some((dump.as_ref()?, life.last)));
+            .filter_map(|(lifetime, dump)| Some((dump.as_ref()?, lifetime.last)));
         let mut last_writers = HashMap::new();
         for (path, mark) in writers {
             let last = last_writers.entry((path, mark.pid)).or_insert(mark);
             *last = mark.max(*last);
         }
-        for (life, dump) in &lives {
+        for (lifetime, dump) in &lifetimes {
             let reason = if let Some(path) = dump {
-                let is_last = last_writers[&(path, life.last.pid)] == life.last;
+                let is_last = last_writers[&(path, lifetime.last.pid)] == lifetime.last;
                 match owners.get(path) {
-                    Some(report) if pid_of(report) != life.last.pid || !is_last => {
+                    Some(report) if pid_of(report) != lifetime.last.pid || !is_last => {
                         "Another process's dump replaced its own. Put %p in the dumps' path."
                             .to_owned()
                     }
                     _ => continue,
                 }
-            } else if let Some(named) = &life.dump {
+            } else if let Some(named) = &lifetime.dump {
                 let path = named.path.display();
                 format!("Its dump, {path}, was not written by the user that it ran as.")
-            } else if life.is_accounted_for() {
+            } else if lifetime.is_accounted_for() {
                 continue;
-            } else if let Some(index) = unmarked.iter().position(|report| is_of(life, report)) {
+            } else if let Some(index) = unmarked.iter().position(|report| is_of(lifetime, report)) {
                 unmarked.swap_remove(index);
                 continue;
             } else {
-                self.why_no_dump(life)
+                self.why_no_dump(lifetime)
             };
-            analysis.unchecked.push(named(life, reason));
+            analysis.unchecked.push(named(lifetime, reason));
         }
         analysis
     }
 
-    fn why_no_dump(&self, life: &Life) -> String {
+    fn why_no_dump(&self, lifetime: &Lifetime) -> String {
         const CAUSES: &str = "Its environment may have lost LD_PRELOAD, as under env -i, or the \
             shim or one of its libraries may have failed to load.";
-        let (event, pid, is_running) = (life.last.event, life.last.pid, self.is_running(life));
-        let is_first = pid == self.finished.pid && life.last.space == self.here;
+        let (event, pid, is_running) = (
+            lifetime.last.event,
+            lifetime.last.pid,
+            self.is_running(lifetime),
+        );
+        let is_first = pid == self.finished.pid && lifetime.last.space == self.here;
         let has_shim = matches!(event, Event::WillFork | Event::Forked | Event::Started);
         let is_killed = is_first && self.status().code().is_none();
-        if is_first && life.last.time == 0 && self.finished.blind_spot.is_some()
+        if is_first && lifetime.last.time == 0 && self.finished.blind_spot.is_some()
             || is_killed && has_shim
         {
             return self.finished.why_no_dump();
@@ -269,7 +280,7 @@ impl Watched {
                 "Process {pid} started it with system or popen, and it did not start with the \
                  shim. {CAUSES}"
             ),
-            _ if !has_shim => match blind_spot::find(life.program.path.as_os_str()) {
+            _ if !has_shim => match blind_spot::find(lifetime.program.path.as_os_str()) {
                 Some(blind_spot) => blind_spot.to_string(),
                 None => format!("It did not start with the shim. {CAUSES}"),
             },
@@ -289,37 +300,37 @@ impl Watched {
     }
 }
 
-fn is_of(life: &Life, report: &Report) -> bool {
-    let (process, host) = (&report.dump.process, &life.program.host);
-    let is_same = |pid| pid == life.last.pid && (host.is_empty() || *host == process.host);
-    match life.last.event {
+fn is_of(lifetime: &Lifetime, report: &Report) -> bool {
+    let (process, host) = (&report.dump.process, &lifetime.program.host);
+    let is_same = |pid| pid == lifetime.last.pid && (host.is_empty() || *host == process.host);
+    match lifetime.last.event {
         Event::Shell => {
-            is_same(process.ppid) && life.program.arguments.last() == process.command.last()
+            is_same(process.ppid) && lifetime.program.arguments.last() == process.command.last()
         }
         _ => is_same(process.pid),
     }
 }
 
-fn named(life: &Life, reason: String) -> Unchecked {
+fn named(lifetime: &Lifetime, reason: String) -> Unchecked {
     // Users know neither the tool's name nor, on Debian, that of the launcher behind the script.
-    let program = match blind_spot::is_valgrind_tool(&life.program.path) {
+    let program = match blind_spot::is_valgrind_tool(&lifetime.program.path) {
         true => "valgrind".to_owned(),
-        false => life.program.path.to_string_lossy().into_owned(),
+        false => lifetime.program.path.to_string_lossy().into_owned(),
     };
-    let mut command = life.program.arguments.clone();
+    let mut command = lifetime.program.arguments.clone();
     if command.is_empty() {
         command.push(program.clone());
     }
     Unchecked {
-        pid: life.last.pid,
+        pid: lifetime.last.pid,
         program,
         command,
         reason,
-        ppid: match life.has_known_pid() {
-            true => life.last.parent,
-            false => life.last.pid,
+        ppid: match lifetime.has_known_pid() {
+            true => lifetime.last.parent,
+            false => lifetime.last.pid,
         },
-        forked: matches!(life.last.event, Event::WillFork | Event::Forked),
+        forked: matches!(lifetime.last.event, Event::WillFork | Event::Forked),
     }
 }
 
@@ -334,7 +345,7 @@ fn marks_folder(parent: &Path) -> Result<RunFolder> {
             folder.path().as_os_str().len() <= marks::MAX_FOLDER,
             "the path is too long"
         );
-        symlink(WITNESS, folder.path().join(WITNESS))?;
+        symlink(CANARY, folder.path().join(CANARY))?;
         Ok(folder)
     };
     make().with_context(|| format!("cannot leave marks in {}", parent.display()))

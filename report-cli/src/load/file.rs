@@ -33,6 +33,8 @@ pub fn read_text(path: &Path) -> Result<Vec<u8>> {
     );
     bytes.reserve(size as usize);
     reader.read_to_end(&mut bytes)?;
+    let content = bytes.strip_suffix(encoding::HALF_CHARACTER.as_bytes());
+    bytes.truncate(content.unwrap_or(&bytes).len());
     Ok(bytes)
 }
 

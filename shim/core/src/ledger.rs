@@ -153,7 +153,7 @@ impl<T: Tracked> Records<T> {
             });
         }
         known.remove();
-        if block.allocation().space != Space::Handles {
+        if block.allocation().space.has_bytes() {
             self.remember(&block, at);
         }
         Some(Taken {

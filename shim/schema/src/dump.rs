@@ -79,6 +79,15 @@ impl Dump {
         }
     }
 
+    pub fn set_heap(&mut self, space: Space, heap: Heap) {
+        match space {
+            Space::Host => self.host = heap,
+            Space::Device => self.device = Some(heap),
+            Space::Pinned => self.pinned = Some(heap),
+            Space::Handles => self.handles = Some(heap),
+        }
+    }
+
     /// The heaps that the dump has, in the order of a report.
     pub fn heaps(&self) -> impl Iterator<Item = (Space, &Heap)> {
         let spaces = Space::ALL.into_iter();

@@ -24,9 +24,9 @@ pub enum Event {
     /// The first act of a forked child.
     Forked,
     /// A `vfork` child is about to call exec, which may fail.
-    BorrowerExec,
+    VforkExec,
     /// A `vfork` child ended without exec. Its memory was its parent's, so it has no dump.
-    BorrowerExit,
+    VforkExit,
     /// The process is about to call exec, which may fail.
     Exec,
     /// A program has started with the shim.
@@ -41,8 +41,8 @@ const EVENTS: [(Event, &str); 9] = [
     (Event::WillFork, "will-fork"),
     (Event::WillSpawn, "will-spawn"),
     (Event::Forked, "forked"),
-    (Event::BorrowerExec, "borrower-exec"),
-    (Event::BorrowerExit, "borrower-exit"),
+    (Event::VforkExec, "vfork-exec"),
+    (Event::VforkExit, "vfork-exit"),
     (Event::Exec, "exec"),
     (Event::Started, "started"),
     (Event::Shell, "shell"),

@@ -8,7 +8,7 @@ use crate::config;
 use crate::events::watchers::{Allocation, Space};
 use crate::runtimes::inventory::Inventory;
 use crate::scan::Subject;
-use crate::scan::blocks::{Blocks, Mark};
+use crate::scan::blocks::{Blocks, Reachability};
 use crate::scan::resources::ResourceFindings;
 use crate::scan::sites::Sites;
 use crate::scan::stop::World;
@@ -33,11 +33,11 @@ impl Diagnosis {
         }
     }
 
-    /// Uses the blocks' marks, so it comes before they are classified.
+    /// Uses the blocks' reachability, so it comes before they are classified.
     pub fn find_holders(&mut self, subject: &Subject<'_>) {
         if config::get().growth || config::get().explain {
             self.holders = Holders::search(subject);
-            subject.blocks.unmark_all();
+            subject.blocks.reset();
         }
     }
 
@@ -47,7 +47,7 @@ impl Diagnosis {
             return;
         }
         blocks.for_each(|found| {
-            if found.mark() == Mark::Definite {
+            if found.reachability() == Reachability::Definite {
                 self.explain(&found.block.into());
             }
         });

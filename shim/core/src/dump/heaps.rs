@@ -60,24 +60,25 @@ pub fn add_resources(
             .entry(id)
             .or_insert_with(|| stacks.index_of(SiteId(id)))
     };
-    let [_, device, pinned, handles] = Space::ALL.map(|space| {
+    for space in Space::ALL.into_iter().filter(|&space| space != Space::Host) {
         let all = inventory.items.iter().zip(&findings.verdicts);
         let own = all.filter(|(item, _)| item.allocation.space == space);
         let records: Vec<Record> = own.map(|(item, verdict)| record(item, verdict)).collect();
         let totals = inventory.totals[space as usize];
-        Heap {
+        let heap = Heap {
             allocs: totals.allocs,
             frees: totals.allocs.saturating_sub(records.len() as u64),
             bytes_allocated: totals.bytes_allocated,
             records: grouped(records, &mut name),
+        };
+        // A program that has started the driver gets a device section even if it allocated nothing.
+        if heap.allocs > 0 || space == Space::Device {
+            dump.set_heap(space, heap);
         }
-    });
+    }
     for buffers in &inventory.unchecked {
         add_unchecked(name(buffers.site.0), buffers, dump);
     }
-    dump.device = Some(device);
-    dump.pinned = Some(pinned).filter(|heap| heap.allocs > 0);
-    dump.handles = Some(handles).filter(|heap| heap.allocs > 0);
 }
 
 /// It names stacks by the shim's own ids.

@@ -98,7 +98,7 @@ impl Granule {
 }
 
 /// A leaf's memory is its entries, a page for sizes that run past them, and a byte for each entry
-/// that a check uses for its marks.
+/// that a check uses for a block's reachability.
 #[derive(Clone, Copy)]
 pub struct Leaf {
     memory: usize,
@@ -192,23 +192,25 @@ impl Leaf {
 
     /// A byte for each entry, zero outside a check.
     #[inline(always)]
-    pub fn marks(self) -> &'static [AtomicU8] {
+    pub fn scan_bytes(self) -> &'static [AtomicU8] {
         let start = self.entry_memory().end + PAGE;
         // SAFETY: `create` mapped this much, for good.
         unsafe { std::slice::from_raw_parts(start as _, self.granule.per_leaf()) }
     }
 
-    pub fn clear_marks(self) {
-        let marks = self.marks().as_ptr_range();
+    pub fn clear_scan_bytes(self) {
+        let scan_bytes = self.scan_bytes().as_ptr_range();
         // SAFETY: the pages read as zero afterwards, which is what is wanted.
         if !unsafe {
             pages::advise(
-                marks.start as usize..marks.end as usize,
+                scan_bytes.start as usize..scan_bytes.end as usize,
                 libc::MADV_DONTNEED,
             )
         } {
             // The program has locked its memory.
-            self.marks().iter().for_each(|mark| mark.store(0, Relaxed));
+            self.scan_bytes()
+                .iter()
+                .for_each(|reachability| reachability.store(0, Relaxed));
         }
     }
 

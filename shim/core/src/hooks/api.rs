@@ -151,7 +151,8 @@ fn space_numbered(argument: usize) -> Option<Space> {
 /// The space, once its figures can be trusted.
 fn counted(argument: usize) -> Result<Space, Status> {
     match space_numbered(argument) {
-        None | Some(Space::Handles) => Err(Status::Unknown),
+        None => Err(Status::Unknown),
+        Some(space) if !space.has_bytes() => Err(Status::Unknown),
         Some(Space::Host) if Gap::HiddenAllocator.is_open() || !follow_host() => {
             Err(Status::Unable)
         }

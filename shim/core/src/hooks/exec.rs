@@ -90,7 +90,7 @@ fn program(lookup: Lookup, path: usize, arguments: impl Iterator<Item = usize>) 
 fn exec(lookup: Lookup, path: usize, arguments: impl Iterator<Item = usize>) -> Option<usize> {
     let event = match process::owns_its_memory() {
         true => Event::Exec,
-        false => Event::BorrowerExec,
+        false => Event::VforkExec,
     };
     marks::note_program(event, &program(lookup, path, arguments)?);
     None

@@ -19,7 +19,7 @@ use std::cell::Cell;
 pub fn at_end(ending: Ending, requester: Requester<'_>) {
     let registers = Registers::capture();
     if !process::owns_its_memory() {
-        return super::marks::note(leakshim_schema::marks::Event::BorrowerExit);
+        return super::marks::note(leakshim_schema::marks::Event::VforkExit);
     }
     let (mask, errno) = (signal::set_mask(u64::MAX), kernel::errno());
     turn::take_last(|| _ = write_dump(requester, registers, true, &|| ending.clone(), &|_| {}));

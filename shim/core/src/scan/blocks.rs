@@ -1,4 +1,4 @@
-//! Finds the block that a word points into, and keeps a mark for each block. Safe code; runs in a
+//! Finds the block that a word points into, and keeps each block's reachability. Safe code; runs in a
 //! check. It works on the side table in place, so a check needs one more byte for each entry.
 #![forbid(unsafe_code)]
 
@@ -16,13 +16,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// A block below this size is found from inside by searching the table backwards.
 const NEAR: usize = 256;
-/// In a block of up to this many granules, the mark byte of each inner granule holds a *back-offset*:
+/// In a block of up to this many granules, the scan byte of each inner granule holds a *back-offset*:
 /// how many granules to step back towards the block's start. A larger block is found in a list.
 const MOST_BACK_OFFSETS: usize = 2048;
 
-/// What the mark phase has found out about a block.
+/// What the scan has found out about a block.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum Mark {
+pub enum Reachability {
     Unreached,
     Possible,
     Reachable,
@@ -34,17 +34,17 @@ pub enum Mark {
     ReachableBy(Heuristic),
 }
 
-const MARKS: [Mark; 10] = [
-    Mark::Unreached,
-    Mark::Possible,
-    Mark::Reachable,
-    Mark::Own,
-    Mark::Indirect,
-    Mark::Definite,
-    Mark::ReachableBy(Heuristic::StdString),
-    Mark::ReachableBy(Heuristic::Length64),
-    Mark::ReachableBy(Heuristic::NewArray),
-    Mark::ReachableBy(Heuristic::MultipleInheritance),
+const BY_CODE: [Reachability; 10] = [
+    Reachability::Unreached,
+    Reachability::Possible,
+    Reachability::Reachable,
+    Reachability::Own,
+    Reachability::Indirect,
+    Reachability::Definite,
+    Reachability::ReachableBy(Heuristic::StdString),
+    Reachability::ReachableBy(Heuristic::Length64),
+    Reachability::ReachableBy(Heuristic::NewArray),
+    Reachability::ReachableBy(Heuristic::MultipleInheritance),
 ];
 
 const FIRST_BACK_OFFSET: u8 = 16;
@@ -66,10 +66,10 @@ static BACK_OFFSETS: [u8; MOST_BACK_OFFSETS] = {
     all
 };
 
-/// How far back a mark points, if it is a back-offset.
+/// How far back a scan byte points, if it is a back-offset.
 #[inline(always)]
-fn back_offset(mark: u8) -> Option<usize> {
-    let code = usize::from(mark.checked_sub(FIRST_BACK_OFFSET)?);
+fn back_offset(reachability: u8) -> Option<usize> {
+    let code = usize::from(reachability.checked_sub(FIRST_BACK_OFFSET)?);
     Some(if code < EXACT {
         code
     } else {
@@ -78,30 +78,33 @@ fn back_offset(mark: u8) -> Option<usize> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Marked {
+pub struct BlockRef {
     pub block: Block,
-    mark: &'static AtomicU8,
+    reachability: &'static AtomicU8,
 }
 
-impl Marked {
+impl BlockRef {
     #[inline(always)]
     fn at(leaf: Leaf, index: usize) -> Option<Self> {
         let block = leaf.block(index)?;
-        let mark = &leaf.marks()[index];
-        Some(Self { block, mark })
+        let reachability = &leaf.scan_bytes()[index];
+        Some(Self {
+            block,
+            reachability,
+        })
     }
 
     #[inline(always)]
-    pub fn mark(&self) -> Mark {
+    pub fn reachability(&self) -> Reachability {
         // A thread that could not be stopped may have put a block where a back-offset is.
-        let known = MARKS.get(usize::from(self.mark.load(Relaxed)));
-        known.copied().unwrap_or(Mark::Reachable)
+        let known = BY_CODE.get(usize::from(self.reachability.load(Relaxed)));
+        known.copied().unwrap_or(Reachability::Reachable)
     }
 
     #[inline(always)]
-    pub fn set(&self, mark: Mark) {
-        let code = MARKS.iter().position(|&known| known == mark);
-        self.mark.store(code.unwrap_or(0) as u8, Relaxed);
+    pub fn set(&self, reachability: Reachability) {
+        let code = BY_CODE.iter().position(|&known| known == reachability);
+        self.reachability.store(code.unwrap_or(0) as u8, Relaxed);
     }
 
     /// An empty block is held by a pointer to its address.
@@ -145,8 +148,8 @@ impl<'a> Blocks<'a> {
             filter: Filter::default(),
         };
         for leaf in leaves {
-            // An earlier check may have left marks behind.
-            leaf.clear_marks();
+            // An earlier check may have left its results behind.
+            leaf.clear_scan_bytes();
             let entries = leaf.entry_memory();
             let position = |address| (address - entries.start) / size_of::<Entry>();
             let parts = memory.written_parts(entries.clone()).into_iter();
@@ -162,13 +165,15 @@ impl<'a> Blocks<'a> {
                 let count = (block.address % index.granule.bytes() + block.size - 1)
                     / index.granule.bytes();
                 match leaf
-                    .marks()
+                    .scan_bytes()
                     .get(first..=first + count)
                     .filter(|_| count <= MOST_BACK_OFFSETS)
                 {
-                    Some(marks) => {
-                        let inside = marks[..count].iter().zip(&BACK_OFFSETS).skip(1);
-                        inside.for_each(|(mark, &offset)| mark.store(offset, Relaxed));
+                    Some(scan_bytes) => {
+                        let inside = scan_bytes[..count].iter().zip(&BACK_OFFSETS).skip(1);
+                        inside.for_each(|(reachability, &offset)| {
+                            reachability.store(offset, Relaxed)
+                        });
                     }
                     None => large.push(block.span()),
                 }
@@ -187,17 +192,17 @@ impl<'a> Blocks<'a> {
 
     /// Shows every block to `visit`, in order of address.
     #[inline(always)]
-    pub fn for_each(&self, mut visit: impl FnMut(Marked)) {
+    pub fn for_each(&self, mut visit: impl FnMut(BlockRef)) {
         for (leaf, stretch) in &self.stretches {
             leaf.starts(stretch.clone())
-                .filter_map(|index| Marked::at(*leaf, index))
+                .filter_map(|index| BlockRef::at(*leaf, index))
                 .for_each(&mut visit);
         }
     }
 
     /// Lets another traversal start afresh.
-    pub fn unmark_all(&self) {
-        self.for_each(|found| found.set(Mark::Unreached));
+    pub fn reset(&self) {
+        self.for_each(|found| found.set(Reachability::Unreached));
     }
 
     /// The blocks that start in `span`, and the one that reaches into it.
@@ -222,7 +227,7 @@ impl<'a> Blocks<'a> {
 
     /// The block that `word` holds.
     #[inline(always)]
-    pub fn find(&self, word: usize) -> Option<Marked> {
+    pub fn find(&self, word: usize) -> Option<BlockRef> {
         let address = untagged(word);
         let here = self
             .starting_near(address)
@@ -234,7 +239,7 @@ impl<'a> Blocks<'a> {
     /// The two pointers that Memcheck overlooks: one with a tag, and the result of `new T[0]`,
     /// which points just past a block that has only the array's length.
     #[inline(never)]
-    fn holds_in_other_form(&self, word: usize, found: &Marked) -> bool {
+    fn holds_in_other_form(&self, word: usize, found: &BlockRef) -> bool {
         let Block {
             address,
             size,
@@ -254,14 +259,14 @@ impl<'a> Blocks<'a> {
     }
 
     #[inline(always)]
-    fn starting_near(&self, address: usize) -> Option<Marked> {
+    fn starting_near(&self, address: usize) -> Option<BlockRef> {
         let leaf = Leaf::of(address, self.granule)?;
-        Marked::at(leaf, leaf.index_of(address))
+        BlockRef::at(leaf, leaf.index_of(address))
     }
 
     /// The last block that starts before the granule of `word`, if it could reach that far.
     #[inline(never)]
-    fn starting_before(&self, word: usize) -> Option<Marked> {
+    fn starting_before(&self, word: usize) -> Option<BlockRef> {
         let step = self.granule.bytes();
         let near = match Leaf::of(word, self.granule).filter(|_| word % REGION >= NEAR) {
             Some(leaf) => start_before(leaf, leaf.index_of(word), NEAR / step),
@@ -291,20 +296,20 @@ impl Targets for Blocks<'_> {
         if let Some(leaf) = Leaf::of(word, self.granule) {
             let index = leaf.index_of(word);
             prefetch(leaf.entry_memory().start + index * size_of::<Entry>());
-            prefetch(leaf.marks().as_ptr() as usize + index);
+            prefetch(leaf.scan_bytes().as_ptr() as usize + index);
         }
     }
 }
 
 /// The block to which a back-offset before `index` leads, or the last to start within `reach` of it.
 #[inline(always)]
-fn start_before(leaf: Leaf, index: usize, reach: usize) -> Option<Marked> {
+fn start_before(leaf: Leaf, index: usize, reach: usize) -> Option<BlockRef> {
     let mut last = index - 1;
-    while let Some(distance) = back_offset(leaf.marks()[last].load(Relaxed)) {
+    while let Some(distance) = back_offset(leaf.scan_bytes()[last].load(Relaxed)) {
         last -= distance;
     }
     let mut candidates = (last.saturating_sub(reach - 1)..=last).rev();
-    Marked::at(
+    BlockRef::at(
         leaf,
         candidates.find(|&index| leaf.entry(index).starts_block())?,
     )

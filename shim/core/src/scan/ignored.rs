@@ -1,8 +1,8 @@
 //! Makes what the program has asked us to ignore reachable. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
-use super::blocks::{Blocks, Mark, Marked};
-use super::marker::Marker;
+use super::blocks::{BlockRef, Blocks, Reachability};
+use super::flood_fill::FloodFill;
 use super::roots;
 use crate::heap::ignored::{self, ARE_PARTIAL, Flags};
 use crate::heap::{alias, table};
@@ -11,11 +11,11 @@ use crate::sys::spans;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Comes before the roots are traced. As in LeakSanitizer, any pointer into a block will do.
-pub(super) fn mark(marker: &mut Marker<'_>, memory: &dyn Memory, blocks: &Blocks) {
-    let claim = |found: &Marked| {
-        let is_new = found.mark() == Mark::Unreached;
+pub(super) fn flood_from(flood: &mut FloodFill<'_>, memory: &dyn Memory, blocks: &Blocks) {
+    let claim = |found: &BlockRef| {
+        let is_new = found.reachability() == Reachability::Unreached;
         if is_new {
-            found.set(Mark::Reachable);
+            found.set(Reachability::Reachable);
         }
         is_new
     };
@@ -23,8 +23,8 @@ pub(super) fn mark(marker: &mut Marker<'_>, memory: &dyn Memory, blocks: &Blocks
         Flags::Unused => {}
         Flags::Ignored | Flags::Settling => blocks.for_each(|found| {
             if table::is_flagged(found.block.address) && claim(&found) {
-                marker.add_block(&found.block);
-                marker.follow(|_, found| claim(found));
+                flood.add_block(&found.block);
+                flood.follow(|_, found| claim(found));
             }
         }),
         Flags::Lost => blocks.for_each(|found| {
@@ -39,9 +39,9 @@ pub(super) fn mark(marker: &mut Marker<'_>, memory: &dyn Memory, blocks: &Blocks
             .filter(|mapping| roots::may_hold_pointers(mapping))
             .map(|mapping| spans::overlap(&mapping.span, &region));
         for part in parts.filter(|part| !part.is_empty()) {
-            marker.add_spans(&memory.written_parts(part));
+            flood.add_spans(&memory.written_parts(part));
         }
-        marker.follow(|_, found| claim(found));
+        flood.follow(|_, found| claim(found));
     }
 }
 
@@ -66,7 +66,12 @@ pub fn conclude(blocks: &Blocks, incomplete: &mut Vec<String>, notes: &mut Vec<S
 }
 
 fn settle(blocks: &Blocks) {
-    let is_lost = |found: &Marked| matches!(found.mark(), Mark::Definite | Mark::Indirect);
+    let is_lost = |found: &BlockRef| {
+        matches!(
+            found.reachability(),
+            Reachability::Definite | Reachability::Indirect
+        )
+    };
     // A lost block that could not be flagged would pass as reachable.
     let mut has_room = true;
     blocks.for_each(|found| has_room &= !is_lost(&found) || alias::of(found.block.site).is_some());

@@ -1,7 +1,7 @@
 //! Adds blocks up by site and verdict. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
-use super::blocks::Mark;
+use super::blocks::Reachability;
 use crate::heap::Block;
 use crate::unwind::SiteId;
 use leakshim_schema::{Kind, Record};
@@ -20,35 +20,35 @@ struct Sum {
 pub struct Tally {
     pub allocs: u64,
     pub bytes_allocated: u64,
-    sums: Vec<(SiteId, Mark, Sum)>,
-    positions: FxHashMap<(SiteId, Mark), usize>,
+    sums: Vec<(SiteId, Reachability, Sum)>,
+    positions: FxHashMap<(SiteId, Reachability), usize>,
     /// By the low bits of a stack's id, the position that was last used for it.
     recent: Vec<usize>,
 }
 
 impl Tally {
     #[inline(always)]
-    fn sum(&mut self, site: SiteId, mark: Mark) -> &mut Sum {
+    fn sum(&mut self, site: SiteId, reachability: Reachability) -> &mut Sum {
         let is_right = |&at: &usize| {
             self.sums
                 .get(at)
-                .is_some_and(|sum| (sum.0, sum.1) == (site, mark))
+                .is_some_and(|sum| (sum.0, sum.1) == (site, reachability))
         };
         let guess = self.recent.get(site.0 as usize % RECENT).copied();
         let position = guess
             .filter(is_right)
-            .unwrap_or_else(|| self.look_up(site, mark));
+            .unwrap_or_else(|| self.look_up(site, reachability));
         &mut self.sums[position].2
     }
 
     #[inline(never)]
-    fn look_up(&mut self, site: SiteId, mark: Mark) -> usize {
+    fn look_up(&mut self, site: SiteId, reachability: Reachability) -> usize {
         let position = *self
             .positions
-            .entry((site, mark))
+            .entry((site, reachability))
             .or_insert(self.sums.len());
         if position == self.sums.len() {
-            self.sums.push((site, mark, Sum::default()));
+            self.sums.push((site, reachability, Sum::default()));
         }
         self.recent.resize(RECENT, 0);
         self.recent[site.0 as usize % RECENT] = position;
@@ -56,15 +56,20 @@ impl Tally {
     }
 
     #[inline(always)]
-    pub(super) fn add(&mut self, block: &Block, mark: Mark, indirect_bytes: u64) {
-        let sum = self.sum(block.site, mark);
+    pub(super) fn add(&mut self, block: &Block, reachability: Reachability, indirect_bytes: u64) {
+        let sum = self.sum(block.site, reachability);
         sum.bytes += block.size as u64;
         sum.blocks += 1;
         sum.indirect_bytes += indirect_bytes;
     }
 
-    pub(super) fn withdraw(&mut self, block: &Block, mark: Mark, indirect_bytes: u64) {
-        let sum = self.sum(block.site, mark);
+    pub(super) fn withdraw(
+        &mut self,
+        block: &Block,
+        reachability: Reachability,
+        indirect_bytes: u64,
+    ) {
+        let sum = self.sum(block.site, reachability);
         // A thread that could not be stopped may have replaced the block in the meantime.
         sum.bytes = sum.bytes.saturating_sub(block.size as u64);
         sum.blocks = sum.blocks.saturating_sub(1);
@@ -74,13 +79,13 @@ impl Tally {
     /// Each record with its stack, which it does not yet name.
     pub fn records(&self) -> impl Iterator<Item = (SiteId, Record)> {
         let sums = self.sums.iter().filter(|(.., sum)| sum.blocks > 0);
-        sums.map(|&(site, mark, ref sum)| {
-            let (kind, heuristic) = match mark {
-                Mark::Reachable | Mark::Own => (Kind::Reachable, None),
-                Mark::ReachableBy(heuristic) => (Kind::Reachable, Some(heuristic)),
-                Mark::Possible => (Kind::Possible, None),
-                Mark::Indirect => (Kind::Indirect, None),
-                Mark::Definite | Mark::Unreached => (Kind::Definite, None),
+        sums.map(|&(site, reachability, ref sum)| {
+            let (kind, heuristic) = match reachability {
+                Reachability::Reachable | Reachability::Own => (Kind::Reachable, None),
+                Reachability::ReachableBy(heuristic) => (Kind::Reachable, Some(heuristic)),
+                Reachability::Possible => (Kind::Possible, None),
+                Reachability::Indirect => (Kind::Indirect, None),
+                Reachability::Definite | Reachability::Unreached => (Kind::Definite, None),
             };
             let record = Record {
                 kind,

@@ -52,6 +52,7 @@ impl Memory for Array {
     /// The scan also asks this of the side table, whose used part is never longer than the array.
     fn written_parts(&self, span: Span) -> Vec<Span> {
         let longest = self.words.len() * WORD;
-        vec![span.start..span.end.min(span.start + longest)]
+        let first_part = span.start..span.end.min(span.start + longest);
+        vec![first_part]
     }
 }

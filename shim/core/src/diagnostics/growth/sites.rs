@@ -128,7 +128,14 @@ pub fn all() -> impl Iterator<Item = (SiteId, &'static Counters)> {
 
 /// The part of [`TopSites::largest`] that each space gets: 16 entries for the host, 8 for the device,
 /// and 4 each for the others. With one list for all, large blocks would crowd out every handle.
-const PLACES: [usize; Space::ALL.len() + 1] = [0, 16, 24, 28, 32];
+const PLACES: [usize; Space::ALL.len() + 1] = {
+    let (mut places, mut space) = ([0; _], 0);
+    while space < Space::ALL.len() {
+        places[space + 1] = places[space] + if space < 2 { 16 >> space } else { 4 };
+        space += 1;
+    }
+    places
+};
 
 /// The totals of the spaces, and their largest sites. It needs no heap.
 #[derive(Clone, Copy)]

@@ -49,10 +49,10 @@ fn enter<const IS_SHARED: bool>(block: &Allocation, bytes: i64, blocks: i64, all
             history::follow(&counters.history, before, bytes + blocks);
         }
     }
-    let change = if block.space == Space::Handles {
-        blocks
-    } else {
+    let change = if block.space.has_bytes() {
         bytes
+    } else {
+        blocks
     };
     let mut due = Some([allocs, i64::from(blocks < 0), change]);
     if IS_SHARED

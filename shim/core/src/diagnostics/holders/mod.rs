@@ -10,7 +10,7 @@ pub use origins::{Root, start};
 pub use paths::{Holders, Parent, Step};
 
 use crate::heap::Block;
-use crate::scan::blocks::{Blocks, Mark, Marked};
+use crate::scan::blocks::{BlockRef, Blocks, Reachability};
 use crate::scan::resources::targets::{self, ResourceIndex};
 use crate::scan::roots::Trust;
 use crate::scan::sites::AllocatedBy;
@@ -21,7 +21,7 @@ use origins::Origin;
 use paths::Paths;
 
 impl Holders {
-    /// Leaves marks on the blocks.
+    /// Changes the blocks' reachability.
     pub fn search(subject: &Subject<'_>) -> Self {
         let spans = subject
             .inventory
@@ -146,8 +146,9 @@ impl Search<'_> {
                 }
             }
         }
-        let is_usable = |found: &Marked| {
-            found.mark() != Mark::Reachable && trust.admits(word, &found.block, sites)
+        let is_usable = |found: &BlockRef| {
+            found.reachability() != Reachability::Reachable
+                && trust.admits(word, &found.block, sites)
         };
         let Some(found) = blocks.find(word).filter(is_usable) else {
             return;
@@ -157,14 +158,14 @@ impl Search<'_> {
             .as_ref()
             .is_some_and(|vendors| vendors.is_drivers_own(found.block.site))
         {
-            return found.set(Mark::Reachable);
+            return found.set(Reachability::Reachable);
         }
         let parent = parent(&mut self.paths, found.block.site);
         let is_doubtful = !self.is_sound(word, &found.block);
         match self.doubtful.as_mut().filter(|_| is_doubtful) {
             None => self.enter(&found, parent, worklist),
-            Some(doubtful) if found.mark() == Mark::Unreached => {
-                found.set(Mark::Possible);
+            Some(doubtful) if found.reachability() == Reachability::Unreached => {
+                found.set(Reachability::Possible);
                 doubtful.push((found.block.address, parent));
             }
             Some(_) => {}
@@ -180,11 +181,11 @@ impl Search<'_> {
     }
 
     #[inline]
-    fn enter(&mut self, found: &Marked, parent: Parent, worklist: &mut Worklist<'_, Parent>) {
-        if found.mark() == Mark::Reachable {
+    fn enter(&mut self, found: &BlockRef, parent: Parent, worklist: &mut Worklist<'_, Parent>) {
+        if found.reachability() == Reachability::Reachable {
             return;
         }
-        found.set(Mark::Reachable);
+        found.set(Reachability::Reachable);
         // The loader's blocks, such as those of dynamic TLS, are no step of a path.
         let step = match self.subject.sites.allocated_by(found.block.site) {
             AllocatedBy::System => parent,

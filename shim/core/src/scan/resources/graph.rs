@@ -3,7 +3,7 @@
 use super::targets::{self, ResourceIndex};
 use crate::runtimes::VendorCode;
 use crate::runtimes::inventory::{Inventory, Item};
-use crate::scan::blocks::{Blocks, Mark};
+use crate::scan::blocks::{Blocks, Reachability};
 use crate::scan::vendors::Vendors;
 use crate::sys::Span;
 use crate::unwind::SiteId;
@@ -79,7 +79,11 @@ impl<'a> Graph<'a> {
                 if vendors.of_host_block(found.block.site) == Some(VendorCode::Library) {
                     let span = found.block.span();
                     spans.push((span.start..span.end.max(span.start + 1), nodes.len()));
-                    nodes.push(Node::of_library(span, found.block.site, found.mark()));
+                    nodes.push(Node::of_library(
+                        span,
+                        found.block.site,
+                        found.reachability(),
+                    ));
                 }
             });
         }
@@ -146,8 +150,11 @@ impl<'a> Node<'a> {
         }
     }
 
-    fn of_library(contents: Span, site: SiteId, mark: Mark) -> Self {
-        let is_lost = matches!(mark, Mark::Unreached | Mark::Definite | Mark::Indirect);
+    fn of_library(contents: Span, site: SiteId, reachability: Reachability) -> Self {
+        let is_lost = matches!(
+            reachability,
+            Reachability::Unreached | Reachability::Definite | Reachability::Indirect
+        );
         Self {
             item: None,
             site,

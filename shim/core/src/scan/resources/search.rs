@@ -10,7 +10,7 @@ use crate::glibc::tls::StaticTls;
 use crate::glibc::{link_map, loader};
 use crate::runtimes::VendorCode;
 use crate::scan::Subject;
-use crate::scan::blocks::{Blocks, Mark};
+use crate::scan::blocks::{Blocks, Reachability};
 use crate::scan::roots::Source;
 use crate::scan::tracer::{BATCH_SPANS, Order, Tracer};
 use crate::scan::vendors::Vendors;
@@ -140,10 +140,10 @@ impl Search<'_, '_> {
 
     fn read_host_blocks(&mut self, blocks: &Blocks, vendors: &Vendors<'_>) {
         blocks.for_each(|found| {
-            let level = match found.mark() {
-                Mark::Unreached | Mark::Own => return,
-                Mark::Definite | Mark::Indirect => Level::Indirect,
-                Mark::Possible => Level::Possible,
+            let level = match found.reachability() {
+                Reachability::Unreached | Reachability::Own => return,
+                Reachability::Definite | Reachability::Indirect => Level::Indirect,
+                Reachability::Possible => Level::Possible,
                 _ => Level::Reachable,
             };
             if vendors.may_hold(found.block.site) {

@@ -1,14 +1,14 @@
 //! Floods the host's blocks from some starting points. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
-use super::blocks::{Blocks, Marked};
+use super::blocks::{BlockRef, Blocks};
 use super::tracer::{Order, Tracer, Word, Worklist};
 use crate::heap::Block;
 use crate::sys::Span;
 use crate::sys::memory::Memory;
 
 /// A [`Tracer`] whose visitors see blocks, and say whether to go on through each.
-pub struct Marker<'a> {
+pub struct FloodFill<'a> {
     tracer: Tracer<'a>,
     blocks: &'a Blocks<'a>,
 }
@@ -18,7 +18,7 @@ fn step(
     blocks: &Blocks,
     word: Word<()>,
     worklist: &mut Worklist<'_, ()>,
-    visit: &mut impl FnMut(usize, &Marked) -> bool,
+    visit: &mut impl FnMut(usize, &BlockRef) -> bool,
 ) {
     if let Some(found) = blocks.find(word.value)
         && visit(word.value, &found)
@@ -27,7 +27,7 @@ fn step(
     }
 }
 
-impl<'a> Marker<'a> {
+impl<'a> FloodFill<'a> {
     pub fn new(memory: &'a dyn Memory, blocks: &'a Blocks<'a>) -> Self {
         let tracer = Tracer::new(memory, Order::DepthFirst);
         Self { tracer, blocks }
@@ -47,7 +47,7 @@ impl<'a> Marker<'a> {
     /// Shows `visit` each word of the added memory that points into a block, with that block, and
     /// goes on through the blocks for which it returns true.
     #[inline(always)]
-    pub fn follow(&mut self, mut visit: impl FnMut(usize, &Marked) -> bool) {
+    pub fn follow(&mut self, mut visit: impl FnMut(usize, &BlockRef) -> bool) {
         let blocks = self.blocks;
         self.tracer.follow(
             blocks,
@@ -62,7 +62,7 @@ impl<'a> Marker<'a> {
         &mut self,
         words: &[usize],
         spans: &[Span],
-        mut visit: impl FnMut(usize, &Marked) -> bool,
+        mut visit: impl FnMut(usize, &BlockRef) -> bool,
     ) {
         let blocks = self.blocks;
         self.tracer
