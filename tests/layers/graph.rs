@@ -39,6 +39,12 @@ impl ImportGraph {
         Self(edges)
     }
 
+    /// Each file with each file that it uses.
+    pub fn edges(&self) -> impl Iterator<Item = (&str, &str)> {
+        let all = self.0.iter();
+        all.flat_map(|(user, uses)| uses.keys().map(move |owner| (&**user, &**owner)))
+    }
+
     pub fn edge_count(&self) -> usize {
         self.0.values().map(BTreeMap::len).sum()
     }

@@ -25,6 +25,28 @@ fn no_crate_has_an_import_cycle() {
     assert!(report.is_empty(), "import cycles:{report}");
 }
 
+#[test]
+fn each_of_the_cores_layers_uses_only_those_below_it() {
+    let root = repository().join("shim/core/src");
+    let text = fs::read_to_string(root.join("lib.rs")).unwrap();
+    let declared = text
+        .lines()
+        .filter_map(|line| line.strip_suffix(';')?.split_once("mod "));
+    let layers: Vec<&str> = ["lib"]
+        .into_iter()
+        .chain(declared.map(|(_, name)| name))
+        .collect();
+    let depth = |file: &str| {
+        let layer = file.split(['/', '.']).next().unwrap();
+        layers.iter().position(|&known| known == layer).unwrap()
+    };
+    let graph = ImportGraph::of(&root);
+    let upward = graph
+        .edges()
+        .filter(|(user, owner)| depth(user) > depth(owner));
+    assert_eq!(Vec::from_iter(upward), []);
+}
+
 fn cycles_in(files: &[(&str, &str)]) -> Vec<Vec<String>> {
     let scratch = Scratch::new();
     for (name, text) in files {
@@ -72,6 +94,19 @@ fn a_child_may_not_use_what_its_importing_parent_defines() {
         "main.rs uses run from child.rs",
     ];
     assert_eq!(cycles, [expected]);
+}
+
+#[test]
+fn an_exported_macro_belongs_to_the_file_that_defines_it() {
+    let cycles = cycles_in(&[
+        ("lib.rs", "mod a; mod b;"),
+        (
+            "a.rs",
+            "use crate::b::B; #[macro_export] macro_rules! m { () => {} }",
+        ),
+        ("b.rs", "pub struct B; crate::m!();"),
+    ]);
+    assert_eq!(cycles, [["a.rs uses B from b.rs", "b.rs uses m from a.rs"]]);
 }
 
 #[test]

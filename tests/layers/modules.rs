@@ -49,6 +49,15 @@ impl Parser {
         &mut self.modules[self.current]
     }
 
+    fn path_of(&self, id: ModuleId) -> ItemPath {
+        let Some(parent) = self.modules[id].parent else {
+            return vec!["crate".to_owned()];
+        };
+        let mut siblings = self.modules[parent].children.iter();
+        let (name, _) = siblings.find(|(_, child)| **child == id).unwrap();
+        [self.path_of(parent), vec![name.clone()]].concat()
+    }
+
     fn parse_first_of(&mut self, candidates: [PathBuf; 2]) {
         let Some(file) = candidates.iter().find(|file| file.exists()) else {
             panic!("neither of {candidates:?} exists");
@@ -129,6 +138,19 @@ impl Visit<'_> for Parser {
             }
         }
         (self.current, self.folder) = (parent, outer_folder);
+    }
+
+    /// An exported macro is named from the crate's root, as if that imported it.
+    fn visit_item_macro(&mut self, item: &syn::ItemMacro) {
+        let is_exported = item
+            .attrs
+            .iter()
+            .any(|it| it.path().is_ident("macro_export"));
+        if let Some(name) = item.ident.as_ref().filter(|_| is_exported) {
+            let path = [self.path_of(self.current), vec![name.to_string()]].concat();
+            self.modules[0].imports.push((name.to_string(), path));
+        }
+        visit::visit_item_macro(self, item);
     }
 
     fn visit_item_use(&mut self, item: &syn::ItemUse) {

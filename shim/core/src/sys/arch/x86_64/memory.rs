@@ -1,6 +1,6 @@
 //! Reads that may fault, and quick clearing. May run anywhere.
 
-use super::SignalContext;
+use super::registers::SignalContext;
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm_setzero_ps};
 use std::arch::{asm, naked_asm};
 

@@ -1,6 +1,6 @@
 //! Stubs that share one body, and tell it by a tag which of them was called. May run anywhere.
 
-use super::Call;
+use super::stubs::{Call, Caller};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -107,7 +107,7 @@ impl Call {
         struct OnStack([usize; STACK_WORDS]);
         type Forwarded =
             unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, OnStack) -> usize;
-        let given = (self.caller().base() as *const usize).wrapping_add(super::Caller::SP_SLOT);
+        let given = (self.caller().base() as *const usize).wrapping_add(Caller::SP_SLOT);
         let [a, b, c, d, e, f] = *registers;
         // SAFETY: the caller's promise; the calling convention ignores surplus arguments.
         unsafe {
