@@ -64,7 +64,7 @@ fn a_shim_that_is_inside_valgrind_all_the_same_writes_no_dump() {
 }
 
 #[test]
-fn a_tool_that_leaves_the_allocator_alone_keeps_the_shim() {
+fn a_profiler_keeps_a_bare_shim_whose_check_is_then_incomplete() {
     let scratch = with_launcher();
     std::fs::rename(scratch.join(TOOL), scratch.join("callgrind-amd64-linux")).unwrap();
     let mut launcher = scratch.preloaded("./launcher");
@@ -76,5 +76,10 @@ fn a_tool_that_leaves_the_allocator_alone_keeps_the_shim() {
     let mut command = scratch.command("./leaks");
     command.env("LD_PRELOAD", format!("./{CORE}:{LIBRARY}"));
     command.arg("first=8").finish().assert_success();
-    assert_eq!(scratch.dump().host.lost(), total(8, 1));
+    let dump = scratch.dump();
+    assert_eq!(dump.host.lost(), total(8, 1));
+    assert_has(&dump.incomplete.concat(), "ran under Valgrind");
+
+    let line = "-- ./launcher ./callgrind-amd64-linux ./leaks";
+    assert_has(&gate(&scratch, line, 2), "It ran under Valgrind");
 }

@@ -14,9 +14,14 @@ pub enum Gap {
     DriverNotWrapped,
     DriverTlsUnknown,
     ErrorNotRecorded,
+    UnderValgrind,
 }
 
-const REASONS: [(Gap, &str); 7] = [
+const REASONS: [(Gap, &str); 8] = [
+    (
+        Gap::UnderValgrind,
+        "the program ran under Valgrind, whose own memory may hide leaks",
+    ),
     (
         Gap::DriverTlsUnknown,
         "the CUDA driver's thread-local variables could not be found, and may hide device leaks",

@@ -60,8 +60,8 @@ def fault(native: str, shimmed: str) -> str | None:
         return "it is not wrapped" if tracked or is_new_variant else None
     symbol, *figures = wrapper.split()
     calls, registers, words, result = map(int, figures)
-    # A numbered stub has no symbol.
-    if not tracked or symbol not in [*tracked, "-"]:
+    # Only the first numbered stub has a symbol.
+    if not tracked or symbol not in [*tracked, "-", "leakshim_numbered_stubs"]:
         return "the wrapper is that of another function"
     if (calls, registers, result) != (1, REGISTERS, RESULT) or words < needed[base_name(name)]:
         return "the call or its result was changed"

@@ -116,7 +116,8 @@ fn stay_out_of_valgrind(call: &mut Call) {
         start.is_some_and(|start| until_zero::<u8>(path + start).eq(ending.bytes()))
     };
     let is_tool = VALGRIND_TOOL_ENDINGS.iter().any(ends_with);
-    if !is_tool || valgrind::HARMLESS_TOOLS.iter().any(ends_with) || !process::owns_its_memory() {
+    let may_stay = !marks::are_on() && valgrind::PROFILERS.iter().any(ends_with);
+    if !is_tool || may_stay || !process::owns_its_memory() {
         return;
     }
     let variables = until_zero(environment).map(until_zero::<u8>);

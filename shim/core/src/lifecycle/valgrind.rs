@@ -3,12 +3,13 @@
 //! Never runs inside malloc, other than at start-up.
 
 use crate::config;
+use crate::gaps::Gap;
 use crate::glibc::loader;
 use crate::sys::stderr::Line;
 
 const LAUNCHER: &str = "VALGRIND_LAUNCHER=";
-/// These leave the allocator alone, so the shim works under them.
-pub const HARMLESS_TOOLS: [&str; 3] = [
+/// These leave the allocator alone. Under bare `LD_PRELOAD` the shim stays, so that it can be profiled.
+pub const PROFILERS: [&str; 3] = [
     "/callgrind-amd64-linux",
     "/cachegrind-amd64-linux",
     "/none-amd64-linux",
@@ -24,6 +25,8 @@ pub fn stands_aside() -> bool {
     let is_inside = loader::objects().any(|object| is_tools(object.file_name()));
     if is_inside {
         say_so();
+    } else if loader::objects().any(|object| object.file_name().starts_with(b"vgpreload_")) {
+        Gap::UnderValgrind.open();
     }
     is_inside
 }
