@@ -49,11 +49,14 @@ fn a_descendant_is_judged_however_it_was_started() {
 fn a_static_descendant_is_named_however_it_was_started() {
     let scratch = with_starter();
     scratch.compile_as("gate/leaks.c", "static", &["-static"]);
+    let starter = std::fs::read(scratch.join("starter")).unwrap();
+    let lacks_execveat = memchr::memmem::find(&starter, b"execveat@").is_none();
     for way in WAYS {
         let text = gate(&scratch, &format!("-- ./starter {way} ./static first=1"), 2);
         assert_has(&text, "NOT CHECKED: ./static first=1");
         assert_has(&text, "; 1 not checked");
-        if way != "fexecve" {
+        // A descriptor names no file to examine, and before glibc 2.34 `execveat` is `fexecve` too.
+        if way != "fexecve" && !(way == "execveat" && lacks_execveat) {
             assert_has(&text, "statically linked");
         }
         gate(

@@ -2,6 +2,7 @@
 
 use super::{find, items, json, passes};
 use crate::support::*;
+use leakshim_schema::Amount;
 
 const GEMM: &str = "gemm/gemm.cpp";
 const PREDICTOR: &str = "gemm/predictor.cpp";
@@ -41,7 +42,16 @@ fn the_cache_is_traced_to_its_static_and_the_lost_vectors_to_one_free() {
         );
     }
     // The other two are the map's nodes and the kernels. The driver's own blocks are not listed.
-    assert_eq!(items(growing).len(), 6, "{growing:#}");
+    // GCC 14 inlines the insertion twice. The nodes then have two stacks, of which neither keeps growing.
+    let last = scratch.dump().growth.unwrap().last.sites;
+    let is_some_nodes =
+        |live: Amount| live.bytes == 48 * live.blocks && (3..28).contains(&live.blocks);
+    let nodes_are_split = last.iter().any(|site| is_some_nodes(site.live));
+    assert_eq!(
+        items(growing).len(),
+        6 - usize::from(nodes_are_split),
+        "{growing:#}"
+    );
 
     let last_sample = scratch.dump().growth.unwrap().samples.pop().unwrap();
     let spaces = Vec::from_iter(last_sample.sites.iter().map(|site| site.space));

@@ -24,7 +24,7 @@ pub fn interrupted(
         .or_else(|| {
             // Before glibc 2.34 `futex` is called inline, where the compiler reorders instructions.
             let code =
-                code_before::<32>(context.pc()).filter(|_| super::code::contains(context.pc()))?;
+                code_before::<64>(context.pc()).filter(|_| super::code::contains(context.pc()))?;
             loads_earlier(&code, libc::SYS_futex as u32).then_some(libc::SYS_futex as usize)
         })
         .or_else(|| {

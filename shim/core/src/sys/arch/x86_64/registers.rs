@@ -96,12 +96,14 @@ pub fn loads_earlier(code: &[u8], number: u32) -> bool {
     let Some(code) = code.strip_suffix(&[0x0f, 0x05]) else {
         return false;
     };
-    let is_load = |bytes: &[u8]| bytes[0] == 0xb8 && bytes[1..] == number.to_le_bytes();
+    let is_load = |bytes: &[u8]| bytes[0] & !7 == 0xb8 && bytes[1..] == number.to_le_bytes();
     code.windows(5).rposition(is_load).is_some_and(|load| {
-        let between = &code[load + 5..];
-        !between
-            .iter()
-            .any(|byte| [0xc3, 0xe8, 0xe9, 0xeb].contains(byte))
+        let (register, between) = (code[load] & 7, &code[load + 5..]);
+        let copy_to_eax = [0x89, 0xc0 | register << 3];
+        (register == 0 || between.windows(2).any(|pair| pair == copy_to_eax))
+            && !between
+                .iter()
+                .any(|byte| [0xc3, 0xe8, 0xe9, 0xeb].contains(byte))
             && !between.windows(2).any(|pair| pair == [0x0f, 0x05])
     })
 }
@@ -265,6 +267,8 @@ mod tests {
         let with_between =
             |bytes: &[u8]| loads_earlier(&[b"\xb8\xca\0\0\0", bytes, b"\x0f\x05"].concat(), 202);
         assert!(with_between(b"") && with_between(b"\x40\x80\xf6\x89"));
+        assert!(loads_earlier(b"\xb9\xca\0\0\0\x89\xc8\x0f\x05", 202));
+        assert!(!loads_earlier(b"\xb9\xca\0\0\0\x89\xd8\x0f\x05", 202));
         assert!(!with_between(b"\xc3") && !with_between(b"\x0f\x05\x89\xd8"));
     }
 }
