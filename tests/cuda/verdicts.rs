@@ -5,6 +5,18 @@ use crate::support::{Finish, Kind, Totals, total};
 use serde_json::Value;
 
 #[test]
+fn what_lies_between_a_modules_segments_is_not_the_modules() {
+    // This gives the executable a gap. The loader of glibc 2.28 has one too.
+    let flags = ["-lcuda", "-Wl,-z,max-page-size=0x200000"];
+    let (dump, _) = Stage::with("verdicts.cpp", |_| {}, &flags).play("between_segments");
+    let (device, pinned) = (dump.device.unwrap(), dump.pinned.unwrap());
+    let gaps = device.allocs;
+    assert!(gaps > 0);
+    assert_eq!(device.total(Kind::Reachable), total(1000 * gaps, gaps));
+    assert_eq!(pinned.total(Kind::Definite), total(700 * gaps, gaps));
+}
+
+#[test]
 fn device_blocks_get_the_four_verdicts() {
     let stage = Stage::new("verdicts.cpp");
     let (dump, report) = stage.play("four_kinds");

@@ -17,6 +17,37 @@ SCENE(four_kinds) {
     buffer(6000);                               // @second-device
 }
 
+// Maps a page where a module's segments leave room for one, or returns null.
+static void *map_in_gap(const dl_phdr_info *module) {
+    uintptr_t next = 0;
+    for (int index = 0; index < module->dlpi_phnum; index++) {
+        const ElfW(Phdr) &segment = module->dlpi_phdr[index];
+        if (segment.p_type != PT_LOAD)
+            continue;
+        uintptr_t start = module->dlpi_addr + segment.p_vaddr;
+        for (; next && next + PAGE <= start; next += PAGE) {
+            void *page = mmap((void *)next, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            if (page == (void *)next)
+                return page;
+            munmap(page, PAGE);
+        }
+        next = (start + segment.p_memsz + PAGE - 1) / PAGE * PAGE;
+    }
+    return nullptr;
+}
+
+// In each gap, one page holds a buffer and another is registered and lost.
+SCENE(between_segments) {
+    dl_iterate_phdr([](dl_phdr_info *module, size_t, void *) {
+        void *holder = map_in_gap(module), *lost = map_in_gap(module);
+        if (lost) {
+            *(volatile CUdeviceptr *)holder = buffer(1000);
+            OK(cuMemHostRegister_v2(lost, 700, 0));
+        }
+        return 0;
+    }, nullptr);
+}
+
 SCENE(all_freed) {
     CUdeviceptr first = buffer(1000), second = buffer(2000);
     OK(cuMemFree_v2(first));

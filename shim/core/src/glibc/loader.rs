@@ -35,7 +35,7 @@ unsafe extern "C" {
 static FIRST: AtomicPtr<Object> = AtomicPtr::new(null_mut());
 /// How many objects have come or gone.
 static CHANGES: AtomicUsize = AtomicUsize::new(0);
-/// The loader's start and length.
+/// The start and the length of the loader's code. Other libraries may lie between its segments.
 static EXTENT: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 /// False if the program has a `free` of its own, so that [`forget`] is never called.
 static SEES_FREES: AtomicBool = AtomicBool::new(false);
@@ -89,8 +89,9 @@ pub fn executable() -> &'static Object {
         FIND_OBJECT.store(find_object.map_or(0, |found| found.address()), Relaxed);
         let first_free = objects().find(|object| object.find(c"free").is_some());
         SEES_FREES.store(first_free.is_some_and(is_shim), Relaxed);
-        let loader = objects().find(|object| object.contains(breakpoint));
-        let loader = loader.map_or(0..0, |loader| loader.span.clone());
+        let mut segments = objects().flat_map(Object::segments);
+        let loader = segments.find(|segment| segment.contains(&breakpoint));
+        let loader = loader.unwrap_or_default();
         EXTENT[0].store(loader.start, Relaxed);
         EXTENT[1].store(loader.len(), Relaxed);
         executable
@@ -225,7 +226,7 @@ pub fn locate(address: usize) -> Option<&'static Object> {
     Some(object)
 }
 
-/// Whether `address` lies in the loader itself.
+/// Whether `address` lies in the loader's own code.
 #[inline(always)]
 pub fn contains(address: usize) -> bool {
     address.wrapping_sub(EXTENT[0].load(Relaxed)) < EXTENT[1].load(Relaxed)

@@ -17,7 +17,7 @@ use crate::sys::elf::Object;
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD, pages, spans};
 use crate::threads::thread;
-use crate::unwind::modules::{self, Role};
+use crate::unwind::modules::{self, Module, Role};
 
 const UNKNOWN_HEAP: &str = "glibc's malloc has a heap of a form that leakshim does not know, so \
                             freed memory may hide leaks";
@@ -255,7 +255,7 @@ impl Roots {
 fn modules_with(roles: &[Role]) -> impl Iterator<Item = Span> {
     let modules =
         modules::all().filter(|module| module.is_loaded() && roles.contains(&module.role));
-    modules.map(|module| module.span.clone())
+    modules.flat_map(Module::parts)
 }
 
 /// A segment's first page begins with whatever precedes it in the file. Before a module's data that

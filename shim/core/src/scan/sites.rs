@@ -65,7 +65,7 @@ impl Sites {
             .rev()
             .take_while(|(_, reach)| *reach > address);
         let mut candidates = candidates.map(|(module, _)| *module);
-        candidates.find(|module| module.span.contains(&address) && module.was_loaded_for(site))
+        candidates.find(|module| module.contains(address) && module.was_loaded_for(site))
     }
 
     #[inline]

@@ -43,7 +43,7 @@ impl<'a> Vendors<'a> {
             unnamed_driver,
             known: vec![Cell::new(None); crate::unwind::depot::next_id().0 as usize],
             modules: loaded
-                .map(|(module, kind)| (module.span.clone(), kind))
+                .flat_map(|(module, kind)| module.parts().map(move |part| (part, kind)))
                 .collect(),
             has_libraries: vendors().any(|(_, kind)| kind == VendorCode::Library),
         })

@@ -7,7 +7,7 @@ use crate::glibc::{loader, next};
 use crate::sys::append_list::{AppendList, Link};
 use crate::sys::file::{self, Status};
 use crate::sys::lock::{Lock, RawLock};
-use crate::sys::{Span, elf};
+use crate::sys::{Span, elf, pages, spans};
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -64,7 +64,9 @@ impl Role {
 }
 
 pub struct Module {
+    /// From its first page to its last byte. Other mappings may lie in between: see [`Self::parts`].
     pub span: Span,
+    parts: Vec<Span>,
     pub bias: usize,
     pub path: Vec<u8>,
     pub build_id: Option<Vec<u8>>,
@@ -86,6 +88,7 @@ impl Module {
         let build_id = object.build_id();
         Self {
             span: object.span.clone(),
+            parts: spans::union(object.segments().map(pages::around).collect()),
             bias: object.bias,
             file: build_id.is_none().then(|| Status::of(&path).ok()).flatten(),
             path,
@@ -94,6 +97,16 @@ impl Module {
             first_site: next_id(),
             end_site: AtomicU32::new(u32::MAX),
         }
+    }
+
+    /// The pages of its segments. The kernel maps the executable and the loader, and leaves the gaps
+    /// between their segments free. Older linkers make those 2 MiB wide, so whole libraries fit.
+    pub fn parts(&self) -> impl Iterator<Item = Span> {
+        self.parts.iter().cloned()
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        spans::contain(&self.parts, address)
     }
 
     pub fn is_loaded(&self) -> bool {

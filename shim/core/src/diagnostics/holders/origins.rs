@@ -126,7 +126,7 @@ fn drivers_memory(subject: &Subject<'_>) -> Vec<Span> {
         pointers.map(move |pointer| tls.in_thread(pointer))
     });
     let modules = modules::all().filter(|module| module.is_loaded() && is_drivers(module));
-    let modules = modules.map(|module| module.span.clone());
+    let modules = modules.flat_map(Module::parts);
     modules
         .chain(subject.drivers_mappings())
         .chain(tls_blocks)
@@ -145,8 +145,9 @@ pub(super) fn by_rank(subject: &Subject<'_>) -> [Vec<Origin>; 5] {
         mut runtimes,
     ]: [Vec<Origin>; 5] = Default::default();
 
-    for module in modules::all().filter(|module| module.is_loaded()) {
-        let mut origin = all.origin(Root::Global(module, 0), module.bias, module.span.clone());
+    let loaded = modules::all().filter(|module| module.is_loaded());
+    for (module, part) in loaded.flat_map(|module| module.parts().map(move |part| (module, part))) {
+        let mut origin = all.origin(Root::Global(module, 0), module.bias, part);
         let has_allocator = module.role != Role::Program;
         if has_allocator {
             // The allocator's own pointers lead into the ends of blocks.

@@ -83,7 +83,10 @@ impl Search<'_, '_> {
                 Source::Thread(index) => !subject.is_drivers_thread(index),
                 Source::Libc | Source::Resources => false,
             };
-            for span in set.spans.iter().filter(|_| is_programs) {
+            if !is_programs {
+                continue;
+            }
+            for span in &set.spans {
                 let holes = spans::overlapping(&holes, span).to_vec();
                 self.read(
                     &[],
@@ -91,9 +94,7 @@ impl Search<'_, '_> {
                     Holder::ROOT,
                 );
             }
-            if is_programs {
-                self.read(&set.words, &[], Holder::ROOT);
-            }
+            self.read(&set.words, &[], Holder::ROOT);
         }
         self.credit_registered_statics(&subject.blocks);
 
@@ -124,7 +125,7 @@ impl Search<'_, '_> {
     fn credit_registered_statics(&mut self, blocks: &Blocks) {
         let is_static = |address| {
             let mut modules = modules::all();
-            modules.any(|module| module.is_loaded() && module.span.contains(&address))
+            modules.any(|module| module.is_loaded() && module.contains(address))
         };
         for index in 0..self.graph.nodes.len() {
             if let Some(item) = self.graph.nodes[index]
@@ -193,7 +194,7 @@ fn not_the_programs(subject: &Subject<'_>, vendors: &Vendors<'_>) -> Vec<Span> {
     let system = modules::all()
         .filter(|module| module.is_loaded())
         .filter(is_system);
-    holes.extend(system.map(|module| module.span.clone()));
+    holes.extend(system.flat_map(Module::parts));
     // The `link_map`s of the start-up lie among the main thread's TLS.
     holes.extend(loader::objects().map(|object| link_map::span(object.link_map)));
     holes.extend(constants(subject.memory.mappings()));
