@@ -37,10 +37,23 @@ pub fn dump(dump: &Dump) -> Result<()> {
     }
 
     let stack = |index| in_range("stack", index, &dump.stacks);
+    for scope in dump.stacks.iter().filter_map(|stack| stack.scope) {
+        in_range("scope", scope, &dump.scopes)?;
+    }
+    ensure!(
+        dump.scopes.iter().all(|name| name.len() <= MAX_NAME_BYTES),
+        "a scope's name is longer than 16 KiB"
+    );
+    let members = dump.cycles.iter().flat_map(|cycle| &cycle.members);
+    let left_behind = dump.errors.iter().flat_map(|error| &error.left_behind);
+    for &index in members.chain(left_behind).chain(&dump.signalled_at) {
+        stack(index)?;
+    }
     let (mut bytes, mut count) = (0, 1);
     for (_, heap) in dump.heaps() {
         for record in &heap.records {
             stack(record.stack)?;
+            record.owner.map_or(Ok(()), stack)?;
             record.cuda.owner.map_or(Ok(()), stack)?;
             record.cuda.reclaimed_at.map_or(Ok(()), stack)?;
             add(&mut bytes, record.bytes)?;

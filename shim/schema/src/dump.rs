@@ -1,8 +1,8 @@
 //! The top level of a dump.
 
 use crate::{
-    Ending, Error, Frame, Growth, Heap, Holder, HolderIndex, Loss, Module, Pressure, Process,
-    Space, Stack, UncheckedBuffers,
+    Cycle, Ending, Error, Frame, Growth, Heap, Holder, HolderIndex, Loss, Module, Pressure,
+    Process, Space, Stack, StackIndex, UncheckedBuffers,
 };
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,17 @@ pub struct Dump {
     pub modules: Vec<Module>,
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
+    /// Each name that the program gave to `leakshim_scope_begin`, once, in order of time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<String>,
+    /// Where the thread was when the signal of [`Ending::Signal`] struck it. The stack's first
+    /// frame stands for the signal, and the second is the interrupted instruction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signalled_at: Option<StackIndex>,
     pub host: Heap,
+    /// Cycles of pointers among the host's lost blocks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cycles: Vec<Cycle>,
     /// Device memory. Present if the program used CUDA.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<Heap>,

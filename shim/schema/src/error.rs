@@ -18,6 +18,10 @@ pub struct Error {
     /// Where the block was freed, if that was before the call at `stack`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub freed_at: Option<StackIndex>,
+    /// For a mismatched release, the stacks of the definitely lost blocks that the block pointed
+    /// to. Such a release often skips the destructors that would have freed them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<StackIndex>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]

@@ -92,6 +92,9 @@ pub struct Record {
     /// For definitely lost blocks, the bytes of the same heap that are lost through them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub indirect_bytes: u64,
+    /// For indirectly lost host blocks, the stack of the definitely lost block that leads to them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<StackIndex>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heuristic: Option<Heuristic>,
     /// The device's ordinal, for what the driver handed out.

@@ -44,6 +44,16 @@ pub struct ThreadName {
     pub name: String,
 }
 
+/// The blocks that a definitely lost block leads to and that lead back to it, by pointers to their
+/// starts. One such block of each stack is examined.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Cycle {
+    /// The stack of each block, the definitely lost one first.
+    pub members: Vec<StackIndex>,
+    /// How many pairs of them a pointer joins. In a plain ring that is the number of members.
+    pub links: u32,
+}
+
 /// Definitely lost blocks of one site, and the freed blocks that were the last seen to point to them.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Loss {

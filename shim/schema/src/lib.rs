@@ -23,7 +23,7 @@ pub use dump::{Dump, FORMAT_KEY, FORMAT_VERSION, Verification};
 pub use error::{Error, Fault};
 pub use growth::{GrowingSite, Growth, Moment, Pressure, PressureEvent, State};
 pub use heap::{Amount, Heap, Heuristic, Kind, Record, SiteAmount};
-pub use holders::{HeldFrom, Holder, HolderIndex, Loss, ThreadName};
+pub use holders::{Cycle, HeldFrom, Holder, HolderIndex, Loss, ThreadName};
 pub use process::{Ending, Process, Reason, Snapshot};
 pub use space::{Space, SpaceInfo, Unit};
 pub use stack::{Frame, Module, Stack, StackIndex};

@@ -37,4 +37,8 @@ pub struct Stack {
     /// Indices into [`Dump::frames`](crate::Dump::frames), innermost first. The first lies in
     /// the shim and is named by `function`; the rest are its callers.
     pub frames: Vec<u32>,
+    /// The test that was running, as an index into [`Dump::scopes`](crate::Dump::scopes). The
+    /// same frames are listed once for each test.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<u32>,
 }

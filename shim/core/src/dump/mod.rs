@@ -30,6 +30,7 @@ pub fn make(world: &World, sites: &Sites, process: Process, ending: Ending) -> D
         size: error.size as u64,
         allocated_at: error.allocated_at.map(|stack| stacks.index_of(stack)),
         freed_at: error.freed_at.map(|stack| stacks.index_of(stack)),
+        left_behind: Vec::new(),
     });
     let mut dump = Dump {
         leakshim_dump: FORMAT_VERSION,

@@ -68,7 +68,11 @@ impl<'a> StackTable<'a> {
         let id = id.max(SiteId(1));
         let frames = addresses.map(|address| self.frame(address, id)).collect();
         let function = function.to_string_lossy().into_owned();
-        self.stacks.number(Stack { function, frames })
+        self.stacks.number(Stack {
+            function,
+            frames,
+            scope: None,
+        })
     }
 
     fn frame(&mut self, address: usize, stack: SiteId) -> u32 {
