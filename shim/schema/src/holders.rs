@@ -48,9 +48,10 @@ pub struct ThreadName {
 /// starts. One such block of each stack is examined.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Cycle {
-    /// The stack of each block, the definitely lost one first.
+    /// Their stacks, that of the definitely lost one first.
     pub members: Vec<StackIndex>,
-    /// How many pairs of them a pointer joins. In a plain ring that is the number of members.
+    pub blocks: u32,
+    /// How many ordered pairs of them a pointer joins. In a plain ring that is `blocks`.
     pub links: u32,
 }
 

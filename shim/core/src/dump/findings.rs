@@ -6,6 +6,7 @@ use crate::gaps::{self, Gap};
 use crate::runtimes::inventory::Inventory;
 use crate::runtimes::{self, namespaces};
 use crate::scan::classify::classify;
+use crate::scan::left_behind::{self, LeftBehind};
 use crate::scan::resources::{self, ResourceFindings};
 use crate::scan::sites::Sites;
 use crate::scan::stop::World;
@@ -25,6 +26,7 @@ pub struct Findings {
     pub inventory: Option<Inventory>,
     pub resources: ResourceFindings,
     pub errors: Vec<Error>,
+    pub left_behind: LeftBehind,
     pub incomplete: Vec<String>,
     pub notes: Vec<String>,
 }
@@ -79,6 +81,9 @@ impl Findings {
         classify(*memory, blocks, sites, roots, &mut self.host);
         ignored::conclude(blocks, &mut self.incomplete, &mut self.notes);
         self.resources = resources::classify(subject, &self.host);
+        if !self.errors.is_empty() {
+            self.left_behind = left_behind::find(blocks, &self.resources);
+        }
         self.diagnosis.explain_losses(blocks, &self.resources);
     }
 

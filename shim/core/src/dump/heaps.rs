@@ -5,7 +5,7 @@ use crate::runtimes::inventory::{self, Inventory, Item, Severity};
 use crate::scan::resources::{ResourceFindings, Verdict};
 use crate::scan::tally::Tally;
 use crate::unwind::SiteId;
-use leakshim_schema::{CudaDetails, Dump, Ending, Heap, Record, Space, UncheckedBuffers};
+use leakshim_schema::{CudaDetails, Cycle, Dump, Ending, Heap, Record, Space, UncheckedBuffers};
 use rustc_hash::FxHashMap;
 
 /// Sorts the records, and adds up those with one key. One stack can have several ids.
@@ -24,9 +24,15 @@ fn merge_alike<K: Ord>(records: &mut Vec<Record>, key: impl Fn(&Record) -> K) {
 
 pub fn host(tally: &Tally, resources: &ResourceFindings, stacks: &mut StackTable<'_>) -> Heap {
     let mut unnamed: Vec<_> = tally.records().collect();
-    unnamed.sort_unstable_by_key(|(stack, _)| *stack);
-    let name = |(stack, record)| Record {
+    unnamed.sort_unstable_by_key(|(stack, record)| (*stack, record.owner));
+    let mut owners = FxHashMap::default();
+    let name = |(stack, record): (SiteId, Record)| Record {
         stack: stacks.index_of(stack),
+        owner: record.owner.map(|id| {
+            *owners
+                .entry(id)
+                .or_insert_with(|| stacks.index_of(SiteId(id)))
+        }),
         cuda: CudaDetails {
             origin: resources.host_origins.get(&stack).copied(),
             ..CudaDetails::default()
@@ -35,7 +41,7 @@ pub fn host(tally: &Tally, resources: &ResourceFindings, stacks: &mut StackTable
     };
     let mut records: Vec<Record> = unnamed.into_iter().map(name).collect();
     merge_alike(&mut records, |record| {
-        (record.stack, record.kind, record.heuristic)
+        (record.stack, record.kind, record.heuristic, record.owner)
     });
     let live: u64 = records.iter().map(|record| record.blocks).sum();
     // A thread may have been stopped between recording a block and counting it.
@@ -46,6 +52,15 @@ pub fn host(tally: &Tally, resources: &ResourceFindings, stacks: &mut StackTable
         bytes_allocated: tally.bytes_allocated,
         records,
     }
+}
+
+pub fn cycles(tally: &Tally, stacks: &mut StackTable<'_>) -> Vec<Cycle> {
+    let cycles = tally.cycles.iter().map(|cycle| Cycle {
+        members: Vec::from_iter(cycle.members.iter().map(|&site| stacks.index_of(site))),
+        blocks: cycle.blocks,
+        links: cycle.links,
+    });
+    cycles.collect()
 }
 
 pub fn add_resources(

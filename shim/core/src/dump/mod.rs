@@ -12,7 +12,7 @@ pub use destination::Destination;
 use crate::scan::sites::Sites;
 use crate::scan::stop::World;
 use crate::sys::kernel;
-use crate::unwind;
+use crate::{events, unwind};
 use findings::Findings;
 use leakshim_schema::{Dump, Ending, Error, FORMAT_VERSION, Process};
 use stacks::StackTable;
@@ -22,15 +22,20 @@ pub fn make(world: &World, sites: &Sites, process: Process, ending: Ending) -> D
     let findings = Findings::of(world, sites);
     let mut stacks = StackTable::new(sites, &findings.mappings);
     let host = heaps::host(&findings.host, &findings.resources, &mut stacks);
-    let errors = findings.errors.into_iter().map(|error| Error {
-        fault: error.fault,
+    let cycles = heaps::cycles(&findings.host, &mut stacks);
+    let left_behind = |error: &events::Error| {
+        let sites = findings.left_behind.get(&(error.site, error.allocated_at));
+        sites.into_iter().flatten()
+    };
+    let errors = findings.errors.iter().map(|error| Error {
+        fault: error.fault.clone(),
         count: error.count,
         stack: stacks.index_of(error.site),
         address: error.address as u64,
         size: error.size as u64,
         allocated_at: error.allocated_at.map(|stack| stacks.index_of(stack)),
         freed_at: error.freed_at.map(|stack| stacks.index_of(stack)),
-        left_behind: Vec::new(),
+        left_behind: Vec::from_iter(left_behind(error).map(|&site| stacks.index_of(site))),
     });
     let mut dump = Dump {
         leakshim_dump: FORMAT_VERSION,
@@ -40,6 +45,7 @@ pub fn make(world: &World, sites: &Sites, process: Process, ending: Ending) -> D
         incomplete: findings.incomplete,
         notes: findings.notes,
         host,
+        cycles,
         errors: errors.collect(),
         verification: unwind::verification(),
         ..Dump::default()

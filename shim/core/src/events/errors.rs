@@ -26,23 +26,33 @@ pub fn lock() -> &'static RawLock {
 
 #[cold]
 pub fn report(error: Error) {
+    count(error);
+}
+
+/// As [`report`]. If the error is recorded, returns how often it has now occurred.
+#[cold]
+pub fn count(error: Error) -> Option<u64> {
     if error_handler::takes(&error) {
-        return;
+        return None;
     }
     if !lock::may_record() {
-        return Gap::ErrorNotRecorded.open();
+        Gap::ErrorNotRecorded.open();
+        return None;
     }
     let mut index = INDEX.lock();
     let alike = index.entry((error.site, error.allocated_at)).or_default();
     let kind = std::mem::discriminant(&error.fault);
     let is_same = |Entry(first, _): &&&Entry| std::mem::discriminant(&first.fault) == kind;
-    match alike.iter().find(is_same) {
-        Some(Entry(_, count)) => _ = count.fetch_add(error.count, Relaxed),
+    let added = error.count;
+    let before = match alike.iter().find(is_same) {
+        Some(Entry(_, count)) => count.fetch_add(added, Relaxed),
         None => {
-            let count = AtomicU64::new(error.count);
+            let count = AtomicU64::new(added);
             alike.push(ERRORS.push(Box::leak(Box::new(Link::new(Entry(error, count))))));
+            0
         }
-    }
+    };
+    Some(before + added)
 }
 
 /// For a check, in the order of their stacks.

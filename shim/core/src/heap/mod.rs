@@ -6,6 +6,7 @@ pub mod host;
 pub mod host_usage;
 pub mod hot;
 pub mod ignored;
+pub mod mismatched;
 mod request;
 pub mod resizing;
 pub mod table;

@@ -1,7 +1,7 @@
 //! A call to malloc or one of its kin, and whether it suits the block that it frees. May run inside
 //! malloc.
 
-use super::{Block, Family};
+use super::{Block, Family, mismatched};
 use crate::events::{Error, errors};
 use crate::sys::arch::Caller;
 use crate::threads::thread;
@@ -36,14 +36,18 @@ impl Request {
     #[cold]
     #[inline(never)]
     fn report(&self, fault: Fault, block: &Block) {
-        errors::report(Error {
+        let site = thread::capture(self.function, self.caller);
+        let occurrence = errors::count(Error {
             fault,
             count: 1,
-            site: thread::capture(self.function, self.caller),
+            site,
             address: block.address,
             size: block.size,
             allocated_at: Some(block.site),
             freed_at: None,
         });
+        if let Some(occurrence) = occurrence {
+            mismatched::remember(block, site, occurrence);
+        }
     }
 }

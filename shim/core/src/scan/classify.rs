@@ -6,10 +6,10 @@
 
 use super::blocks::{BlockRef, Blocks, Reachability};
 use super::flood_fill::FloodFill;
-use super::heuristics;
 use super::roots::{Roots, Trust};
 use super::sites::{AllocatedBy, Sites};
 use super::tally::Tally;
+use super::{heuristics, lost};
 use crate::glibc::streams;
 use crate::sys::memory::Memory;
 use rustc_hash::FxHashMap;
@@ -165,7 +165,7 @@ fn find_lost_and_count(
     sites: &Sites,
     tally: &mut Tally,
 ) {
-    let mut lost_through = FxHashMap::default();
+    let mut leaders = Leaders::default();
     let mut unreached = Vec::new();
     let mut settle = |unreached: &mut Vec<(u32, usize)>, tally: &mut Tally| {
         unreached.sort_unstable();
@@ -173,7 +173,7 @@ fn find_lost_and_count(
             .drain(..)
             .filter_map(|(_, address)| blocks.find(address))
             .filter(|found| found.reachability() == Reachability::Unreached)
-            .for_each(|leader| find_lost(flood, sites, &leader, &mut lost_through, tally));
+            .for_each(|leader| find_lost(flood, sites, &leader, &mut leaders, tally));
     };
     blocks.for_each(|found| match found.reachability() {
         Reachability::Own | Reachability::Indirect => {}
@@ -187,21 +187,38 @@ fn find_lost_and_count(
         reachability => tally.add(&found.block, reachability, 0),
     });
     settle(&mut unreached, tally);
+    lost::find_owners(
+        flood,
+        blocks,
+        sites,
+        leaders.lost_through.into_keys(),
+        tally,
+    );
+    tally.cycles = lost::find_cycles(flood, blocks, leaders.in_cycles.into_iter());
+}
+
+/// What is known of definitely lost blocks, by their addresses.
+#[derive(Default)]
+struct Leaders {
+    /// The indirect bytes of each that leads to other blocks.
+    lost_through: FxHashMap<usize, u64>,
+    in_cycles: Vec<usize>,
 }
 
 /// `leader` is definitely lost, and makes every lost block that it leads to indirectly lost,
-/// earlier leaders included. `lost_through` has each leader's indirect bytes.
+/// earlier leaders included.
 fn find_lost(
     flood: &mut FloodFill<'_>,
     sites: &Sites,
     leader: &BlockRef,
-    lost_through: &mut FxHashMap<usize, u64>,
+    leaders: &mut Leaders,
     tally: &mut Tally,
 ) {
     leader.set(Reachability::Definite);
-    let mut indirect_bytes = 0;
+    let (mut indirect_bytes, mut leads, mut is_in_cycle) = (0, false, false);
     flood.add_block(&leader.block);
-    flood.follow(|_, found| {
+    flood.follow(|word, found| {
+        is_in_cycle |= word == leader.block.address;
         let (block, before) = (&found.block, found.reachability());
         let is_lost = matches!(before, Reachability::Unreached | Reachability::Definite);
         if !is_lost
@@ -211,17 +228,23 @@ fn find_lost(
             return false;
         }
         if before == Reachability::Definite {
-            let theirs = lost_through.remove(&block.address).unwrap_or(0);
+            let theirs = leaders.lost_through.remove(&block.address).unwrap_or(0);
             tally.withdraw(block, Reachability::Definite, theirs);
             indirect_bytes += theirs;
         }
         found.set(Reachability::Indirect);
         tally.add(block, Reachability::Indirect, 0);
         indirect_bytes += block.size as u64;
+        leads = true;
         before == Reachability::Unreached
     });
-    if indirect_bytes > 0 {
-        lost_through.insert(leader.block.address, indirect_bytes);
+    if leads {
+        leaders
+            .lost_through
+            .insert(leader.block.address, indirect_bytes);
+    }
+    if is_in_cycle {
+        leaders.in_cycles.push(leader.block.address);
     }
     tally.add(&leader.block, Reachability::Definite, indirect_bytes);
 }

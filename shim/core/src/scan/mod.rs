@@ -12,6 +12,8 @@ mod flood_fill;
 mod heaps;
 pub mod heuristics;
 pub mod ignored;
+pub mod left_behind;
+pub mod lost;
 pub mod process_memory;
 pub mod resources;
 pub mod roots;

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use super::blocks::Reachability;
+use super::lost::Cycle;
 use crate::heap::Block;
 use crate::unwind::SiteId;
 use leakshim_schema::{Kind, Record};
@@ -20,6 +21,9 @@ struct Sum {
 pub struct Tally {
     pub allocs: u64,
     pub bytes_allocated: u64,
+    pub cycles: Vec<Cycle>,
+    /// Indirectly lost blocks, by their own site and their owner's. They are not in `sums`.
+    owned: FxHashMap<(SiteId, SiteId), Sum>,
     sums: Vec<(SiteId, Reachability, Sum)>,
     positions: FxHashMap<(SiteId, Reachability), usize>,
     /// By the low bits of a stack's id, the position that was last used for it.
@@ -76,10 +80,22 @@ impl Tally {
         sum.indirect_bytes = sum.indirect_bytes.saturating_sub(indirect_bytes);
     }
 
-    /// Each record with its stack, which it does not yet name.
+    /// For a block that has been added as indirectly lost.
+    pub(super) fn set_owner(&mut self, block: &Block, owner: SiteId) {
+        self.withdraw(block, Reachability::Indirect, 0);
+        let sum = self.owned.entry((block.site, owner)).or_default();
+        sum.bytes += block.size as u64;
+        sum.blocks += 1;
+    }
+
+    /// Each record with its stack, which it does not yet name. Its owner is the shim's own id.
     pub fn records(&self) -> impl Iterator<Item = (SiteId, Record)> {
         let sums = self.sums.iter().filter(|(.., sum)| sum.blocks > 0);
-        sums.map(|&(site, reachability, ref sum)| {
+        let sums = sums.map(|(site, reachability, sum)| (*site, *reachability, sum, None));
+        let owned = self.owned.iter();
+        let owned =
+            owned.map(|(&(site, owner), sum)| (site, Reachability::Indirect, sum, Some(owner.0)));
+        sums.chain(owned).map(|(site, reachability, sum, owner)| {
             let (kind, heuristic) = match reachability {
                 Reachability::Reachable | Reachability::Own => (Kind::Reachable, None),
                 Reachability::ReachableBy(heuristic) => (Kind::Reachable, Some(heuristic)),
@@ -90,6 +106,7 @@ impl Tally {
             let record = Record {
                 kind,
                 heuristic,
+                owner,
                 bytes: sum.bytes,
                 blocks: sum.blocks,
                 indirect_bytes: sum.indirect_bytes,

@@ -49,8 +49,7 @@ impl Heap {
             .add(Source::Thread(0), trust, vec![value], Vec::new());
     }
 
-    /// Each block's record.
-    fn classify(&self) -> Vec<leakshim_schema::Record> {
+    fn tally(&self) -> Tally {
         let leaf = Leaf::of(self.memory.start, Granule::chosen()).unwrap();
         let (blocks, mut tally) = (Blocks::index(&self.memory, vec![leaf]), Tally::default());
         classify(
@@ -60,7 +59,12 @@ impl Heap {
             &self.roots,
             &mut tally,
         );
-        let mut records: Vec<_> = tally.records().collect();
+        tally
+    }
+
+    /// Each block's record.
+    fn classify(&self) -> Vec<leakshim_schema::Record> {
+        let mut records: Vec<_> = self.tally().records().collect();
         records.sort_by_key(|(site, _)| *site);
         assert_eq!(records.len(), self.blocks.len());
         records.into_iter().map(|(_, record)| record).collect()
@@ -94,6 +98,26 @@ fn a_later_lost_block_takes_over_what_an_earlier_one_led() {
         [Kind::Indirect, Kind::Indirect, Kind::Definite]
     );
     assert_eq!(heap.classify()[2].indirect_bytes, 48);
+    let owners = heap.classify().into_iter().map(|record| record.owner);
+    assert_eq!(Vec::from_iter(owners), [Some(3), Some(3), None]);
+}
+
+#[test]
+fn a_cycle_has_only_the_blocks_that_lead_back_to_its_start() {
+    let mut heap = Heap::of(&[32; 5]);
+    // Block 3 hangs off the ring, and block 4 points back only into the middle of block 0.
+    for (block, slot, target) in [(0, 0, 1), (1, 0, 2), (2, 0, 0), (1, 1, 3), (0, 1, 4)] {
+        heap.store(block, slot, heap.address(target));
+    }
+    heap.store(4, 0, heap.address(0) + WORD);
+    let ring = lost::Cycle {
+        members: [1, 2, 3].map(SiteId).into(),
+        blocks: 3,
+        links: 3,
+    };
+    assert_eq!(heap.tally().cycles, [ring]);
+    heap.store(2, 0, 0);
+    assert_eq!(heap.tally().cycles, []);
 }
 
 #[test]
