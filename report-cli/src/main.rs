@@ -1,13 +1,14 @@
 //! Runs programs under leakshim, and turns their dumps into loss records.
 //!
-//! A dump passes through `load`, `symbolize`, `report`, `gate` and `render`, in that order, and
-//! each uses only those before it. `pipeline` drives the first three. `launch` runs the program,
+//! A dump passes through `load`, `symbolize`, `report`, `findings`, `gate` and `render`, in that
+//! order, and each uses only those before it. `pipeline` drives the first three. `launch` runs the program,
 //! and `commands` has the subcommands. All `unsafe` code is in `os`.
 #![deny(unsafe_code)]
 
 mod commands;
 mod encoding;
 mod escape;
+mod findings;
 mod gate;
 mod launch;
 mod load;
@@ -20,6 +21,7 @@ mod signal_name;
 mod symbolize;
 #[cfg(test)]
 mod test_support;
+mod union_find;
 mod wildcard;
 
 use clap::{CommandFactory, Parser};

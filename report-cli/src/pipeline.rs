@@ -6,6 +6,7 @@ use crate::symbolize::{SearchPaths, Symbolizer};
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 use leakshim_schema::Ending;
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 /// Work on fewer items than this is over before a progress bar could be read.
@@ -33,6 +34,8 @@ pub struct Analysis {
     pub unchecked: Vec<Unchecked>,
     /// The process that the user started. Any other gets a single line if it is clean.
     pub started_pid: Option<u32>,
+    /// The name by which the user started it.
+    pub started_as: Option<OsString>,
     /// The reports are to be shown as one, merged by site.
     pub is_merged: bool,
     symbolizer: Symbolizer,
@@ -61,6 +64,7 @@ impl Analysis {
             unreadable: Vec::new(),
             unchecked: Vec::new(),
             started_pid: None,
+            started_as: None,
             is_merged: false,
             symbolizer: Symbolizer::new(options.search.clone()),
         };

@@ -1,7 +1,7 @@
 //! `report-cli gate`
 
 use crate::escape::complain;
-use crate::gate::{self, Baseline, Outcome, Rules, Verdict};
+use crate::gate::{Baseline, Comments, Outcome, Rules, Standing, Verdict};
 use crate::launch::{ShimSettings, Watched};
 use crate::pipeline::{Analysis, AnalysisOptions};
 use crate::render::verdict::{junit, sarif, text};
@@ -44,6 +44,9 @@ pub struct Arguments {
     /// Record today's leaks and errors in FILE
     #[arg(long, value_name = "FILE")]
     write_baseline: Option<PathBuf>,
+    /// Judge by the baseline in FILE and, if the run passes, rewrite it in the newest format
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["baseline", "write_baseline"])]
+    upgrade_baseline: Option<PathBuf>,
     /// Also write the verdict to FILE as SARIF
     #[arg(long, value_name = "FILE")]
     sarif: Option<PathBuf>,
@@ -99,9 +102,9 @@ fn gate(arguments: &Arguments) -> Result<Outcome> {
     );
     let baseline = arguments
         .baseline
-        .as_deref()
-        .map(Baseline::read)
-        .transpose()?;
+        .as_ref()
+        .or(arguments.upgrade_baseline.as_ref());
+    let baseline = baseline.map(|path| Baseline::read(path)).transpose()?;
     if let Some(path) = &arguments.write_baseline {
         Baseline::validate_destination(path)?;
     }
@@ -135,7 +138,7 @@ fn failure(status: ExitStatus) -> Option<String> {
 fn judge(
     arguments: &Arguments,
     mut analysis: Analysis,
-    baseline: Option<Baseline>,
+    baseline: Option<(Baseline, Comments)>,
     status: Option<ExitStatus>,
 ) -> Result<Outcome> {
     analysis.drop_superseded();
@@ -144,13 +147,21 @@ fn judge(
         Vec::from_iter(&analysis.reports),
         Vec::from_iter(&analysis.unchecked),
     );
-    let merged = gate::merged(&reports, &analysis.policy);
+    let (baseline, comments) = baseline.unzip();
     let against = |baseline: Option<&Baseline>| {
-        let mut verdict = Verdict::new(&merged, &unchecked, &analysis, &arguments.rules, baseline);
+        let mut verdict = Verdict::new(&reports, &unchecked, &analysis, &arguments.rules, baseline);
         verdict.failures.extend(status.and_then(failure));
         verdict
     };
     let mut verdict = against(baseline.as_ref());
+    let save = |baseline: &Baseline, path: &PathBuf, comments: Comments| {
+        baseline.write(path, &comments)?;
+        if !arguments.output.render.quiet {
+            let (path, entries) = (path.display(), baseline.0.len());
+            complain(format_args!("wrote {path}, with {entries} entries"));
+        }
+        anyhow::Ok(())
+    };
     if let Some(path) = &arguments.write_baseline {
         if verdict.outcome() == Outcome::Unchecked || status.is_some_and(|it| !it.success()) {
             let refusal = "was not written, since the run failed or was not wholly checked.";
@@ -158,17 +169,25 @@ fn judge(
                 .obstacles
                 .push(format!("{} {refusal}", path.display()));
         } else {
-            verdict.today.write(path)?;
-            if !arguments.output.render.quiet {
-                let entries = verdict.today.0.len();
-                complain(format_args!(
-                    "wrote {}, with {entries} entries",
-                    path.display()
-                ));
-            }
+            let today = verdict.today();
+            save(&today, path, Comments::default())?;
             if baseline.is_none() {
-                verdict = against(Some(&verdict.today));
+                drop(verdict);
+                verdict = against(Some(&today));
             }
+        }
+    }
+    if let Some((path, comments)) = arguments.upgrade_baseline.as_ref().zip(comments) {
+        // Otherwise the upgrade would record a new leak as a known one.
+        if verdict.outcome() == Outcome::Passed
+            && verdict.with(Standing::WithinBudget).next().is_none()
+        {
+            save(&verdict.today(), path, comments.moved_to(&verdict.judged))?;
+        } else {
+            let refusal = "was not upgraded, since the run does not pass by it alone.";
+            verdict
+                .failures
+                .push(format!("{} {refusal}", path.display()));
         }
     }
     show(arguments, &verdict, &analysis)?;
@@ -180,7 +199,8 @@ fn show(arguments: &Arguments, verdict: &Verdict<'_>, analysis: &Analysis) -> Re
     let shown = Presentation::new(verdict, &analysis.policy, &options.render);
     let pid = analysis.started_pid.unwrap_or_else(std::process::id);
     let log_file = options.log_file.as_ref().map(|file| file.path(pid));
-    let is_stdout_taken = format != Format::Text && log_file.is_none();
+    let is_text = matches!(format, Format::Text | Format::Brief);
+    let is_stdout_taken = !is_text && log_file.is_none();
     let mut results = Vec::new();
     if let Some(write) = format.verdict_writer() {
         for warning in analysis.warnings() {
@@ -214,7 +234,7 @@ fn show(arguments: &Arguments, verdict: &Verdict<'_>, analysis: &Analysis) -> Re
         Stream::Stdout
     };
     let has_command = !arguments.command.is_empty();
-    if format != Format::Text || log_file.is_none() || results.iter().any(Result::is_err) {
+    if !is_text || log_file.is_none() || results.iter().any(Result::is_err) {
         let stream = if has_command { Stream::Stderr } else { spare };
         results.push(render::print_verdict(&shown, text::write, stream));
     }

@@ -1,27 +1,31 @@
 //! The file of known leaks and errors. `docs/ci.md` describes its format.
 
-use super::signature::{Caller, LeakClass, Signature, Subject, single_line};
+use super::comments::Comments;
+use super::signature::{self, Caller, LeakClass, Signature, Subject, single_line};
 use crate::encoding;
 use crate::os::file::open_regular;
 use crate::report::{Amount, Space};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use leakshim_schema::Unit;
-use std::collections::BTreeMap;
-use std::fmt::{self, Display};
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::{self, Write as _};
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::rc::Rc;
 
 const FORMAT_KEY: &str = "leakshim-baseline";
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
+const BANNER: &str = "# Known leaks and errors, with the most that one process may have of each.";
 const MAX_BYTES: u64 = 256 << 20;
+
 /// For each site, the most that one process may have. For an error, `blocks` counts occurrences.
 #[derive(Debug, Default, PartialEq)]
 pub struct Baseline(pub BTreeMap<Signature, Amount>);
 
 impl Baseline {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path) -> Result<(Self, Comments)> {
         let text = read_text(path).with_context(|| path.display().to_string())?;
         let hint = encoding::hint(text.as_bytes());
         Self::parse(&text)
@@ -45,13 +49,13 @@ impl Baseline {
     }
 
     /// Replaces the file whole, or leaves it as it was.
-    pub fn write(&self, path: &Path) -> Result<()> {
+    pub fn write(&self, path: &Path, comments: &Comments) -> Result<()> {
         let write = || -> Result<()> {
             let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
             let mut file = tempfile::Builder::new()
                 .permissions(Permissions::from_mode(0o666))
                 .tempfile_in(folder_of(&path))?;
-            file.write_all(self.to_string().as_bytes())?;
+            file.write_all(self.text(comments)?.as_bytes())?;
             if let Ok(old) = fs::metadata(&path) {
                 file.as_file().set_permissions(old.permissions())?;
             }
@@ -61,24 +65,70 @@ impl Baseline {
         write().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn parse(text: &str) -> Result<Self, (usize, anyhow::Error)> {
+    fn parse(text: &str) -> Result<(Self, Comments), (usize, anyhow::Error)> {
         let mut lines = lines(text);
         let (number, first) = lines.next().unwrap_or((1, ""));
-        validate_header(first).map_err(|cause| (number, cause))?;
-        let mut entries: Vec<(usize, Signature, Amount)> = Vec::new();
+        let mut parser = Parser {
+            version: version(first).map_err(|cause| (number, cause))?,
+            entries: Vec::new(),
+            callers: HashSet::new(),
+        };
         for (number, line) in lines {
-            parse_line(number, line, &mut entries).map_err(|cause| (number, cause))?;
+            parser.line(number, line).map_err(|cause| (number, cause))?;
         }
+        let comments = parser.comments(text);
         let mut baseline = Self::default();
-        for (number, signature, amount) in entries {
+        for Entry {
+            line,
+            signature,
+            amount,
+        } in parser.entries
+        {
             if signature.entry.is_empty() {
-                return Err((number, anyhow!("this entry has no \"at\" line")));
+                return Err((line, anyhow!("this entry has no \"at\" line")));
+            }
+            if signature
+                .context
+                .as_ref()
+                .is_some_and(|it| it.program.is_empty())
+            {
+                let cause = "this entry has no \"program\" line; to bring a file of version 1 up \
+                             to date, leave its first line as it was and use --upgrade-baseline";
+                return Err((line, anyhow!(cause)));
             }
             // A merge of two branches may keep both versions of an entry.
             let kept = baseline.0.entry(signature).or_default();
             *kept = kept.most(amount);
         }
-        Ok(baseline)
+        Ok((baseline, comments))
+    }
+
+    /// Every signature must have its context.
+    fn text(&self, comments: &Comments) -> Result<String, fmt::Error> {
+        let comments = |signature: Option<&Signature>| {
+            let lines = comments.0.get(&signature.cloned()).into_iter().flatten();
+            String::from_iter(lines.map(|line| format!("{line}\n")))
+        };
+        let mut out = format!(
+            "{FORMAT_KEY} {FORMAT_VERSION}\n{BANNER}\n{}",
+            comments(None)
+        );
+        for (signature, &amount) in &self.0 {
+            let (subject, comments) = (&signature.subject, comments(Some(signature)));
+            writeln!(out, "\n{comments}{subject}: {}", subject.figures(amount))?;
+            writeln!(out, "  at {}", signature.entry)?;
+            for caller in &signature.callers {
+                writeln!(out, "  by {caller}")?;
+            }
+            if let Some(context) = &signature.context {
+                writeln!(out, "  program {}", context.program)?;
+                context
+                    .test
+                    .iter()
+                    .try_for_each(|test| writeln!(out, "  test {test}"))?;
+            }
+        }
+        Ok(out)
     }
 }
 
@@ -105,10 +155,10 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
-fn validate_header(line: &str) -> Result<()> {
+fn version(line: &str) -> Result<u64> {
     let version = line.strip_prefix(FORMAT_KEY);
     match version.map(|version| version.trim().parse::<u64>()) {
-        Some(Ok(1..=FORMAT_VERSION)) => Ok(()),
+        Some(Ok(version @ 1..=FORMAT_VERSION)) => Ok(version),
         Some(Ok(version @ 1..)) => bail!(
             "the baseline has format version {version}, and this report-cli reads up to version \
              {FORMAT_VERSION}: use a newer report-cli"
@@ -120,41 +170,100 @@ fn validate_header(line: &str) -> Result<()> {
     }
 }
 
-fn parse_line(
-    number: usize,
-    line: &str,
-    entries: &mut Vec<(usize, Signature, Amount)>,
-) -> Result<()> {
-    let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    let rest = single_line(&rest.replace('\t', " "));
-    match (word, entries.last_mut().map(|(_, signature, _)| signature)) {
-        ("at", Some(signature)) if signature.entry.is_empty() => signature.entry = rest,
-        ("by", Some(signature)) if !signature.entry.is_empty() => {
-            let parts = rest.strip_suffix(')').and_then(|it| it.rsplit_once('('));
-            let (function, file) = parts.context("expected \"by FUNCTION (FILE)\"")?;
-            let (function, file) = (single_line(function), single_line(file));
-            signature.callers.push(Caller { function, file });
+struct Entry {
+    /// The number of its heading's line.
+    line: usize,
+    signature: Signature,
+    amount: Amount,
+}
+
+struct Parser {
+    /// That of the latest header. Two baselines may be joined with `cat`.
+    version: u64,
+    entries: Vec<Entry>,
+    /// Each caller is kept once, since most are in very many entries.
+    callers: HashSet<Rc<Caller>>,
+}
+
+impl Parser {
+    fn line(&mut self, number: usize, line: &str) -> Result<()> {
+        let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        let rest = single_line(&rest.replace('\t', " "));
+        match (
+            word,
+            self.entries.last_mut().map(|entry| &mut entry.signature),
+        ) {
+            ("at", Some(signature)) if signature.entry.is_empty() => signature.entry = rest,
+            ("by", Some(signature)) if !signature.entry.is_empty() => {
+                let parts = rest.strip_suffix(')').and_then(|it| it.rsplit_once('('));
+                let (function, file) = parts.context("expected \"by FUNCTION (FILE)\"")?;
+                let (function, file) = (single_line(function), single_line(file));
+                let new = Rc::new(Caller { function, file });
+                let caller = self.callers.get(&new).cloned().unwrap_or(new);
+                self.callers.insert(caller.clone());
+                signature.callers.push(caller);
+            }
+            ("at" | "by", _) => {
+                bail!("an entry is a heading, one \"at\" line and then \"by\" lines")
+            }
+            ("program" | "test", signature) => {
+                let context = signature.and_then(|it| Rc::get_mut(it.context.as_mut()?));
+                let context = context.with_context(|| {
+                    format!(
+                        "\"{word}\" belongs in an entry below \"{FORMAT_KEY} {FORMAT_VERSION}\""
+                    )
+                })?;
+                match word {
+                    "program" if context.program.is_empty() => context.program = rest,
+                    "test" if context.test.is_none() => context.test = Some(rest),
+                    _ => bail!("an entry has at most one \"{word}\" line"),
+                }
+            }
+            ("<<<<<<<" | "=======" | ">>>>>>>" | "|||||||", _) => {
+                bail!("a merge conflict was left here; keeping both sides is safe")
+            }
+            (FORMAT_KEY, _) => self.version = version(line)?,
+            _ => {
+                let (subject, amount) = parse_heading(word, &rest).context(
+                    "expected a heading such as \"host lost: 40 bytes in 1 blocks\", \
+                     \"handles lost: 2 handles\" or \"error mismatched_free: 1 times\"",
+                )?;
+                let signature = Signature {
+                    callers: Vec::new(),
+                    subject,
+                    entry: String::new(),
+                    context: (self.version > 1).then(Rc::<signature::Context>::default),
+                };
+                self.entries.push(Entry {
+                    line: number,
+                    signature,
+                    amount,
+                });
+            }
         }
-        ("at" | "by", _) => bail!("an entry is a heading, one \"at\" line and then \"by\" lines"),
-        ("<<<<<<<" | "=======" | ">>>>>>>" | "|||||||", _) => {
-            bail!("a merge conflict was left here; keeping both sides is safe")
-        }
-        // Two baselines may be joined with `cat`.
-        (FORMAT_KEY, _) => validate_header(line)?,
-        _ => {
-            let (subject, amount) = parse_heading(word, &rest).context(
-                "expected a heading such as \"host lost: 40 bytes in 1 blocks\", \
-                 \"handles lost: 2 handles\" or \"error mismatched_free: 1 times\"",
-            )?;
-            let signature = Signature {
-                callers: Vec::new(),
-                subject,
-                entry: String::new(),
-            };
-            entries.push((number, signature, amount));
-        }
+        Ok(())
     }
-    Ok(())
+
+    /// A comment belongs to the heading on its own line, or else to the next.
+    fn comments(&self, text: &str) -> Comments {
+        let mut comments = Comments::default();
+        for (number, line) in (1..).zip(text.lines()) {
+            let Some(start) = line.find('#') else {
+                continue;
+            };
+            let entry = self
+                .entries
+                .get(self.entries.partition_point(|it| it.line < number));
+            let is_comment =
+                line[..start].trim().is_empty() || entry.is_some_and(|it| it.line == number);
+            let comment = line[start..].trim_end();
+            if is_comment && comment != BANNER {
+                let lines = comments.0.entry(entry.map(|it| it.signature.clone()));
+                lines.or_default().push(comment.to_owned());
+            }
+        }
+        comments
+    }
 }
 
 /// Commas are taken only where they can be nothing but separators of thousands.
@@ -185,29 +294,10 @@ fn is_counted_in(space: Space, word: &str) -> bool {
     matches!(space.info().unit, Unit::Count { singular, .. } if singular == word)
 }
 
-impl Display for Baseline {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{FORMAT_KEY} {FORMAT_VERSION}")?;
-        writeln!(
-            out,
-            "# Known leaks and errors, with the most that one process may have of each."
-        )?;
-        for (signature, &amount) in &self.0 {
-            let subject = &signature.subject;
-            writeln!(out, "\n{subject}: {}", subject.figures(amount))?;
-            writeln!(out, "  at {}", signature.entry)?;
-            for caller in &signature.callers {
-                writeln!(out, "  by {caller}")?;
-            }
-        }
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gate::signature::tests::any_signature;
+    use crate::gate::signature::tests::{any_signature, in_test};
     use crate::test_support::seeded;
     use proptest::collection::vec;
     use proptest::prelude::*;
@@ -225,19 +315,22 @@ mod tests {
         let parts = (any_signature(), subject, "(?s).{0,12}", any::<(u64, u64)>());
         parts.prop_map(|(mut signature, (space, class), name, (bytes, blocks))| {
             signature.subject = Subject::Leak(space, class);
-            signature.callers[0].function = single_line(&name);
+            Rc::make_mut(&mut signature.callers[0]).function = single_line(&name);
+            let test = (bytes % 2 == 0).then(|| single_line(&name));
+            signature.context = in_test("", &single_line(&name), test.as_deref()).context;
             let bytes = if space.has_bytes() { bytes } else { 0 };
             (signature, Amount { bytes, blocks })
         })
     }
 
     proptest! {
-        #![proptest_config(seeded())]
+            #![proptest_config(seeded())]
 
-        #[test]
-        fn what_is_written_is_read_back(entries in vec(any_entry(), 0..5)) {
-            let baseline = Baseline(entries.into_iter().collect());
-            prop_assert_eq!(Baseline::parse(&baseline.to_string()).unwrap(), baseline);
+            #[test]
+            fn what_is_written_is_read_back(entries in vec(any_entry(), 0..5)) {
+                let baseline = Baseline(entries.into_iter().collect());
+                let text = baseline.text(&Comments::default()).unwrap();
+    prop_assert_eq!(Baseline::parse(&text).unwrap().0, baseline);
+            }
         }
-    }
 }

@@ -2,16 +2,18 @@
 
 mod baseline;
 mod budgets;
-mod fold;
+mod comments;
+mod comparison;
 mod pairing;
 mod rules;
 mod signature;
+mod signer;
+mod tools;
 mod verdict;
 
 pub use baseline::Baseline;
-pub use fold::merged;
+pub use comments::Comments;
+pub use comparison::BaselineState;
 pub use rules::Rules;
-pub use signature::fault_name;
-pub use verdict::{
-    BaselineState, Budget, CoverageGap, Evidence, Finding, Outcome, Standing, Verdict,
-};
+pub use signer::{Signer, subject};
+pub use verdict::{Budget, CoverageGap, Judged, Outcome, Standing, Verdict};

@@ -9,7 +9,7 @@
 //! 3. A group of similar sites and entries with the same total. For example, `a` and `b` each lost
 //!    8 bytes through a helper, and now one site loses 16.
 //! 4. The same signature, with any amount.
-//! 5. A similar signature in the same file, with any amount.
+//! 5. A similar signature in the same file, with any amount. This is for entries of version 1 alone.
 
 use super::baseline::Baseline;
 use super::signature::Signature;
@@ -17,7 +17,11 @@ use crate::report::Amount;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// For each site, what each process has of it.
-pub type AmountsByProcess = HashMap<Signature, BTreeMap<usize, Amount>>;
+pub type AmountsByProcess<'a> = HashMap<&'a Signature, Vec<(usize, Amount)>>;
+
+/// A site is compared with at most this many entries of version 2 that begin in one function, on
+/// either side of it in the baseline's order. There may be tens of thousands.
+const NEIGHBOURS: usize = 64;
 
 pub struct Pairing<'a> {
     /// For each site that the baseline knows, the most that one process may have.
@@ -34,7 +38,7 @@ impl<'a> Pairing<'a> {
     pub fn new(
         baseline: &'a Baseline,
         today: &'a Baseline,
-        per_process: &AmountsByProcess,
+        per_process: &AmountsByProcess<'_>,
     ) -> Self {
         let amounts = |of: &'a Baseline| of.0.iter().map(|(key, &amount)| (key, amount)).collect();
         let mut pairing = Self {
@@ -57,7 +61,10 @@ impl<'a> Pairing<'a> {
         pairing.take_regrouped(&links, per_process);
         pairing.take_each(&links, |site, old| site == old);
         pairing.take_each(&links, |site, old| {
-            site.is_in_file_of(old) && site.is_numbered_like(old) && site.resembles(old)
+            site.context.is_none()
+                && site.is_in_file_of(old)
+                && site.is_numbered_like(old)
+                && site.resembles(old)
         });
         pairing
     }
@@ -66,14 +73,23 @@ impl<'a> Pairing<'a> {
         let mut by_function: HashMap<_, Vec<_>> = HashMap::new();
         for &old in self.spare.keys() {
             for (depth, name) in old.inner_names().enumerate() {
-                by_function.entry((name, depth == 0)).or_default().push(old);
+                by_function
+                    .entry((name, depth == 0, &old.context))
+                    .or_default()
+                    .push(old);
             }
         }
         let of_site = |site: &'a Signature| {
             // One of the two begins in a function that the other has too.
             let innermost = site.inner_names().take(1).map(|name| (name, false));
             let keys = site.inner_names().map(|name| (name, true)).chain(innermost);
-            let near = keys.filter_map(|key| by_function.get(&key)).flatten();
+            let lists = keys
+                .filter_map(|(name, is_first)| by_function.get(&(name, is_first, &site.context)));
+            let near = lists.flat_map(|list| {
+                let reach = site.context.as_ref().map_or(list.len(), |_| NEIGHBOURS);
+                let middle = list.partition_point(|&old| old < site);
+                &list[middle.saturating_sub(reach)..list.len().min(middle + reach)]
+            });
             let near = near.filter(|old| site.resembles(old) || site.resembles_outwards(old));
             near.copied().chain([site]).collect()
         };
@@ -101,7 +117,7 @@ impl<'a> Pairing<'a> {
     /// Pairs groups of sites and entries whose totals are equal. When a rebuild adds or removes a
     /// tail call, sites merge or split, but their total stays the same. A group is a connected
     /// component of `links`.
-    fn take_regrouped(&mut self, links: &Links<'a>, per_process: &AmountsByProcess) {
+    fn take_regrouped(&mut self, links: &Links<'a>, per_process: &AmountsByProcess<'_>) {
         let mut claimants: HashMap<_, Vec<_>> = HashMap::new();
         for &site in self.open.keys() {
             for old in &links[site] {
@@ -140,9 +156,9 @@ fn sum(amounts: impl Iterator<Item = Amount>) -> Amount {
 }
 
 /// The most that one process has of all these sites.
-fn most_together(sites: &[&Signature], per_process: &AmountsByProcess) -> Amount {
+fn most_together(sites: &[&Signature], per_process: &AmountsByProcess<'_>) -> Amount {
     let mut by_process: HashMap<usize, Amount> = HashMap::new();
-    for (&process, &amount) in sites.iter().flat_map(|&site| &per_process[site]) {
+    for &(process, amount) in sites.iter().flat_map(|&site| &per_process[site]) {
         let held = by_process.entry(process).or_default();
         *held = held.plus(amount);
     }
@@ -168,8 +184,7 @@ mod tests {
 
     /// A run of one process.
     fn pair<'a>(old: &'a Baseline, today: &'a Baseline) -> Pairing<'a> {
-        let of_one_process =
-            |(site, &amount): (&Signature, _)| (site.clone(), [(0, amount)].into());
+        let of_one_process = |(site, &amount): (&'a Signature, _)| (site, vec![(0, amount)]);
         Pairing::new(old, today, &today.0.iter().map(of_one_process).collect())
     }
 

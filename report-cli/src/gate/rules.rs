@@ -14,6 +14,12 @@ pub struct Rules {
     /// Fail on a site that keeps growing, even if it is freed at exit; implies --growth
     #[arg(long)]
     pub fail_on_growth: bool,
+    /// Also fail on these, which are otherwise notes
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub fail_on: Vec<FailOn>,
+    /// Judge the system's shell utilities and build tools among the descendants too
+    #[arg(long)]
+    pub judge_all: bool,
     #[command(flatten)]
     pub budgets: Budgets,
     /// Pass although a program with this name, path or command line could not be checked;
@@ -24,6 +30,12 @@ pub struct Rules {
     /// it starts (repeatable)
     #[arg(long, value_name = "PATTERN")]
     pub ignore_program: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
+pub enum FailOn {
+    /// A process that died of SIGSEGV, SIGABRT or the like
+    Crash,
 }
 
 impl Rules {

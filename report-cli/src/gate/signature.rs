@@ -1,16 +1,14 @@
 //! What identifies a leak or an error from one build to the next: names, and no address or line.
 
 use crate::escape::Escaped;
-use crate::report::{Error, Space};
-use crate::symbolize::glibc::{self, ThreadStart};
-use crate::symbolize::{Frame, Stack, authorship, names};
+use crate::report::Space;
+use crate::symbolize::names;
 use leakshim_schema::{Amount, Kind, Unit};
-use std::cell::OnceCell;
 use std::fmt;
+use std::rc::Rc;
 
-/// How many of the user's frames are kept. More would make old leaks new whenever a distant
-/// caller changes; fewer would confuse the callers of an allocation wrapper.
-const DEPTH: usize = 4;
+/// How many of the user's frames an entry of version 1 has.
+pub const DEPTH: usize = 4;
 /// How many functions in a row may have left no frame, by jumping on towards the allocator.
 const MAX_TAIL_CALLS: usize = 2;
 const UNKNOWN: &str = "???";
@@ -79,16 +77,6 @@ impl LeakClass {
     }
 }
 
-/// The fault's name in dumps, such as `mismatched_free`.
-pub fn fault_name(error: &Error) -> String {
-    use serde_json::Value;
-    match serde_json::to_value(&error.fault) {
-        Ok(Value::String(name)) => name,
-        Ok(Value::Object(one)) => one.keys().next().cloned().unwrap_or_default(),
-        _ => String::new(),
-    }
-}
-
 /// A function, with the base name of its source file or else of its binary.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Caller {
@@ -114,18 +102,6 @@ pub fn single_line(text: &str) -> String {
 }
 
 impl Caller {
-    fn new(frame: Frame<'_>) -> Self {
-        let object = frame.site.object.as_ref();
-        let binary = object.map(|object| authorship::unversioned(object.file_name()));
-        let function = names::plain(frame.symbol).unwrap_or_default();
-        Self {
-            function: single_line(&function),
-            // The last parenthesis of a line opens the file's name.
-            file: single_line(frame.symbol.file().or(binary).unwrap_or_default())
-                .replace('(', "\\x28"),
-        }
-    }
-
     fn bare(&self) -> &str {
         names::unnumbered(names::unscoped(&self.function))
     }
@@ -141,40 +117,21 @@ impl Caller {
 /// The order is that of a baseline: by file and function, so that neighbours stay together.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Signature {
-    pub callers: Vec<Caller>,
+    pub callers: Vec<Rc<Caller>>,
     pub subject: Subject,
     /// The function that the program called, such as `malloc`, or `malloc in libz`.
     pub entry: String,
+    /// `None` in version 1, where an entry is good for any program and test.
+    pub context: Option<Rc<Context>>,
+}
+
+#[derive(Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Context {
+    pub program: String,
+    pub test: Option<String>,
 }
 
 impl Signature {
-    pub fn new(subject: Subject, stack: &Stack) -> Self {
-        // Leave out `start_thread` and `clone`. They appear only when a stack has no frame of the
-        // user's, and their names differ between versions of glibc.
-        let thread = OnceCell::new();
-        let starts_thread = |frame: Frame<'_>| {
-            glibc::owns(frame)
-                && thread
-                    .get_or_init(|| ThreadStart::of(stack))
-                    .name(frame.site)
-                    .is_some()
-        };
-        let frames = authorship::own_frames(stack).enumerate();
-        let frames = frames.filter(|&(depth, frame)| depth == 0 || !starts_thread(frame));
-        let mut callers: Vec<_> = frames.map(|(_, frame)| Caller::new(frame)).collect();
-        // Neither recursion nor an optimiser that splits a function makes another site.
-        callers.dedup();
-        callers.truncate(DEPTH);
-        let entry = stack.frames().next();
-        let entry = entry.and_then(|frame| names::plain(frame.symbol));
-        let library = authorship::library_called(stack).map(|name| format!(" in {name}"));
-        Self {
-            callers,
-            subject,
-            entry: single_line(&(entry.unwrap_or_default() + &library.unwrap_or_default())),
-        }
-    }
-
     /// A short form for tools that follow a finding from commit to commit.
     pub fn fingerprint(&self) -> String {
         let callers = self.callers.iter().map(|caller| format!("\n{caller}"));
@@ -190,12 +147,14 @@ impl Signature {
     /// The functions, innermost first, in which a rebuild may make the stack begin.
     pub fn inner_names(&self) -> impl Iterator<Item = &str> {
         let callers = self.callers.iter().take(MAX_TAIL_CALLS + 1);
-        callers.map(Caller::bare)
+        callers.map(|caller| caller.bare())
     }
 
-    /// Whether this may be the same site after a change of optimisation or of the outermost caller.
+    /// Whether this may be the same site after a change of optimisation, or in version 1 of the
+    /// outermost caller.
     pub fn resembles(&self, other: &Self) -> bool {
-        self.subject == other.subject && are_alike(&self.callers, &other.callers)
+        (&self.subject, &self.context) == (&other.subject, &other.context)
+            && self.are_alike(&self.callers, &other.callers)
     }
 
     /// The same, if one of the two has lost its innermost frames. `return malloc(size)` leaves a
@@ -203,9 +162,10 @@ impl Signature {
     pub fn resembles_outwards(&self, other: &Self) -> bool {
         let is_outer_part = |part: &Self, whole: &Self| {
             let mut rests = (1..=MAX_TAIL_CALLS).filter_map(|lost| whole.callers.get(lost..));
-            rests.any(|rest| are_alike(&part.callers, rest))
+            rests.any(|rest| self.are_alike(&part.callers, rest))
         };
-        (&self.subject, &self.entry) == (&other.subject, &other.entry)
+        (&self.subject, &self.entry, &self.context)
+            == (&other.subject, &other.entry, &other.context)
             && (is_outer_part(self, other) || is_outer_part(other, self))
     }
 
@@ -223,20 +183,23 @@ impl Signature {
         let files = [self, other].map(|it| it.callers.first().map(|caller| &caller.file));
         files[0] == files[1]
     }
-}
 
-fn are_alike(ours: &[Caller], theirs: &[Caller]) -> bool {
-    let (Some(a), Some(b)) = (ours.first(), theirs.first()) else {
-        return false;
-    };
-    let needed = ours.len().min(theirs.len()).min(DEPTH - 1);
-    a.is_named_like(b) && found_in_order(ours, theirs).max(found_in_order(theirs, ours)) >= needed
+    /// Whether one list of callers is the other with gaps.
+    fn are_alike(&self, ours: &[Rc<Caller>], theirs: &[Rc<Caller>]) -> bool {
+        let (Some(a), Some(b)) = (ours.first(), theirs.first()) else {
+            return false;
+        };
+        let most = self.context.as_ref().map_or(DEPTH - 1, |_| usize::MAX);
+        let needed = ours.len().min(theirs.len()).min(most);
+        a.is_named_like(b)
+            && found_in_order(ours, theirs).max(found_in_order(theirs, ours)) >= needed
+    }
 }
 
 /// How many of `wanted`, from its start, `among` has in the same order. Tail calls leave gaps.
-fn found_in_order(wanted: &[Caller], among: &[Caller]) -> usize {
+fn found_in_order(wanted: &[Rc<Caller>], among: &[Rc<Caller>]) -> usize {
     let mut rest = among.iter();
-    let is_found = |caller: &&Caller| rest.any(|other| caller.is_named_like(other));
+    let is_found = |caller: &&Rc<Caller>| rest.any(|other| caller.is_named_like(other));
     wanted.iter().take_while(is_found).count()
 }
 
@@ -256,9 +219,19 @@ pub(super) mod tests {
             }
         };
         Signature {
-            callers: stack.split_whitespace().map(caller).collect(),
+            callers: stack.split_whitespace().map(caller).map(Rc::new).collect(),
             subject: Subject::Leak(Space::Host, LeakClass::Lost),
             entry: "malloc".to_owned(),
+            context: None,
+        }
+    }
+
+    /// The same in version 2.
+    pub fn in_test(stack: &str, program: &str, test: Option<&str>) -> Signature {
+        let (program, test) = (program.to_owned(), test.map(str::to_owned));
+        Signature {
+            context: Some(Rc::new(Context { program, test })),
+            ..signature(stack)
         }
     }
 
@@ -283,6 +256,23 @@ pub(super) mod tests {
                 signature(old).resembles(&signature(new)),
                 expected,
                 "{old} / {new}"
+            );
+        }
+    }
+
+    #[test]
+    fn in_version_2_another_caller_test_or_program_is_another_site() {
+        let old = in_test("f g h i test_old main", "app", Some("A.b"));
+        assert!(old.resembles(&in_test("f h i test_old main", "app", Some("A.b"))));
+        for new in [
+            in_test("f g h i test_new main", "app", Some("A.b")),
+            in_test("f g h i test_old main", "app", Some("A.c")),
+            in_test("f g h i test_old main", "app", None),
+            in_test("f g h i test_old main", "other", Some("A.b")),
+        ] {
+            assert!(
+                !old.resembles(&new) && !old.resembles_outwards(&new),
+                "{new:?}"
             );
         }
     }

@@ -1,14 +1,16 @@
 //! Decides which findings fail and which are tolerated, and whether every process was checked.
 
 use super::baseline::Baseline;
-use super::pairing::{AmountsByProcess, Pairing};
-use super::rules::Rules;
-use super::signature::{LeakClass, Signature, Subject, fault_name};
+use super::comparison::{self, BaselineState, Comparison};
+use super::rules::{FailOn, Rules};
+use super::signature::{LeakClass, Signature, Subject};
+use super::tools::Tools;
+use crate::findings::{self, Evidence, Finding, Site};
 use crate::pipeline::{Analysis, Unchecked};
-use crate::report::growth::GrowingSite;
-use crate::report::{Amount, Error, LossRecord, Merged, Report, Section, Share, Space};
-use crate::symbolize::Stack;
-use std::collections::{BTreeMap, HashMap};
+use crate::report::{Amount, Policy, Report, Space};
+use leakshim_schema::Kind;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,22 +18,6 @@ pub enum Outcome {
     Passed = 0,
     Failed = 1,
     Unchecked = 2,
-}
-
-#[derive(Clone, Copy)]
-pub enum Evidence<'a> {
-    Leak(&'a Section, &'a LossRecord),
-    Error(&'a Error),
-    /// As the first process that has it saw it.
-    Growth(&'a GrowingSite),
-}
-
-/// How a site compares with the baseline, in the process that has most of it.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum BaselineState {
-    New,
-    Larger { was: Amount, is: Amount },
-    Known,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, serde::Serialize)]
@@ -42,16 +28,16 @@ pub enum Standing {
     InBaseline,
     /// Its kind is shown and not judged.
     Shown,
+    /// It is a shell utility's or a build tool's.
+    #[serde(rename = "shown")]
+    OfTool,
 }
 
-/// One leak or error, over all the processes that have it.
-pub struct Finding<'a> {
-    pub evidence: Evidence<'a>,
-    pub stack: &'a Stack,
-    pub shares: &'a [Share],
-    pub signature: Signature,
+/// The sites of one cause that have one standing. A known leak with a new caller is two of these.
+pub struct Judged<'a> {
+    pub finding: Finding<'a>,
     pub standing: Standing,
-    /// `None` where there is no baseline to compare with.
+    /// `None` where there is no baseline to compare with. `New` if any site is.
     pub baseline_state: Option<BaselineState>,
 }
 
@@ -70,9 +56,9 @@ pub struct Budget {
 }
 
 pub struct Verdict<'a> {
-    pub merged: &'a Merged<'a>,
-    /// Those that fail first, and then errors before leaks and large leaks before small.
-    pub findings: Vec<Finding<'a>>,
+    pub reports: &'a [&'a Report],
+    /// Those that fail first, and large before small.
+    pub findings: Vec<Judged<'a>>,
     pub gaps: Vec<CoverageGap>,
     /// Other reasons why the verdict cannot be trusted, a sentence each. They give status 2.
     pub obstacles: Vec<String>,
@@ -81,39 +67,38 @@ pub struct Verdict<'a> {
     pub budgets: Vec<Budget>,
     /// The baseline's entries that no process has any more.
     pub gone: Vec<(Signature, Amount)>,
-    /// The baseline with which this run would just pass.
-    pub today: Baseline,
+    /// The sites that fail unless a baseline or a budget excuses them.
+    pub judged: Vec<Site<'a>>,
 }
 
 impl<'a> Verdict<'a> {
     pub fn new(
-        merged: &'a Merged<'a>,
+        reports: &'a [&'a Report],
         unchecked: &[&Unchecked],
         analysis: &Analysis,
         rules: &Rules,
         baseline: Option<&Baseline>,
     ) -> Self {
-        let incomplete = merged.reports.iter().filter_map(|it| incomplete(it));
+        let incomplete = reports.iter().filter_map(|it| incomplete(it));
         let gaps = unchecked.iter().copied().cloned().chain(incomplete);
         let gaps = gaps.map(|process| CoverageGap {
             is_allowed: rules.allows(&process),
             process,
         });
         let mut verdict = Self {
-            merged,
-            findings: findings(merged, analysis, rules),
+            reports,
+            findings: Vec::new(),
             gaps: gaps.collect(),
             obstacles: analysis.unreadable.clone(),
             failures: Vec::new(),
             budgets: Vec::new(),
             gone: Vec::new(),
-            today: Baseline::default(),
+            judged: Vec::new(),
         };
-        if merged.reports.is_empty() && verdict.outcome() != Outcome::Unchecked {
+        if reports.is_empty() && verdict.outcome() != Outcome::Unchecked {
             verdict.obstacles.push("No process was checked.".to_owned());
         }
-        for report in merged
-            .reports
+        for report in reports
             .iter()
             .filter(|report| rules.fail_on_growth && report.growth.is_none())
         {
@@ -122,98 +107,105 @@ impl<'a> Verdict<'a> {
                 "{path} cannot show growth: it was recorded without --growth."
             ));
         }
-        let mut amounts = verdict.amounts_by_process();
-        for (signature, processes) in &amounts {
-            let most = processes.values().copied().reduce(Amount::most);
-            verdict
-                .today
-                .0
-                .extend(most.map(|it| (signature.clone(), it)));
-        }
-        if let Some(baseline) = baseline {
-            verdict.compare(baseline, &mut amounts);
-        }
-        verdict.apply_budgets(rules, &amounts);
-        verdict.findings.sort_by_key(|finding| {
-            let size = match finding.evidence {
-                Evidence::Leak(_, record) => (record.total_bytes(), record.direct.blocks),
-                Evidence::Growth(site) => (site.live.bytes, site.live.blocks),
-                Evidence::Error(error) => (u64::MAX, error.count),
-            };
-            (finding.standing, std::cmp::Reverse(size))
-        });
+        verdict.judge(analysis, rules, baseline);
         verdict
     }
 
-    fn judged(&mut self) -> impl Iterator<Item = &mut Finding<'a>> {
-        let findings = self.findings.iter_mut();
-        findings.filter(|finding| finding.standing == Standing::Fails)
-    }
+    fn judge(&mut self, analysis: &Analysis, rules: &Rules, baseline: Option<&Baseline>) {
+        let policy = &analysis.policy;
+        let is_wanted =
+            |space, kind| fails(space, kind, policy, rules) || policy.shows(space, kind);
+        let sites = findings::sites(self.reports, is_wanted);
+        let tools = match rules.judge_all {
+            true => Tools::none(),
+            false => Tools::among(
+                self.reports,
+                analysis.started_pid.zip(analysis.started_as.as_deref()),
+            ),
+        };
+        let standings = Vec::from_iter(
+            sites
+                .iter()
+                .map(|site| standing(site, &tools, policy, rules)),
+        );
+        let judged = sites
+            .iter()
+            .zip(&standings)
+            .filter(|(_, it)| **it == Standing::Fails);
+        self.judged = judged.map(|(&site, _)| site).collect();
+        let comparison = Comparison::new(&self.judged, baseline);
+        self.charge_budgets(rules, &comparison);
+        self.gone = comparison.gone;
 
-    fn amounts_by_process(&self) -> AmountsByProcess {
-        let mut amounts = AmountsByProcess::new();
-        for finding in self.with(Standing::Fails) {
-            let processes = amounts.entry(finding.signature.clone()).or_default();
-            for share in finding.shares {
-                let held = processes.entry(share.process).or_default();
-                *held = held.plus(share.amount);
+        let (mut states, mut groups) = (comparison.states.into_iter(), BTreeMap::new());
+        let causes = findings::causes(&sites, policy);
+        for ((site, mut standing), cause) in sites.into_iter().zip(standings).zip(causes) {
+            let state = (standing == Standing::Fails)
+                .then(|| states.next()?)
+                .flatten();
+            if state == Some(BaselineState::Known) {
+                standing = Standing::InBaseline;
+            } else if standing == Standing::Fails && self.is_within_budget(&site) {
+                standing = Standing::WithinBudget;
             }
+            let (members, worst) = groups
+                .entry((cause, standing))
+                .or_insert((Vec::new(), state));
+            members.push(site);
+            *worst = if state == Some(BaselineState::New) {
+                state
+            } else {
+                *worst
+            };
         }
-        amounts
+        let findings = groups
+            .into_iter()
+            .map(|((_, standing), (sites, baseline_state))| Judged {
+                finding: Finding::new(sites),
+                standing,
+                baseline_state,
+            });
+        self.findings = findings.collect();
+        self.findings.sort_by_cached_key(|judged| {
+            let Amount { bytes, blocks } = judged.finding.size();
+            (judged.standing, Reverse((bytes, blocks)))
+        });
     }
 
-    /// Leaves in `amounts` only what exceeds the baseline.
-    fn compare(&mut self, baseline: &Baseline, amounts: &mut AmountsByProcess) {
-        let Pairing { allowed, spare, .. } = Pairing::new(baseline, &self.today, amounts);
-        let gone = spare.into_iter().map(|(old, was)| (old.clone(), was));
-        self.gone = gone.collect();
-
-        let mut states = HashMap::new();
-        for (site, was) in allowed {
-            let is = self.today.0[site];
-            let baseline_state = match is.most(was) == was {
-                true => BaselineState::Known,
-                false => BaselineState::Larger { was, is },
-            };
-            states.insert(site.clone(), baseline_state);
-            for held in amounts
-                .get_mut(site)
+    fn charge_budgets(&mut self, rules: &Rules, comparison: &Comparison) {
+        let is_used = |space| self.reports.iter().any(|it| it.dump.heap(space).is_some());
+        for space in Space::ALL.into_iter().filter(|&space| is_used(space)) {
+            let classes = [LeakClass::Lost, LeakClass::Possible, LeakClass::Reachable];
+            let excess = classes.map(|class| comparison.excess.get(&Subject::Leak(space, class)));
+            let sum = excess
                 .into_iter()
-                .flat_map(BTreeMap::values_mut)
-            {
-                held.bytes = held.bytes.saturating_sub(was.bytes);
-                held.blocks = held.blocks.saturating_sub(was.blocks);
-            }
-        }
-        for finding in self.judged() {
-            let baseline_state = states.get(&finding.signature).copied();
-            finding.baseline_state = baseline_state.or(Some(BaselineState::New));
-            if baseline_state == Some(BaselineState::Known) {
-                finding.standing = Standing::InBaseline;
-            }
-        }
-    }
-
-    fn apply_budgets(&mut self, rules: &Rules, excess: &AmountsByProcess) {
-        for section in &self.merged.sections {
-            let space = section.total.space;
-            let Some(limit) = rules.budgets.limit(space) else {
-                continue;
-            };
-            let is_here = |it: &Signature| matches!(it.subject, Subject::Leak(m, class) if m == space && class != LeakClass::Growing);
-            let sites = excess.iter().filter(|(signature, _)| is_here(signature));
-            let amounts = sites.flat_map(|(_, processes)| processes.values().copied());
-            let sum = amounts.fold(Amount::default(), Amount::plus);
+                .flatten()
+                .copied()
+                .fold(Amount::default(), Amount::plus);
             let used = sum.weight(space);
-            self.budgets.push(Budget { space, limit, used });
-            if used <= limit {
-                let excused = self.judged().filter(|finding| is_here(&finding.signature));
-                excused.for_each(|finding| finding.standing = Standing::WithinBudget);
-            }
+            self.budgets
+                .extend(
+                    rules
+                        .budgets
+                        .limit(space)
+                        .map(|limit| Budget { space, limit, used }),
+                );
         }
     }
 
-    pub fn with(&self, standing: Standing) -> impl Iterator<Item = &Finding<'a>> {
+    fn is_within_budget(&self, site: &Site<'_>) -> bool {
+        let space = site.space_and_kind().map(|(space, _)| space);
+        self.budgets
+            .iter()
+            .any(|budget| Some(budget.space) == space && budget.used <= budget.limit)
+    }
+
+    /// The baseline with which this run would just pass.
+    pub fn today(&self) -> Baseline {
+        comparison::baseline_for(&self.judged)
+    }
+
+    pub fn with(&self, standing: Standing) -> impl Iterator<Item = &Judged<'a>> {
         let findings = self.findings.iter();
         findings.filter(move |finding| finding.standing == standing)
     }
@@ -241,62 +233,28 @@ fn incomplete(report: &Report) -> Option<Unchecked> {
     })
 }
 
-fn findings<'a>(merged: &'a Merged<'_>, analysis: &Analysis, rules: &Rules) -> Vec<Finding<'a>> {
-    let finding = |evidence, subject, stack, shares, standing| Finding {
-        evidence,
-        stack,
-        shares,
-        signature: Signature::new(subject, stack),
-        standing,
-        baseline_state: None,
+fn fails(space: Space, kind: Kind, policy: &Policy, rules: &Rules) -> bool {
+    match rules
+        .errors_for_device_leak_kinds
+        .filter(|_| space.info().is_cuda)
+    {
+        Some(kinds) => kinds.contains(kind),
+        None => policy.is_error(kind),
+    }
+}
+
+/// A site's standing before the baseline and the budgets are applied.
+fn standing(site: &Site<'_>, tools: &Tools, policy: &Policy, rules: &Rules) -> Standing {
+    let fails = match site.evidence {
+        Evidence::Crash(_) => rules.fail_on.contains(&FailOn::Crash),
+        _ if tools.excuse(site) => return Standing::OfTool,
+        Evidence::Leak(space, record, _) => fails(space, record.kind, policy, rules),
+        Evidence::Error(..) => true,
+        Evidence::Growth(_) => rules.fail_on_growth,
     };
-    let mut findings = Vec::new();
-    for (error, shares) in &merged.errors {
-        if error.suppressed.is_none() {
-            let (evidence, subject) = (Evidence::Error(error), Subject::Error(fault_name(error)));
-            findings.push(finding(
-                evidence,
-                subject,
-                &error.stack,
-                &shares[..],
-                Standing::Fails,
-            ));
-        }
+    if fails {
+        Standing::Fails
+    } else {
+        Standing::Shown
     }
-    for section in &merged.sections {
-        let (total, space) = (&section.total, section.total.space);
-        let for_device = rules.errors_for_device_leak_kinds;
-        let for_device = for_device.filter(|_| space.info().is_cuda);
-        for (record, shares) in total.records.iter().zip(&section.shares) {
-            let fails = match for_device {
-                Some(kinds) => kinds.contains(record.kind),
-                None => analysis.policy.is_error(record.kind),
-            };
-            let standing = match fails {
-                _ if record.suppressed.is_some() => continue,
-                true => Standing::Fails,
-                false if analysis.policy.shows(space, record.kind) => Standing::Shown,
-                false => continue,
-            };
-            let (evidence, class) = (Evidence::Leak(total, record), LeakClass::of(record.kind));
-            let subject = Subject::Leak(space, class);
-            findings.push(finding(evidence, subject, &record.stack, shares, standing));
-        }
-    }
-    for (site, shares) in &merged.growing {
-        let subject = Subject::Leak(site.space, LeakClass::Growing);
-        let standing = if rules.fail_on_growth {
-            Standing::Fails
-        } else {
-            Standing::Shown
-        };
-        findings.push(finding(
-            Evidence::Growth(site),
-            subject,
-            &site.stack,
-            shares,
-            standing,
-        ));
-    }
-    findings
 }

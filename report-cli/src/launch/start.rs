@@ -68,6 +68,7 @@ impl Finished {
         let mut analysis = Analysis::from_dumps(&self.dumps.written(), options);
         analysis.unreadable.extend(refused);
         analysis.started_pid = Some(self.pid);
+        analysis.started_as = self.command.first().map(Into::into);
         let reports = &mut analysis.reports;
         reports.retain(|report| self.dumps.may_be_ours(&report.dump.process));
         analysis.set_snapshots_aside();

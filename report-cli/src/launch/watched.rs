@@ -205,6 +205,7 @@ impl Watched {
         paths.extend(marked.iter().cloned());
         let mut analysis = Analysis::from_dumps(&Vec::from_iter(paths), options);
         analysis.started_pid = Some(self.finished.pid);
+        analysis.started_as = self.finished.command.first().map(Into::into);
         analysis.unreadable.extend(refused);
         if !self.folder.admits_other_users() && dumps.has_other_users() {
             analysis.unreadable.push(format!(

@@ -12,6 +12,8 @@ use std::io;
 pub enum Format {
     /// Memcheck's text
     Text,
+    /// One finding for each cause, as the gate prints them
+    Brief,
     /// One versioned JSON document
     Json,
     /// Valgrind's XML, protocol 4
@@ -44,6 +46,7 @@ impl Format {
     fn writer(self) -> Writer {
         match self {
             Self::Text => Writer::Both(text::write, verdict::text::write),
+            Self::Brief => Writer::Verdict(verdict::text::write),
             Self::Json => Writer::Both(json::write, verdict::json::write),
             Self::Xml => Writer::Report(xml::write),
             Self::Sarif => Writer::Verdict(verdict::sarif::write),

@@ -9,6 +9,7 @@ mod format;
 mod json;
 mod options;
 mod picture;
+mod source;
 mod text;
 pub mod verdict;
 mod xml;

@@ -1,11 +1,13 @@
 //! Groups lost records by the free that lost them.
 
-use super::{Amount, LossRecord, Policy, Section, Space, labels};
-use crate::symbolize::{Frame, Stack, Stacks, authorship};
+use super::attribution::{Attribution, Place};
+use super::labels::{self, Role};
+use super::{Amount, LossRecord, Policy, Section, Space};
+use crate::symbolize::{Frame, Stack, Stacks, authorship, names};
+use crate::union_find::UnionFind;
 use leakshim_schema::{Dump, Kind, Loss};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
 
 /// One place in the program that freed the last known holders of lost blocks.
 pub struct Cause {
@@ -44,52 +46,34 @@ impl FreedHolder {
     }
 }
 
-/// A line of source, whose copies by inlining and unrolling are all the same; or else an address.
-#[derive(Clone, Eq, Hash, PartialEq)]
-enum SourceLocation {
-    Line(Rc<str>, u32),
-    Address(Option<usize>, u64),
+/// The line that says what kind of block this stack allocates.
+fn maker<'a>(stack: &'a Stack, policy: &Policy) -> Place<'a> {
+    let made = Attribution::of_allocation(stack, &policy.wrappers);
+    made.frame(made.maker).into()
 }
 
-/// The first two frames that the program's authors wrote.
-fn places(stack: &Stack) -> [Option<SourceLocation>; 2] {
-    let mut places =
-        authorship::own_frames(stack).map(|frame| match (&frame.symbol.path, frame.symbol.line) {
-            (Some(path), Some(line)) => SourceLocation::Line(path.clone(), line),
-            _ => SourceLocation::Address(frame.site.key().0, frame.site.offset),
-        });
-    [places.next(), places.next()]
-}
-
-/// Gives each loss a number, which is equal for the losses of one cause. This is a union-find.
+/// Gives each loss a number, which is equal for the losses of one cause.
 ///
 /// Two losses have one cause if their holders were freed on the same source line. That line may be
-/// in a wrapper such as `xfree`, which frees unrelated things. So the line must also have the same
-/// caller, or the holders must have the same size and allocation line.
-fn group(losses: &[Loss], stacks: &Stacks) -> Vec<usize> {
-    let mut parents: Vec<usize> = (0..losses.len()).collect();
-    let root_of = |parents: &[usize], mut index: usize| {
-        while parents[index] != index {
-            index = parents[index];
-        }
-        index
-    };
-    let mut first_with = HashMap::new();
+/// in a wrapper such as `xfree`, which frees unrelated things. So the wrapper must also have the
+/// same caller, or the holders must have the same size and maker.
+fn group(losses: &[Loss], stacks: &Stacks, policy: &Policy) -> Vec<usize> {
+    let mut sets = UnionFind::new(losses.len());
     for (index, loss) in losses.iter().enumerate() {
-        let [freed, caller] = places(stacks.get(loss.holder_freed_at));
-        let [made, _] = places(stacks.get(loss.holder_allocated_at));
-        for key in [
-            (freed.clone(), caller, None),
-            (freed, made, Some(loss.holder_size)),
-        ] {
-            let other = *first_with.entry(key).or_insert(index);
-            let [one, other] = [index, other].map(|index| root_of(&parents, index));
-            parents[one.max(other)] = one.min(other);
-        }
+        let freed = Attribution::of_release(stacks.get(loss.holder_freed_at), &policy.wrappers);
+        let holder = stacks.get(loss.holder_allocated_at);
+        let made = maker(holder, policy);
+        // All of a function's own containers are destroyed at its closing brace.
+        let is_local = labels::role(holder) == Role::Storage
+            && !names::unscoped(freed.name(freed.owner)).starts_with('~');
+        let line = |position| Place::from(freed.frame(position));
+        sets.join(index, (line(freed.owner), is_local.then_some(made), None));
+        sets.join(
+            index,
+            (line(freed.first), Some(made), Some(loss.holder_size)),
+        );
     }
-    (0..losses.len())
-        .map(|index| root_of(&parents, index))
-        .collect()
+    sets.numbers()
 }
 
 pub(super) fn collect(
@@ -104,7 +88,7 @@ pub(super) fn collect(
     let compared = policy.compared_frames(policy.leak_resolution);
     // For each site, the losses of each cause.
     let mut by_site: HashMap<_, BTreeMap<usize, Vec<&Loss>>> = HashMap::new();
-    for (loss, cause) in dump.losses.iter().zip(group(&dump.losses, stacks)) {
+    for (loss, cause) in dump.losses.iter().zip(group(&dump.losses, stacks, policy)) {
         let site = (
             loss.site.space,
             stacks.get(loss.site.stack).cut(compared).key(),
@@ -168,11 +152,11 @@ impl Cause {
     fn add_holder(&mut self, loss: &Loss, stacks: &Stacks, policy: &Policy) {
         let shown = |index| authorship::cut_after_own(stacks.get(index), policy.num_callers);
         let allocated_at = shown(loss.holder_allocated_at);
-        let [made, _] = places(&allocated_at);
+        let made = maker(&allocated_at, policy);
         match self
             .holders
             .iter_mut()
-            .find(|other| places(&other.allocated_at)[0] == made)
+            .find(|other| maker(&other.allocated_at, policy) == made)
         {
             Some(other) => {
                 other.lost += loss.site.live;

@@ -7,7 +7,6 @@ use crate::number::Commas;
 use crate::symbolize::{Stack, Stacks, authorship};
 use leakshim_schema::{BadFree, Damage, Dump, Fault};
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 /// All occurrences of one fault at one place. The figures and stacks are the first one's.
@@ -22,6 +21,10 @@ pub struct Error {
     pub freed_at: Option<Stack>,
     /// The entry that matched.
     pub suppressed: Option<Arc<Suppression>>,
+    /// The stacks of the lost blocks that the block pointed to when it was wrongly released.
+    pub left_behind: Vec<Stack>,
+    /// The dump's errors that were merged into this one, with their whole stacks.
+    pub parts: Vec<Error>,
 }
 
 impl Error {
@@ -30,6 +33,23 @@ impl Error {
         policy
             .suppressions
             .generate_for_error(&self.fault, &self.stack)
+    }
+
+    /// The fault's name in dumps, such as `mismatched_free`.
+    pub fn fault_name(&self) -> String {
+        use serde_json::Value;
+        match serde_json::to_value(&self.fault) {
+            Ok(Value::String(name)) => name,
+            Ok(Value::Object(one)) => one.keys().next().cloned().unwrap_or_default(),
+            _ => String::new(),
+        }
+    }
+
+    /// Whether `delete` was given the size of a base class, as it is if that has no virtual
+    /// destructor.
+    pub fn is_delete_through_base(&self) -> bool {
+        matches!(self.fault, Fault::MismatchedSize(stated) if stated < self.size)
+            && self.stack.function().starts_with("_Zdl")
     }
 
     /// The line that introduces the error in every format.
@@ -126,22 +146,33 @@ pub(super) fn collect(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Vec<Erro
             true => authorship::cut_to_own(&shown(error.stack), compared).key(),
             false => stacks.get(error.stack).cut(compared).key(),
         };
-        match places.entry((std::mem::discriminant(&error.fault), place)) {
-            Entry::Occupied(place) => errors[*place.get()].count += error.count,
-            Entry::Vacant(place) => {
-                place.insert(errors.len());
-                errors.push(Error {
-                    fault: error.fault.clone(),
-                    count: error.count,
-                    address: error.address,
-                    size: error.size,
-                    stack: shown(error.stack),
-                    allocated_at: error.allocated_at.map(shown),
-                    freed_at: error.freed_at.map(shown),
-                    suppressed: matcher.error(&error.fault, &shown(error.stack)),
-                });
-            }
-        }
+        let whole = |index| stacks.get(index).clone();
+        let part = Error {
+            fault: error.fault.clone(),
+            count: error.count,
+            address: error.address,
+            size: error.size,
+            stack: whole(error.stack),
+            allocated_at: error.allocated_at.map(whole),
+            freed_at: error.freed_at.map(whole),
+            suppressed: None,
+            left_behind: error.left_behind.iter().copied().map(whole).collect(),
+            parts: Vec::new(),
+        };
+        let key = (std::mem::discriminant(&error.fault), place);
+        let place = *places.entry(key).or_insert_with(|| {
+            errors.push(Error {
+                count: 0,
+                stack: shown(error.stack),
+                allocated_at: error.allocated_at.map(shown),
+                freed_at: error.freed_at.map(shown),
+                suppressed: matcher.error(&error.fault, &shown(error.stack)),
+                ..part.clone()
+            });
+            errors.len() - 1
+        });
+        errors[place].count += error.count;
+        errors[place].parts.push(part);
     }
     errors
 }

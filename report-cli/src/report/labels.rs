@@ -110,6 +110,48 @@ fn library_calls(stack: &Stack) -> impl Iterator<Item = String> {
     callers.map_while(|(frame, is_own)| (!is_own).then(|| full_name(&frame)))
 }
 
+/// What a block is to the C++ library that allocated it.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Role {
+    /// An object with a reference count, or that count alone.
+    Shared,
+    /// The buffer or a node of a container, a string or a `std::function`. Only that object's
+    /// destructor frees it.
+    Storage,
+    Other,
+}
+
+pub fn role(stack: &Stack) -> Role {
+    const STORING: [&str; 12] = [
+        "_Vector_base",
+        "_Bvector_base",
+        "_Deque_base",
+        "_Rb_tree",
+        "_Hashtable",
+        "_Map_base",
+        "_List_base",
+        "_Fwd_list_base",
+        "list",
+        "basic_string",
+        "_Function_base",
+        "vector",
+    ];
+    let callers = authorship::frames(stack).into_iter().skip(1);
+    let library =
+        callers.map_while(|(frame, is_own)| (!is_own).then(|| names::plain(frame.symbol)));
+    let mut scopes = library
+        .flatten()
+        .filter_map(|name| name.strip_prefix("std::"));
+    let role = scopes.find_map(|name| {
+        name.split("::").find_map(|part| match part {
+            "make_unique" => Some(Role::Other),
+            "__shared_count" | "make_shared" | "allocate_shared" => Some(Role::Shared),
+            _ => STORING.contains(&part).then_some(Role::Storage),
+        })
+    });
+    role.unwrap_or(Role::Other)
+}
+
 /// Whether this is a container's release of storage whose content it has moved to a larger one.
 pub fn is_enlargement(freed_at: &Stack) -> bool {
     const METHODS: [&str; 8] = [

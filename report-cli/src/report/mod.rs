@@ -1,13 +1,15 @@
 //! Turns a dump into loss records, errors and diagnostics. [`Report`] is the place to start.
 
+pub mod attribution;
 pub mod causes;
 mod cuda;
+pub mod cycles;
 pub mod diff;
 mod errors;
 pub mod growth;
 pub mod holders;
 mod kinds;
-mod labels;
+pub mod labels;
 mod merge;
 mod mismatch;
 mod policy;
@@ -17,8 +19,8 @@ mod suppress;
 
 pub use errors::Error;
 pub use kinds::{KINDS, Kinds, kind_name};
-pub use merge::{Merged, MergedSection, Share};
+pub use merge::{Merged, Share};
 pub use policy::{LeakCheck, Policy};
-pub use process::{ErrorCount, ErrorSummary, Report, Use};
-pub use records::{Amount, LossRecord, Section, Space};
+pub use process::{Crash, ErrorCount, ErrorSummary, Report, Use};
+pub use records::{Amount, LossRecord, Part, Section, Space};
 pub use suppress::{Generate, GeneratedSuppression, Suppression, SuppressionFile};

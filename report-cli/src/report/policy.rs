@@ -37,13 +37,18 @@ pub struct Policy {
     #[arg(long, value_name = "N", default_value_t = 12, value_parser = clap::value_parser!(u16).range(1..=500))]
     // These formats begin at the user's own frame, which the standard library's frames can push
     // beyond the twelfth.
-    #[arg(default_value_ifs = ["html", "sarif", "junit"].map(|name| ("format", name, "50")))]
+    #[arg(default_value_ifs = ["brief", "html", "sarif", "junit"].map(|name| ("format", name, "50")))]
     pub num_callers: u16,
     /// Kinds whose records are shown [default: definite,possible, and all for CUDA's memory]
-    #[arg(long, value_name = "KINDS")]
+    #[arg(
+        long,
+        value_name = "KINDS",
+        default_value_if("format", "brief", "none")
+    )]
     pub show_leak_kinds: Option<Kinds>,
     /// Kinds whose records count as errors
     #[arg(long, value_name = "KINDS", default_value = "definite,possible")]
+    #[arg(default_value_if("format", "brief", "definite,indirect"))]
     pub errors_for_leak_kinds: Kinds,
     /// Merge records that agree in 2 frames, in 4, or in all
     #[arg(long, value_name = "LEVEL", default_value = "high")]
@@ -54,6 +59,10 @@ pub struct Policy {
     /// Show what the CUDA driver and NVIDIA's libraries keep for themselves
     #[arg(long)]
     pub show_driver_noise: bool,
+    /// A function that only allocates or frees for its caller, so that a finding starts at that
+    /// caller; * and ? are wildcards (repeatable)
+    #[arg(long = "wrapper", value_name = "PATTERN")]
+    pub wrappers: Vec<String>,
     #[command(flatten)]
     pub suppressions: Suppressions,
     /// The lines before and after each error, from Valgrind's `--error-markers`. Empty for none.

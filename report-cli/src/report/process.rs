@@ -2,11 +2,11 @@
 
 use super::causes::{self, Cause, Explained, is_explicable};
 use super::{
-    Amount, Error, LossRecord, Policy, Section, Space, Suppression, SuppressionFile, cuda, errors,
-    growth, holders,
+    Amount, Error, LossRecord, Policy, Section, Space, Suppression, SuppressionFile, cuda, cycles,
+    errors, growth, holders,
 };
-use crate::symbolize::{Stack, Stacks};
-use leakshim_schema::Dump;
+use crate::symbolize::{Stack, StackKey, Stacks};
+use leakshim_schema::{Dump, Ending};
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -26,6 +26,30 @@ pub struct Report {
     pub pressure: Vec<growth::Pressure>,
     pub holders: holders::Holders,
     pub causes: Vec<causes::Cause>,
+    /// By the whole stack of their definitely lost block.
+    pub cycles: HashMap<StackKey, cycles::Cycle>,
+    pub crash: Option<Crash>,
+}
+
+/// The process died of a signal that its own code raised.
+pub struct Crash {
+    pub signal: i32,
+    /// It has no callers if the dump does not say where the signal struck.
+    pub stack: Stack,
+}
+
+impl Crash {
+    fn of(dump: &Dump, stacks: &Stacks) -> Option<Self> {
+        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+        let Ending::Signal(signal) = dump.ending else {
+            return None;
+        };
+        let stack = dump.signalled_at.map(|index| stacks.get(index).clone());
+        let stack = stack.unwrap_or_else(|| Stack::without_callers("(signal)"));
+        let is_crash =
+            [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP].contains(&signal);
+        is_crash.then_some(Self { signal, stack })
+    }
 }
 
 /// One side of `ERROR SUMMARY`.
@@ -71,6 +95,8 @@ impl Report {
             pressure: growth::pressure(&dump, stacks, policy),
             holders: holders::Holders::new(&dump, stacks, policy),
             causes: causes::collect(&dump, &sections, stacks, policy),
+            cycles: cycles::collect(&dump, stacks),
+            crash: Crash::of(&dump, stacks),
             sections,
             unchecked_buffers: cuda::unchecked_buffers(&dump, stacks, policy.num_callers),
             errors: errors::collect(&dump, stacks, policy),

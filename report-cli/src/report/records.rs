@@ -22,15 +22,25 @@ pub struct LossRecord {
     pub cuda: Cuda,
     /// Cut to `--num-callers`.
     pub stack: Stack,
-    /// The whole stacks that were merged into this one, each with its share of `direct`.
-    pub parts: Vec<(Stack, Amount)>,
+    /// The dump's records that were merged into this one.
+    pub parts: Vec<Part>,
     /// The entry that matched.
     pub suppressed: Option<Arc<Suppression>>,
 }
 
+#[derive(Clone)]
+pub struct Part {
+    /// Whole, as it was recorded.
+    pub stack: Stack,
+    pub direct: Amount,
+    pub indirect_bytes: u64,
+    /// For indirectly lost blocks, the whole stack of the lost block that holds them, if known.
+    pub owner: Option<Stack>,
+}
+
 impl LossRecord {
     pub fn allocated_in(&self) -> Option<Frame<'_>> {
-        let whole = self.parts.first().map_or(&self.stack, |(stack, _)| stack);
+        let whole = self.parts.first().map_or(&self.stack, |part| &part.stack);
         authorship::own_frames(whole).next()
     }
 
@@ -95,7 +105,7 @@ impl Section {
         for (part, suppressed) in heap.records.iter().zip(entries) {
             let stack = stacks.get(part.stack);
             let key = (part.kind, part.device, stack.cut(compared).key());
-            let place_of = |index| stacks.get(index).cut(compared).key();
+            let place_of = |index| Box::new(stacks.get(index).cut(compared).key());
             let details = &part.cuda;
             let ends = (
                 details.owner.map(place_of),
@@ -123,9 +133,13 @@ impl Section {
             });
             let (bytes, blocks) = (part.bytes, part.blocks);
             records[place].direct += Amount { bytes, blocks };
-            records[place]
-                .parts
-                .push((stack.clone(), Amount { bytes, blocks }));
+            let owner = part.owner.or(part.cuda.owner);
+            records[place].parts.push(Part {
+                stack: stack.clone(),
+                direct: Amount { bytes, blocks },
+                indirect_bytes: part.indirect_bytes,
+                owner: owner.map(|index| stacks.get(index).clone()),
+            });
             records[place].indirect_bytes += part.indirect_bytes;
             if let (Some(heuristic), Kind::Reachable) = (part.heuristic, part.kind) {
                 *heuristics.entry(heuristic).or_default() += Amount { bytes, blocks };

@@ -3,6 +3,7 @@
 //! The answer must not depend on where the checkout is or on which debug packages are installed,
 //! since baselines rest on it.
 
+use super::symbol::Author;
 use super::{Frame, Object, Stack, names};
 use leakshim_schema::Nvidia;
 
@@ -72,13 +73,6 @@ const RUNTIME_NAMES: [&str; 15] = [
 /// In C++ these may be the user's namespaces.
 const RUST_CRATES: [&str; 3] = ["alloc::", "core::", "hashbrown::"];
 
-#[derive(Clone, Copy, Eq, PartialEq)]
-enum Author {
-    User,
-    Library,
-    Runtime,
-}
-
 /// A file's name without the versions that an upgrade changes: `libz` for `libz.so.1.3`.
 pub fn unversioned(file_name: &str) -> &str {
     let Some((stem, _)) = file_name.split_once(".so") else {
@@ -106,11 +100,19 @@ fn is_installed(object: &Object) -> bool {
 }
 
 fn author(frame: Frame<'_>) -> Author {
+    *frame.symbol.author.get_or_init(|| find_author(frame))
+}
+
+/// Whether the frame is the user's in any stack, and not only for want of a better one.
+pub fn is_users(frame: Frame<'_>) -> bool {
+    author(frame) == Author::User
+}
+
+fn find_author(frame: Frame<'_>) -> Author {
     let Some(object) = &frame.site.object else {
         return Author::Runtime;
     };
-    let name = names::plain(frame.symbol);
-    let (name, source) = (name.as_deref(), frame.symbol.path.as_deref());
+    let (name, source) = (names::plain(frame.symbol), frame.symbol.path.as_deref());
     let starts = |text: Option<&str>, prefixes: &[&str]| {
         text.is_some_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
     };
@@ -135,15 +137,17 @@ fn author(frame: Frame<'_>) -> Author {
 /// A stack may have no frame of the user's, as when `/usr/bin/perl` leaks. Then the frames of
 /// installed programs and libraries count as own. If it has none of those either, all callers do.
 pub fn frames(stack: &Stack) -> Vec<(Frame<'_>, bool)> {
-    let frames: Vec<_> = stack.frames_to_main().collect();
-    let authors: Vec<_> = frames.iter().skip(1).copied().map(author).collect();
+    let mut frames = Vec::with_capacity(2 * stack.sites().len());
+    frames.extend(stack.frames_to_main().map(|frame| (frame, false)));
+    let callers = &mut frames[1..];
     let best = [Author::User, Author::Library]
         .into_iter()
-        .find(|author| authors.contains(author))
+        .find(|&best| callers.iter().any(|&(frame, _)| author(frame) == best))
         .unwrap_or(Author::Runtime);
-    let is_own = authors.iter().map(|&author| author == best);
-    let flags = std::iter::once(false).chain(is_own);
-    frames.into_iter().zip(flags).collect()
+    for (frame, is_own) in callers {
+        *is_own = author(*frame) == best;
+    }
+    frames
 }
 
 pub fn own_frames(stack: &Stack) -> impl Iterator<Item = Frame<'_>> {

@@ -3,10 +3,12 @@
 use super::calls::{Callee, Calls};
 use super::dwarf::DebugInfo;
 use super::elf::Elf;
+use super::flow::{self, Fate, Flows, Route, Value};
 use super::identity::Identity;
 use super::symbol_table::SymbolTable;
 use super::variables::{Storage, Variable, Variables};
-use super::{SearchPaths, Symbol};
+use super::{SearchPaths, Symbol, names};
+use iced_x86::Instruction;
 use object::{Object, ObjectSegment, ObjectSymbol};
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
@@ -23,6 +25,7 @@ pub struct Binary {
     /// Symbols by mangled name, so that each is demangled once.
     named: RefCell<HashMap<&'static str, Symbol>>,
     calls: OnceCell<Calls>,
+    flows: Flows,
     defines_cxx_operators: OnceCell<bool>,
 }
 
@@ -51,6 +54,7 @@ impl Binary {
             variables: OnceCell::new(),
             named: RefCell::default(),
             calls: OnceCell::new(),
+            flows: Flows::default(),
             defines_cxx_operators: OnceCell::new(),
         })
     }
@@ -79,6 +83,7 @@ impl Binary {
         symbols.push(Symbol {
             path: described.path,
             line: described.line,
+            returns_address: described.returns_address,
             ..real
         });
         symbols
@@ -90,12 +95,38 @@ impl Binary {
         variables.containing(storage, address)
     }
 
+    fn calls(&self) -> Option<&Calls> {
+        let elf = self.elf.as_ref()?;
+        Some(self.calls.get_or_init(|| Calls::new(&elf.file)))
+    }
+
     pub fn callee(&self, address: u64) -> Callee {
-        let Some(elf) = &self.elf else {
-            return Callee::Unknown;
-        };
-        let calls = self.calls.get_or_init(|| Calls::new(&elf.file));
-        calls.callee(address, &self.table)
+        let calls = self.calls();
+        calls.map_or(Callee::Unknown, |calls| calls.callee(address, &self.table))
+    }
+
+    /// The start of this binary's own function that the call at `address` names.
+    pub fn called_function(&self, address: u64) -> Option<u64> {
+        let start = self.calls()?.destination(address)?;
+        (self.table.containing(start)?.start == start).then_some(start)
+    }
+
+    /// `address` is that of the call's last byte.
+    fn call(&self, address: u64) -> flow::Call<'_> {
+        let function = self.table.containing(address).filter(|it| !it.is_cold);
+        flow::Call {
+            code: self,
+            function: function.map_or(0..0, |function| function.start..function.end),
+            next: address.wrapping_add(1),
+        }
+    }
+
+    pub fn argument(&self, address: u64, number: u8) -> Value {
+        self.flows.argument(&self.call(address), number)
+    }
+
+    pub fn fate(&self, address: u64, route: Route) -> Option<Rc<Fate>> {
+        self.flows.fate(&self.call(address), route)
     }
 
     pub fn has_code_at(&self, address: u64, code: &[u8]) -> bool {
@@ -112,6 +143,28 @@ impl Binary {
             self.table.names().any(is_replaceable_operator)
                 || self.elf.as_ref().is_some_and(hides_cxx_operators)
         })
+    }
+}
+
+impl flow::Code for Binary {
+    fn bytes_at(&self, address: u64) -> &[u8] {
+        self.calls().map_or(&[], |calls| calls.code_at(address))
+    }
+
+    fn target(&self, instruction: &Instruction) -> Option<&'static str> {
+        match self.calls()?.target(instruction, &self.table) {
+            Callee::Named(name) => Some(name),
+            Callee::Forwarder | Callee::Unknown => None,
+        }
+    }
+
+    fn is_release(&self, symbol: &str) -> bool {
+        names::plain(&Symbol::named(symbol)).is_some_and(flow::releases)
+    }
+
+    fn is_in_inlined_release(&self, address: u64) -> bool {
+        let innermost = &self.symbols_at(address)[0];
+        innermost.inlined && names::plain(innermost).is_some_and(flow::releases)
     }
 }
 

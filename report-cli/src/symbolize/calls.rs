@@ -2,6 +2,7 @@
 //! so this is the only trace of it.
 
 use super::symbol_table::SymbolTable;
+use iced_x86::Instruction;
 use object::{
     Architecture, Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
 };
@@ -61,6 +62,27 @@ impl Calls {
         }
     }
 
+    /// The same for a decoded call or jump. A jump to a function's cold part stays inside it.
+    pub fn target(&self, instruction: &Instruction, table: &SymbolTable) -> Callee {
+        let start = instruction.near_branch_target();
+        if instruction.is_ip_rel_memory_operand() {
+            self.import(instruction.ip_rel_memory_address())
+        } else if start == 0 || table.containing(start).is_some_and(|it| it.is_cold) {
+            Callee::Unknown
+        } else {
+            self.function_at(start, table)
+        }
+    }
+
+    /// Where a direct call goes.
+    pub fn destination(&self, last_byte: u64) -> Option<u64> {
+        let next = last_byte.wrapping_add(1);
+        match *self.code_at(next.wrapping_sub(5)) {
+            [0xe8, a, b, c, d, ..] => Some(relative(next, [a, b, c, d])),
+            _ => None,
+        }
+    }
+
     fn function_at(&self, start: u64, table: &SymbolTable) -> Callee {
         if let Some(function) = table
             .containing(start)
@@ -87,7 +109,7 @@ impl Calls {
             .map_or(Callee::Unknown, |name| Callee::Named(name))
     }
 
-    fn code_at(&self, address: u64) -> &'static [u8] {
+    pub fn code_at(&self, address: u64) -> &'static [u8] {
         let mut rests = self.segments.iter().filter_map(|&(start, bytes)| {
             bytes.get(usize::try_from(address.checked_sub(start)?).ok()?..)
         });

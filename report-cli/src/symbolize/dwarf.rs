@@ -14,6 +14,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
+type Entry<'a> = (UnitRef<'a, Reader>, UnitOffset);
 
 /// How many references are followed to a name. Damaged files may hold cycles.
 const MAX_REFERENCES: u32 = 8;
@@ -70,24 +71,23 @@ impl DebugInfo {
             frames.push(frame);
         }
         let inlined_count = frames.len().checked_sub(1)?;
-        let unit =
-            (inlined_count > 0).then(|| self.complete(self.context.find_dwarf_and_unit(address)));
+        let unit = self.complete(self.context.find_dwarf_and_unit(address));
 
         let symbols = frames.into_iter().enumerate().map(|(depth, frame)| {
             let name = frame
                 .function
                 .map(|function| self.intern(&function.name.to_string_lossy()));
             let position = frame.location.and_then(|at| at.file.zip(at.line));
+            let entry = unit.zip(frame.dw_die_offset);
             let mut symbol = Symbol {
+                returns_address: entry.is_some_and(|entry| self.has_address_type(entry).is_some()),
                 mangled: name.clone(),
                 path: position.map(|(path, _)| self.intern(path)),
                 line: position.map(|(_, line)| line),
                 ..Symbol::default()
             };
             if depth < inlined_count {
-                let entry = unit.flatten().zip(frame.dw_die_offset);
-                let bare =
-                    entry.and_then(|(unit, offset)| self.bare_name(unit, offset, MAX_REFERENCES));
+                let bare = entry.and_then(|entry| self.bare_name(entry));
                 let bare = bare.or_else(|| Some(demangle(name.as_ref()?).into()));
                 symbol.inlined = true;
                 symbol.linkage_name = name.filter(|name| Some(name) != bare.as_ref());
@@ -108,32 +108,64 @@ impl DebugInfo {
     }
 
     /// The `DW_AT_name` that Memcheck shows. addr2line gives the linkage name instead.
-    fn bare_name(
-        &self,
-        unit: UnitRef<'_, Reader>,
-        offset: UnitOffset,
-        references: u32,
-    ) -> Option<Rc<str>> {
-        let entry = unit.entry(offset).ok()?;
-        if let Some(name) = entry.attr_value(gimli::DW_AT_name) {
-            return Some(self.intern(&unit.attr_string(name).ok()?.to_string_lossy()));
-        }
-        let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
-        let (unit, offset) =
-            match origin.or_else(|| entry.attr_value(gimli::DW_AT_specification))? {
-                AttributeValue::UnitRef(offset) => (unit, offset),
-                AttributeValue::DebugInfoRef(offset) => {
-                    let mut files = self.supplement_units.iter().chain([&self.units]);
-                    files
-                        .find(|units| std::ptr::eq(&*units.dwarf, unit.dwarf))?
-                        .find(offset)?
-                }
-                AttributeValue::DebugInfoRefSup(offset) => {
-                    self.supplement_units.as_ref()?.find(offset)?
+    fn bare_name(&self, function: Entry<'_>) -> Option<Rc<str>> {
+        let (unit, name) = self.attribute(function, gimli::DW_AT_name)?;
+        Some(self.intern(&unit.attr_string(name).ok()?.to_string_lossy()))
+    }
+
+    /// Succeeds if a function's result is a pointer, or a 64-bit integer as `CUdeviceptr` is.
+    fn has_address_type<'a>(&'a self, mut entry: Entry<'a>) -> Option<()> {
+        for _ in 0..MAX_REFERENCES {
+            let (unit, reference) = self.attribute(entry, gimli::DW_AT_type)?;
+            entry = self.resolve(unit, reference)?;
+            let found = entry.0.entry(entry.1).ok()?;
+            match found.tag() {
+                gimli::DW_TAG_pointer_type => return Some(()),
+                gimli::DW_TAG_typedef | gimli::DW_TAG_const_type => {}
+                gimli::DW_TAG_base_type => {
+                    let size = found.attr_value(gimli::DW_AT_byte_size)?.udata_value()?;
+                    return (size == 8).then_some(());
                 }
                 _ => return None,
-            };
-        self.bare_name(unit, offset, references.checked_sub(1)?)
+            }
+        }
+        None
+    }
+
+    /// An entry's attribute, or that of the declaration which it completes.
+    fn attribute<'a>(
+        &'a self,
+        (mut unit, mut offset): Entry<'a>,
+        name: gimli::DwAt,
+    ) -> Option<(UnitRef<'a, Reader>, AttributeValue<Reader>)> {
+        for _ in 0..=MAX_REFERENCES {
+            let entry = unit.entry(offset).ok()?;
+            if let Some(value) = entry.attr_value(name) {
+                return Some((unit, value));
+            }
+            let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
+            let origin = origin.or_else(|| entry.attr_value(gimli::DW_AT_specification))?;
+            (unit, offset) = self.resolve(unit, origin)?;
+        }
+        None
+    }
+
+    fn resolve<'a>(
+        &'a self,
+        unit: UnitRef<'a, Reader>,
+        reference: AttributeValue<Reader>,
+    ) -> Option<Entry<'a>> {
+        match reference {
+            AttributeValue::UnitRef(offset) => Some((unit, offset)),
+            AttributeValue::DebugInfoRef(offset) => {
+                let mut files = self.supplement_units.iter().chain([&self.units]);
+                files
+                    .find(|units| std::ptr::eq(&*units.dwarf, unit.dwarf))?
+                    .find(offset)
+            }
+            AttributeValue::DebugInfoRefSup(offset) => self.supplement_units.as_ref()?.find(offset),
+            _ => None,
+        }
     }
 
     /// Finishes a lookup, giving it the split DWARF that it asks for.

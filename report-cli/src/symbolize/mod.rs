@@ -8,6 +8,7 @@ mod decompress;
 mod demangle;
 mod dwarf;
 mod elf;
+pub mod flow;
 pub mod glibc;
 mod identity;
 pub mod names;

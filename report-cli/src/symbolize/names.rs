@@ -3,12 +3,80 @@
 use super::Symbol;
 
 /// The scoped name alone: `ns::Pool::take` for `T* ns::Pool<T>::take(int) const [clone .cold]`.
-pub fn plain(symbol: &Symbol) -> Option<String> {
+pub fn plain(symbol: &Symbol) -> Option<&str> {
+    let work_out = || {
+        let qualified = symbol.qualified_name();
+        let name = qualified.as_deref().or(symbol.function.as_deref())?;
+        Some(simplify(name).into())
+    };
+    symbol.plain_name.get_or_init(work_out).as_deref()
+}
+
+/// The name with its parameters, but without what makes C++ types unreadable.
+pub fn short(symbol: &Symbol) -> Option<String> {
     let qualified = symbol.qualified_name();
     qualified
         .as_deref()
         .or(symbol.function.as_deref())
-        .map(simplify)
+        .map(shorten)
+}
+
+/// Drops the standard library's default arguments. If the name is still long, it loses all template
+/// arguments, and then its parameters.
+fn shorten(name: &str) -> String {
+    const MAX_LENGTH: usize = 80;
+    const DEFAULTS: [&str; 6] = [
+        "allocator",
+        "char_traits",
+        "default_delete",
+        "less",
+        "hash",
+        "equal_to",
+    ];
+    const SPELLINGS: [(&str, &str); 6] = [
+        (" >", ">"),
+        ("basic_string<char>", "string"),
+        ("basic_string_view<char>", "string_view"),
+        ("basic_ostream<char>", "ostream"),
+        ("basic_istream<char>", "istream"),
+        ("[abi:cxx11]", ""),
+    ];
+    let mut short = name
+        .replace("std::__cxx11::", "std::")
+        .replace("std::__1::", "std::");
+    for default in DEFAULTS {
+        short = replace_templates(&short, &format!(", std::{default}<"), "");
+    }
+    let short = SPELLINGS
+        .iter()
+        .fold(short, |name, (long, short)| name.replace(long, short));
+    let bare = (operator_at(&short).is_none()).then(|| replace_templates(&short, "<", "<...>"));
+    let plainest = || String::from_iter(simplify(name).chars().take(2 * MAX_LENGTH));
+    let mut forms = [Some(short), bare].into_iter().flatten();
+    let fitting = forms.find(|form| form.len() <= MAX_LENGTH);
+    fitting.unwrap_or_else(|| plainest() + if name.contains('(') { "(...)" } else { "" })
+}
+
+/// Puts `with` in the place of each `start`, which ends in `<`, and of all up to the matching `>`.
+fn replace_templates(mut text: &str, start: &str, with: &str) -> String {
+    let mut result = String::new();
+    while let Some((before, after)) = text.split_once(start) {
+        let mut depth = 1;
+        let end = after.find(|character| {
+            depth += i32::from(character == '<') - i32::from(character == '>');
+            depth == 0
+        });
+        let Some(end) = end else { break };
+        result.extend([before, with]);
+        text = &after[end + 1..];
+    }
+    result + text
+}
+
+/// The class, if this plain name is a constructor's.
+pub fn constructed(name: &str) -> Option<&str> {
+    let (class, method) = name.rsplit_once("::")?;
+    (unscoped(class) == method).then_some(class)
 }
 
 /// The last part of a plain name, which is all that debug information has for some functions.
@@ -105,7 +173,35 @@ fn without_brackets(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::simplify;
+    use super::{shorten, simplify};
+
+    #[test]
+    fn a_name_is_shortened_no_more_than_it_needs() {
+        let string =
+            "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >";
+        let map = format!(
+            "std::map<{string}, int, std::less<{string} >, std::allocator<std::pair<{string} const, int> > >"
+        );
+        for (long, short) in [
+            ("n::f(int)".to_owned(), "n::f(int)"),
+            (format!("load({string} const&)"), "load(std::string const&)"),
+            (format!("load({map}&)"), "load(std::map<std::string, int>&)"),
+            (
+                format!("A<{map}>::f({map}, {map})"),
+                "A<...>::f(std::map<...>, std::map<...>)",
+            ),
+            (
+                format!("n::f({})", ["unsigned long"; 9].join(", ")),
+                "n::f(...)",
+            ),
+            (
+                format!("A::operator<({string})"),
+                "A::operator<(std::string)",
+            ),
+        ] {
+            assert_eq!(shorten(&long), short);
+        }
+    }
 
     #[test]
     fn only_the_scoped_name_is_kept() {

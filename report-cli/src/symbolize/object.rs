@@ -1,6 +1,7 @@
 //! An executable or library that a dump names, opened when it is first needed.
 
 use super::binary::Binary;
+use super::flow::{Fate, Route, Value};
 use super::identity::Identity;
 use super::{Callee, SearchPaths, Storage, Symbol, Variable};
 use std::cell::{OnceCell, RefCell};
@@ -76,6 +77,18 @@ impl Object {
     pub(super) fn callee(&self, offset: u64) -> Callee {
         self.binary()
             .map_or(Callee::Unknown, |binary| binary.callee(offset))
+    }
+
+    pub(super) fn called_function(&self, offset: u64) -> Option<u64> {
+        self.binary()?.called_function(offset)
+    }
+
+    pub(super) fn argument(&self, offset: u64, number: u8) -> Option<Value> {
+        Some(self.binary()?.argument(offset, number))
+    }
+
+    pub(super) fn fate(&self, offset: u64, route: Route) -> Option<Rc<Fate>> {
+        self.binary()?.fate(offset, route)
     }
 
     pub(super) fn has_code_at(&self, offset: u64, code: &[u8]) -> bool {

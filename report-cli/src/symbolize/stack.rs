@@ -1,9 +1,11 @@
 //! Stacks as the rest of the program sees them.
 
+use super::flow::{Fate, Route, Value};
 use super::{Callee, Object, Symbol};
 use leakshim_schema::{Dump, StackIndex};
 use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 /// One return address of a stack. It stands for several frames where functions were inlined.
@@ -36,6 +38,34 @@ impl CallSite {
         let object = self.object.as_ref();
         object.map_or(Callee::Unknown, |object| object.callee(self.offset))
     }
+
+    /// The entry of the function that the call names, if that lies in the same object.
+    pub fn called_function(&self) -> Option<Self> {
+        let offset = self.object.as_ref()?.called_function(self.offset)?;
+        Some(self.elsewhere(offset))
+    }
+
+    /// Another instruction of the same object.
+    pub fn elsewhere(&self, offset: u64) -> Self {
+        Self {
+            address: self.address.wrapping_sub(self.offset).wrapping_add(offset),
+            offset,
+            object: self.object.clone(),
+            symbols: OnceCell::new(),
+        }
+    }
+
+    /// What the call passes as its argument with this number, which is below 6.
+    pub fn argument(&self, number: u8) -> Value {
+        let object = self.object.as_ref();
+        let known = object.and_then(|object| object.argument(self.offset, number));
+        known.unwrap_or(Value::Unknown)
+    }
+
+    /// What the calling function does with a block that the call gives it by `route`.
+    pub fn fate(&self, route: Route) -> Option<Rc<Fate>> {
+        self.object.as_ref()?.fate(self.offset, route)
+    }
 }
 
 /// One line of a stack trace.
@@ -52,8 +82,35 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The allocation function's name, and the [`CallSite::key`] of each caller.
-pub type StackKey = (String, Vec<(Option<usize>, u64)>);
+/// Compares the allocation function's name, and the [`CallSite::key`] of each caller.
+#[derive(Clone)]
+pub struct StackKey(Stack);
+
+impl StackKey {
+    fn callers(&self) -> impl Iterator<Item = (Option<usize>, u64)> {
+        self.0.callers().iter().map(|site| site.key())
+    }
+}
+
+impl PartialEq for StackKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.function() == other.0.function() && self.callers().eq(other.callers())
+    }
+}
+
+impl Eq for StackKey {}
+
+impl Hash for StackKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let offsets = self
+            .0
+            .callers()
+            .iter()
+            .map(|site| site.offset.to_le_bytes());
+        state.write(Vec::from_iter(offsets).as_flattened());
+        self.0.function().hash(state);
+    }
+}
 
 /// A call into the shim and its callers. Cloning is cheap.
 #[derive(Clone)]
@@ -61,9 +118,26 @@ pub struct Stack {
     /// Innermost first. The first lies in the shim, and was named from the dump alone.
     sites: Rc<[Rc<CallSite>]>,
     length: usize,
+    /// The name that the program had given to the test that was running.
+    pub scope: Option<Rc<str>>,
 }
 
 impl Stack {
+    pub fn without_callers(function: &str) -> Self {
+        let symbols: Rc<[Symbol]> = Rc::new([Symbol::named(function)]);
+        let site = CallSite {
+            address: 0,
+            offset: 0,
+            object: None,
+            symbols: symbols.into(),
+        };
+        Self {
+            sites: Rc::new([Rc::new(site)]),
+            length: 1,
+            scope: None,
+        }
+    }
+
     /// The mangled name of the function that the program called.
     pub fn function(&self) -> &str {
         let first = self.frames().next();
@@ -88,8 +162,8 @@ impl Stack {
     /// The stack as `--num-callers` leaves it: the shim's frame counts, inlined frames do not.
     pub fn cut(&self, sites: usize) -> Self {
         Self {
-            sites: self.sites.clone(),
             length: sites.clamp(1, self.length),
+            ..self.clone()
         }
     }
 
@@ -110,8 +184,7 @@ impl Stack {
 
     /// Equal for stacks of the same calls, in any dump of one `Symbolizer`. It needs no symbols.
     pub fn key(&self) -> StackKey {
-        let callers = self.callers().iter().map(|site| site.key());
-        (self.function().to_owned(), callers.collect())
+        StackKey(self.clone())
     }
 }
 
@@ -137,6 +210,7 @@ impl Stacks {
         let unnamed = |frame| site(frame, OnceCell::new());
         let sites: Vec<Rc<CallSite>> = dump.frames.iter().map(unnamed).collect();
 
+        let scopes: Vec<Rc<str>> = dump.scopes.iter().map(|it| it.as_str().into()).collect();
         let mut entries = HashMap::new();
         let stacks = dump.stacks.iter().map(|stack| {
             let first = stack.frames.first();
@@ -150,7 +224,12 @@ impl Stacks {
             let callers = callers.map(|&index| sites[index as usize].clone());
             let sites: Rc<[_]> = std::iter::once(entry.clone()).chain(callers).collect();
             let length = sites.len();
-            Stack { sites, length }
+            let scope = stack.scope.map(|index| scopes[index as usize].clone());
+            Stack {
+                sites,
+                length,
+                scope,
+            }
         });
         let stacks = stacks.collect();
         Self { objects, stacks }

@@ -1,10 +1,19 @@
 //! The name and source position of a function at an address.
 
 use super::demangle::demangle;
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 /// The name that Memcheck gives to the C runtime's start-up functions.
 const BELOW_MAIN: &str = "(below main)";
+
+/// Whose code a frame is.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Author {
+    User,
+    Library,
+    Runtime,
+}
 
 /// One function that is active at an address.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +30,11 @@ pub struct Symbol {
     /// The source file, with its directory.
     pub path: Option<Rc<str>>,
     pub line: Option<u32>,
+    /// Debug information says that its result is a pointer, or an integer that can hold one.
+    pub returns_address: bool,
+    /// What `names` and `authorship` have worked out, since many stacks share one symbol.
+    pub(super) plain_name: OnceCell<Option<Rc<str>>>,
+    pub(super) author: OnceCell<Author>,
 }
 
 impl Symbol {

@@ -4,7 +4,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 pub struct FunctionSymbol {
     pub start: u64,
-    end: u64,
+    pub end: u64,
     /// The highest `end` up to this entry, which bounds the search among nested symbols.
     reach: u64,
     pub name: &'static str,

@@ -1,11 +1,11 @@
 //! One web page that needs nothing but itself. Its scripts, in `page/`, draw it from embedded JSON.
 
-use super::source::SourceLines;
 use super::view::{Viewer, WeightedStack, timeline};
 use crate::escape::Escaped;
 use crate::render::Document;
 use crate::render::Output;
 use crate::render::options::Moment;
+use crate::render::source::SourceLines;
 use crate::render::text::explained;
 use crate::render::text::growth::{growth_headline, pressure_headline};
 use crate::render::text::log::CommandLine;
@@ -180,7 +180,7 @@ impl Page {
         let label = names::plain(symbol).filter(|_| !symbol.is_below_main());
         let new = PageFrame {
             name: self.text(&name),
-            label: self.text(&label.unwrap_or(name)),
+            label: self.text(&label.map_or(name, str::to_owned)),
             path: self.text(
                 symbol
                     .path

@@ -3,7 +3,6 @@
 pub mod folded;
 pub mod html;
 pub mod massif;
-mod source;
 mod view;
 
 use super::Document;

@@ -99,9 +99,9 @@ impl<'a> Viewer<'a> {
                 is_chosen && record.suppressed.is_none()
             });
         let shares = records.flat_map(|record| {
-            record.parts.iter().map(|(stack, amount)| WeightedStack {
-                stack,
-                weight: amount.weight(space),
+            record.parts.iter().map(|part| WeightedStack {
+                stack: &part.stack,
+                weight: part.direct.weight(space),
                 class: kind_name(record.kind),
             })
         });

@@ -27,7 +27,12 @@ pub fn amount(space: Space, Amount { bytes, blocks }: Amount) -> String {
 pub fn headline(section: &Section, record: &LossRecord) -> String {
     format!(
         "{} in loss record {} of {}{}",
-        amount_and_kind(section.space, record),
+        amount_and_kind(
+            section.space,
+            record.kind,
+            record.direct,
+            record.indirect_bytes
+        ),
         Commas(record.number as u64),
         Commas(section.records.len() as u64),
         tags(record),
@@ -35,18 +40,18 @@ pub fn headline(section: &Section, record: &LossRecord) -> String {
 }
 
 /// For example `40 bytes in 1 blocks are definitely lost`.
-pub fn amount_and_kind(space: Space, record: &LossRecord) -> String {
-    let amount = match record.indirect_bytes {
-        0 => amount(space, record.direct),
+pub fn amount_and_kind(space: Space, kind: Kind, direct: Amount, indirect_bytes: u64) -> String {
+    let amount = match indirect_bytes {
+        0 => amount(space, direct),
         indirect => format!(
             "{} ({} direct, {} indirect) bytes in {} blocks",
-            Commas(record.total_bytes()),
-            Commas(record.direct.bytes),
+            Commas(direct.bytes.saturating_add(indirect)),
+            Commas(direct.bytes),
             Commas(indirect),
-            Commas(record.direct.blocks),
+            Commas(direct.blocks),
         ),
     };
-    format!("{amount} are {}", verdict(record.kind))
+    format!("{amount} are {}", verdict(kind))
 }
 
 /// What ends a headline, such as ` (device 0) [managed memory]`. It is empty for the host.

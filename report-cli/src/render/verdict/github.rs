@@ -5,6 +5,9 @@ use crate::escape::Escaped;
 use crate::gate::Standing;
 use std::io::{self, Write};
 
+/// GitHub keeps no more than this for a whole job.
+const MAX_ANNOTATIONS: usize = 50;
+
 fn data(text: &str) -> String {
     let text = text.replace('%', "%25").replace("##", "#\\x23");
     text.replace('\r', "%0D").replace('\n', "%0A")
@@ -29,14 +32,16 @@ pub fn write(out: &mut dyn Write, shown: &Presentation<'_>) -> io::Result<()> {
     for sentence in verdict.obstacles.iter().chain(&verdict.failures) {
         error("", "leakshim", &Escaped(sentence).to_string());
     }
-    for finding in verdict.with(Standing::Fails) {
-        let primary_frame = shown.sources.primary_frame(finding.stack);
-        let position = primary_frame.and_then(|frame| shown.sources.position(frame, true));
-        let place = position.filter(|at| at.is_in_repository).map(|at| {
-            let line = at.line.map(|line| format!("line={line},"));
-            format!("file={},{}", property(&at.path), line.unwrap_or_default())
-        });
-        let message = [vec![shown.message(finding)], shown.details(finding)].concat();
+    for judged in verdict.with(Standing::Fails).take(MAX_ANNOTATIONS) {
+        let finding = &judged.finding;
+        let place = shown
+            .position(finding)
+            .filter(|at| at.is_in_repository)
+            .map(|at| {
+                let line = at.line.map(|line| format!("line={line},"));
+                format!("file={},{}", property(&at.path), line.unwrap_or_default())
+            });
+        let message = [vec![shown.message(finding)], shown.details(judged)].concat();
         let title = wording::title(finding);
         error(&place.unwrap_or_default(), &title, &message.join("\n"));
     }

@@ -1,9 +1,11 @@
 //! The verdict as JSON. `docs/ci.md` describes it; fields may be added but never changed.
 
 use super::{Presentation, wording};
-use crate::gate::{BaselineState, Evidence, Finding};
+use crate::findings::{Diagnosis, Evidence, Finding};
+use crate::gate::{BaselineState, Judged};
 use crate::render::Output;
 use crate::render::json::StackJson;
+use crate::symbolize::Stack;
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
@@ -16,54 +18,84 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
         value["allowed"] = gap.is_allowed.into();
         value
     });
-    let findings = verdict.findings.iter().map(|it| finding(shown, it));
-    let root = json!({
+    let rest = json!({
         "leakshim_verdict": VERSION,
         "outcome": verdict.outcome(),
-        "processes": verdict.merged.reports.len(),
-        "findings": Vec::from_iter(findings),
+        "processes": verdict.reports.len(),
         "unchecked": Vec::from_iter(gaps),
         "obstacles": verdict.obstacles,
         "failures": verdict.failures,
         "budgets": verdict.budgets,
         "gone": Vec::from_iter(shown.gone()),
     });
-    writeln!(out, "{root}")
+    // There may be very many findings, so each is written as soon as it is made.
+    write!(out, "{{\"findings\":[")?;
+    for (index, judged) in verdict.findings.iter().enumerate() {
+        write!(
+            out,
+            "{}{}",
+            if index > 0 { "," } else { "" },
+            finding(shown, judged)
+        )?;
+    }
+    writeln!(out, "],{}", &rest.to_string()[1..])
 }
 
-fn finding(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
-    let primary_frame = shown.sources.primary_frame(finding.stack);
-    let position = primary_frame.and_then(|frame| shown.sources.position(frame, true));
+/// The keys that a finding shares with each of its lines.
+fn line(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
+    let position = shown.position(finding);
+    let frame = shown
+        .location(finding)
+        .map(|_| shown.primary_frame(finding));
     let mut value = json!({
         "rule": wording::rule(finding),
-        "standing": finding.standing,
-        "baseline": finding.baseline_state.map(|baseline_state| match baseline_state {
-            BaselineState::New => "new",
-            BaselineState::Larger { .. } => "larger",
-            BaselineState::Known => "known",
-        }),
-        "message": shown.message(finding),
-        "function": primary_frame.and_then(|frame| frame.symbol.function.as_deref()),
+        "function": frame.and_then(|frame| frame.symbol.function.as_deref()),
         "file": position.as_ref().map(|at| &at.path),
         "line": position.as_ref().and_then(|at| at.line),
-        "processes": finding.shares.len(),
-        "stack": StackJson(finding.stack),
     });
-    match finding.evidence {
-        Evidence::Leak(_, record) => {
-            value["bytes"] = record.direct.bytes.into();
-            value["blocks"] = record.direct.blocks.into();
-            value["indirect_bytes"] = record.indirect_bytes.into();
+    match wording::total(finding) {
+        Some(total) => {
+            value["bytes"] = total.direct.bytes.into();
+            value["blocks"] = total.direct.blocks.into();
+            value["indirect_bytes"] = total.indirect_bytes.into();
         }
-        Evidence::Growth(site) => {
-            value["bytes"] = site.live.bytes.into();
-            value["blocks"] = site.live.blocks.into();
-        }
-        Evidence::Error(error) => {
-            value["count"] = error.count.into();
-            value["allocated_at"] = json!(error.allocated_at.as_ref().map(StackJson));
-            value["freed_at"] = json!(error.freed_at.as_ref().map(StackJson));
-        }
+        None => value["count"] = finding.occurrences().into(),
+    }
+    value
+}
+
+fn finding(shown: &Presentation<'_>, judged: &Judged<'_>) -> Value {
+    let finding = &judged.finding;
+    let stack = |stack: &Stack| json!(StackJson(&stack.cut(shown.policy.num_callers.into())));
+    let mut value = line(shown, finding);
+    value["standing"] = json!(judged.standing);
+    value["baseline"] = json!(judged.baseline_state.map(|state| match state {
+        BaselineState::New => "new",
+        BaselineState::Larger { .. } => "larger",
+        BaselineState::Known => "known",
+    }));
+    value["message"] = shown.message(finding).into();
+    value["processes"] = finding.shares().len().into();
+    value["command"] = json!(finding.lead().report.dump.process.command);
+    value["tests"] = json!(finding.tests());
+    value["stacks"] = finding.stack_count().into();
+    value["lines"] = finding
+        .lines(shown.policy)
+        .iter()
+        .map(|it| line(shown, it))
+        .collect();
+    value["diagnosis"] = json!(finding.diagnosis().map(|diagnosis| match diagnosis {
+        Diagnosis::Cycle(_) => "cycle",
+        Diagnosis::MissingVirtualDestructor(_) => "missing_virtual_destructor",
+        Diagnosis::SkippedDestructor => "skipped_destructor",
+    }));
+    value["stack"] = match finding.lead().evidence {
+        Evidence::Growth(site) => json!(StackJson(&site.stack)),
+        _ => stack(finding.lead().stack()),
+    };
+    if let Evidence::Error(_, error) = finding.lead().evidence {
+        value["allocated_at"] = json!(error.allocated_at.as_ref().map(stack));
+        value["freed_at"] = json!(error.freed_at.as_ref().map(stack));
     }
     value
 }

@@ -1,13 +1,20 @@
-//! JUnit XML: a test case for each finding and each unchecked process, and one for the verdict.
+//! JUnit XML: a case for each test, each finding that is no test's, each unchecked process, and the
+//! verdict.
 
 use super::sources::Position;
 use super::{Presentation, wording};
 use crate::escape::Escaped;
-use crate::gate::{Finding, Outcome, Standing};
+use crate::findings::{self, Finding};
+use crate::gate::{Judged, Outcome, Signer, Standing};
 use crate::render::Output;
 use crate::render::xml_writer::XmlWriter;
-use std::collections::HashMap;
+use crate::report::Report;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self};
+
+/// How many findings are described in one test's case, and how many without a test get a case.
+const MAX_FINDINGS_OF_TEST: usize = 5;
+const MAX_OTHER_FINDINGS: usize = 5000;
 
 #[derive(Default)]
 struct Case {
@@ -68,11 +75,48 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
 
 fn cases(shown: &Presentation<'_>) -> Vec<Case> {
     let verdict = shown.verdict;
-    let judged = verdict
+    let (mut by_test, mut others) = (BTreeMap::new(), Vec::new());
+    for report in verdict.reports {
+        by_test
+            .extend(findings::tests_of(report).map(|test| ((program(report), test), Vec::new())));
+    }
+    for judged in verdict
         .findings
         .iter()
-        .filter(|it| it.standing != Standing::Shown);
-    let mut cases: Vec<_> = judged.map(|it| finding(shown, it)).collect();
+        .filter(|it| it.standing < Standing::Shown)
+    {
+        let mut parts = BTreeMap::<_, Vec<_>>::new();
+        for site in &judged.finding.sites {
+            parts
+                .entry(site.test.map(|test| (program(site.report), test)))
+                .or_default()
+                .push(*site);
+        }
+        for (test, sites) in parts {
+            let part = Judged {
+                finding: Finding::new(sites),
+                ..*judged
+            };
+            match test {
+                Some(test) => by_test.entry(test).or_default().push(part),
+                None => others.push(part),
+            }
+        }
+    }
+    let mut cases = Vec::from_iter(
+        by_test
+            .iter()
+            .map(|(&test, findings)| of_test(shown, test, findings)),
+    );
+    let (mut signer, left_out) = (
+        Signer::default(),
+        others.split_off(others.len().min(MAX_OTHER_FINDINGS)),
+    );
+    cases.extend(
+        others
+            .iter()
+            .map(|judged| of_finding(shown, judged, &mut signer)),
+    );
     let mut add = |class: &str, name: &str, element, message: String| {
         cases.push(Case {
             class: class.to_owned(),
@@ -83,6 +127,15 @@ fn cases(shown: &Presentation<'_>) -> Vec<Case> {
             ..Case::default()
         });
     };
+    if let Some(first) = left_out.first() {
+        let count = wording::counted(left_out.len(), "more finding is", "more findings are");
+        add(
+            "gate",
+            "more findings",
+            Some(element(first)),
+            format!("{count} left out; --format=json has all."),
+        );
+    }
     for gap in &verdict.gaps {
         let element = if gap.is_allowed { "skipped" } else { "error" };
         add(
@@ -111,22 +164,63 @@ fn cases(shown: &Presentation<'_>) -> Vec<Case> {
     cases
 }
 
-fn finding(shown: &Presentation<'_>, finding: &Finding<'_>) -> Case {
-    let primary_frame = shown.sources.primary_frame(finding.stack);
-    let position = primary_frame.and_then(|frame| shown.sources.position(frame, true));
+fn program(report: &Report) -> &str {
+    report
+        .dump
+        .process
+        .executable
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+}
+
+fn element(judged: &Judged<'_>) -> &'static str {
+    match judged.standing {
+        Standing::Fails => "failure",
+        _ => "skipped",
+    }
+}
+
+fn describe(shown: &Presentation<'_>, judged: &Judged<'_>) -> Vec<String> {
+    [vec![shown.message(&judged.finding)], shown.details(judged)].concat()
+}
+
+/// A test without findings passes, and one whose findings are all tolerated is skipped.
+fn of_test(
+    shown: &Presentation<'_>,
+    (program, test): (&str, &str),
+    findings: &[Judged<'_>],
+) -> Case {
+    let described = findings.iter().take(MAX_FINDINGS_OF_TEST);
+    let mut lines = Vec::from_iter(described.flat_map(|judged| describe(shown, judged)));
+    if let rest @ 1.. = findings.len().saturating_sub(MAX_FINDINGS_OF_TEST) {
+        lines.push(format!("And {rest} more; --format=json has all."));
+    }
+    Case {
+        class: format!("tests.{program}"),
+        name: test.to_owned(),
+        position: findings
+            .first()
+            .and_then(|first| shown.position(&first.finding)),
+        element: findings.first().map(element),
+        message: lines.first().cloned().unwrap_or_default(),
+        lines,
+    }
+}
+
+fn of_finding(shown: &Presentation<'_>, judged: &Judged<'_>, signer: &mut Signer) -> Case {
+    let finding = &judged.finding;
     // A name without a line or a size keeps the case's history across commits.
-    let signature = &finding.signature;
-    let name = signature.callers.first().map(ToString::to_string);
-    let message = shown.message(finding);
+    let name = match shown.location(finding) {
+        Some(_) => signer.caller(shown.primary_frame(finding)).to_string(),
+        None => signer.short(finding.lead()).entry,
+    };
     Case {
         class: wording::rule(finding),
-        name: name.unwrap_or_else(|| signature.entry.clone()),
-        position,
-        element: Some(match finding.standing {
-            Standing::Fails => "failure",
-            _ => "skipped",
-        }),
-        lines: [vec![message.clone()], shown.details(finding)].concat(),
-        message,
+        name,
+        position: shown.position(finding),
+        element: Some(element(judged)),
+        message: shown.message(finding),
+        lines: describe(shown, judged),
     }
 }

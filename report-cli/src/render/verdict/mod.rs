@@ -1,5 +1,6 @@
 //! The gate's verdict, in each of its formats.
 
+mod details;
 pub mod github;
 pub mod json;
 pub mod junit;
@@ -7,6 +8,6 @@ mod presentation;
 pub mod sarif;
 mod sources;
 pub mod text;
-mod wording;
+pub mod wording;
 
 pub use presentation::Presentation;

@@ -1,24 +1,29 @@
-//! A verdict with what is needed to show it, and the lines of a finding that all formats share.
+//! A verdict with what is needed to show it: each finding's place, first line and stack.
 
-use super::sources::SourcePaths;
-use super::wording::{function, headline, related};
+use super::sources::{Position, SourcePaths};
+use super::wording::{self, counted, function, headline};
 use crate::escape::Escaped;
-use crate::gate::{self, BaselineState, Evidence, Finding, Outcome, Rules, Standing, Verdict};
-use crate::number::Commas;
+use crate::findings::{Evidence, Finding, is_framework};
+use crate::gate::{Outcome, Rules, Standing, Verdict};
 use crate::render::Document;
 use crate::render::options::RenderOptions;
-use crate::render::text::{explained, merged};
+use crate::render::source::SourceLines;
 use crate::report::Policy;
-use crate::symbolize::{Frame, Stack, authorship, names};
+use crate::report::attribution::Attribution;
+use crate::symbolize::Frame;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
-/// Frames shown of one stack, once the library frames have been folded.
-const MAX_FRAMES: usize = 16;
+/// Between the allocator and the frame at fault, more frames than this are folded.
+const MAX_INNER_FRAMES: usize = 4;
+const MAX_TOOLS: usize = 8;
 
 pub struct Presentation<'a> {
-    pub(super) verdict: &'a Verdict<'a>,
+    pub verdict: &'a Verdict<'a>,
     pub(super) sources: SourcePaths,
-    pub(super) policy: &'a Policy,
+    pub policy: &'a Policy,
     pub options: &'a RenderOptions,
+    source_lines: RefCell<SourceLines>,
 }
 
 impl<'a> Presentation<'a> {
@@ -28,14 +33,21 @@ impl<'a> Presentation<'a> {
             sources: SourcePaths::new(options.source_root.as_deref()),
             policy,
             options,
+            source_lines: RefCell::default(),
         }
     }
 
-    /// For `summarize` and `run`, which judge by the leak kinds alone.
+    /// For `summarize` and `run`, which judge every process, and by the leak kinds alone.
     pub fn of_document<T>(document: &Document<'_>, show: impl FnOnce(&Presentation<'_>) -> T) -> T {
-        let (analysis, rules) = (document.analysis, Rules::default());
-        let merged = gate::merged(&document.reports, &analysis.policy);
-        let verdict = Verdict::new(&merged, &document.unchecked, analysis, &rules, None);
+        let (analysis, mut rules) = (document.analysis, Rules::default());
+        rules.judge_all = true;
+        let verdict = Verdict::new(
+            &document.reports,
+            &document.unchecked,
+            analysis,
+            &rules,
+            None,
+        );
         show(&Presentation::new(
             &verdict,
             &analysis.policy,
@@ -43,8 +55,23 @@ impl<'a> Presentation<'a> {
         ))
     }
 
+    /// Where the user should look: the frame at fault, or its first caller in the repository.
+    pub fn primary_frame<'f>(&self, finding: &Finding<'f>) -> Frame<'f> {
+        let at = finding.attribution(self.policy);
+        let mut own = at.frames[at.owner..].iter().filter(|(_, is_own)| *is_own);
+        let is_here = |&&(frame, _): &&(Frame<'_>, bool)| {
+            let position = self.sources.position(frame, true);
+            position.is_some_and(|position| position.is_in_repository)
+        };
+        own.find(is_here).unwrap_or(&at.frames[at.owner]).0
+    }
+
+    pub(super) fn position(&self, finding: &Finding<'_>) -> Option<Position> {
+        self.sources.position(self.primary_frame(finding), true)
+    }
+
     /// `src/a.c:12`, or the binary where there is no source position.
-    fn place(&self, frame: Frame<'_>, is_own: bool) -> String {
+    pub fn place(&self, frame: Frame<'_>, is_own: bool) -> String {
         let place = match (self.sources.position(frame, is_own), frame.object()) {
             (Some(at), _) => at.path + &at.line.map_or(String::new(), |line| format!(":{line}")),
             (None, Some(object)) if frame.symbol.function.is_some() => object.to_owned(),
@@ -54,98 +81,103 @@ impl<'a> Presentation<'a> {
         Escaped(&place).to_string()
     }
 
-    /// Where the user should look, and the function there.
-    pub(super) fn primary_location(&self, finding: &Finding<'_>) -> Option<(String, String)> {
-        let frame = self.sources.primary_frame(finding.stack)?;
-        Some((self.place(frame, true), function(frame)))
+    pub(super) fn function_and_place(&self, frame: Frame<'_>, is_own: bool) -> String {
+        format!("{} ({})", function(frame), self.place(frame, is_own))
     }
 
-    pub(super) fn message(&self, finding: &Finding<'_>) -> String {
-        let function = self
-            .primary_location(finding)
-            .map(|(_, name)| format!(", in {name}"));
-        headline(finding) + &function.unwrap_or_default()
+    /// What begins its first line. `None` if its stack is unknown.
+    pub fn location(&self, finding: &Finding<'_>) -> Option<String> {
+        let has_callers = !finding.lead().stack().callers().is_empty();
+        has_callers.then(|| self.place(self.primary_frame(finding), true))
     }
 
-    /// The stacks and the remarks that follow a finding's first line.
-    pub(super) fn details(&self, finding: &Finding<'_>) -> Vec<String> {
-        let mut lines = self.stack(finding.stack);
-        for (line, stack) in related(finding) {
-            lines.push(format!("  {line}"));
-            lines.extend(self.stack(stack));
-        }
-        let reports = self.verdict.merged.reports;
-        lines.extend(self.holders(finding));
-        if reports.len() > 1 {
-            let spread = merged::spread(reports, finding.shares);
-            lines.push(format!("  Seen {spread}"));
-        }
-        let figures = |amount| finding.signature.subject.figures(amount);
-        match finding.baseline_state {
-            Some(BaselineState::New) => lines.push("  New: it is not in the baseline".to_owned()),
-            Some(BaselineState::Larger { was, is }) => lines.push(format!(
-                "  Larger: one process has {} from these functions, and the baseline {}",
-                figures(is),
-                figures(was)
-            )),
-            Some(BaselineState::Known) | None => {}
-        }
-        lines
-    }
-
-    /// What holds the blocks, or last did, in the first process that has them.
-    fn holders(&self, finding: &Finding<'_>) -> Vec<String> {
-        let report = self.verdict.merged.reports[finding.shares[0].process];
-        let (paths, cause) = match finding.evidence {
-            Evidence::Leak(section, record) => (
-                report.holders.of_record(record),
-                report.cause_of(section.space, record),
+    pub fn message(&self, finding: &Finding<'_>) -> String {
+        match finding.lead().stack().callers().is_empty() {
+            true => headline(finding),
+            false => format!(
+                "{}, in {}",
+                headline(finding),
+                function(self.primary_frame(finding))
             ),
-            Evidence::Growth(site) => (report.holders.paths(&site.held_by), None),
-            Evidence::Error(_) => return Vec::new(),
-        };
-        let held = |path| format!("  Held by {}", Escaped(&explained::describe(path)));
-        let mut lines = Vec::from_iter(paths.first().map(held));
-        if let Some(holder) = cause.and_then(|cause| cause.holders.first()) {
-            lines.push(format!(
-                "  The last known pointers were in {} allocated",
-                explained::blocks(holder)
-            ));
-            lines.extend(self.stack(&holder.allocated_at));
-            lines.push(format!("  {}", explained::freed(holder)));
-            lines.extend(self.stack(&holder.freed_at));
         }
+    }
+
+    /// The number and the text of the line at fault, if its file can be read.
+    pub fn source_line(&self, finding: &Finding<'_>) -> Option<(u32, String)> {
+        let Position { path, line, .. } = self.position(finding)?;
+        let path = self.sources.root().join(path);
+        let mut lines = self.source_lines.borrow_mut();
+        Some((
+            line?,
+            Escaped(lines.line(path.to_str()?, line?)?).to_string(),
+        ))
+    }
+
+    /// Begins at the user's own frame, and says through what that reached the allocator. The frame
+    /// at fault and its callers take at most `limit` lines.
+    pub(super) fn stack(&self, at: &Attribution<'_>, limit: usize) -> Vec<String> {
+        if at.first == 0 {
+            return Vec::new();
+        }
+        let mut lines = self.frame_lines(&at.frames[at.first..at.owner]);
+        if lines.len() > MAX_INNER_FRAMES {
+            lines.splice(
+                2..lines.len() - 1,
+                ["more frames that pass it on".to_owned()],
+            );
+        }
+        let mut outer = self.frame_lines(&at.frames[at.owner..]);
+        let limit = limit.min(self.policy.num_callers.into());
+        let is_cut = outer.len() > limit + 1;
+        outer.truncate(if is_cut { limit } else { limit + 1 });
+        let words = std::iter::once("at").chain(std::iter::repeat("by"));
+        let lines = words.zip(lines.into_iter().chain(outer));
+        let mut lines = Vec::from_iter(lines.map(|(word, line)| format!("    {word} {line}")));
+        lines.extend(is_cut.then(|| "    and more callers".to_owned()));
+
+        let name = |position| {
+            Escaped(
+                Some(at.name(position))
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or("a library"),
+            )
+        };
+        // A crash's first frame stands for the signal.
+        lines[0] += &match (
+            at.frame(0).symbol.mangled.as_deref() == Some("(signal)"),
+            at.first,
+        ) {
+            (true, 1) => String::new(),
+            (true, first) => format!(", calling {}", name(first - 1)),
+            (false, 1) => format!(", calling {}", name(0)),
+            (false, first) => format!(", calling {} through {}", name(0), name(first - 1)),
+        };
         lines
     }
 
-    /// Begins at the user's own frame, and says through what that reached the allocator.
-    fn stack(&self, stack: &Stack) -> Vec<String> {
-        let frames = authorship::frames(stack);
-        let first = frames.iter().position(|(_, is_own)| *is_own).unwrap_or(0);
+    /// A line for each frame, but one for a run of library frames or of recursive calls.
+    fn frame_lines(&self, frames: &[(Frame<'_>, bool)]) -> Vec<String> {
+        let is_own = |&(frame, is_own): &(Frame<'_>, bool)| is_own && !is_framework(frame);
         let mut lines = Vec::new();
-        for run in frames[first..].chunk_by(|inner, outer| inner.1 == outer.1) {
-            if let [(_, false), _, _, ..] = run {
-                lines.push(format!("    by {} library frames", run.len()));
+        for run in frames.chunk_by(|inner, outer| is_own(inner) == is_own(outer)) {
+            if run.len() > 2 && !is_own(&run[0]) && !lines.is_empty() {
+                lines.push(format!("{} library frames", run.len()));
                 continue;
             }
-            for &(frame, is_own) in run {
-                let word = if lines.is_empty() { "at" } else { "by" };
-                let (function, place) = (function(frame), self.place(frame, is_own));
-                lines.push(format!("    {word} {function} ({place})"));
+            let is_recursion = |(inner, _): &(Frame<'_>, _), (outer, _): &(Frame<'_>, _)| {
+                inner.symbol.mangled.is_some() && inner.symbol.mangled == outer.symbol.mangled
+            };
+            for calls in run.chunk_by(is_recursion) {
+                let (shown, rest) = calls.split_at(if calls.len() > 2 { 1 } else { calls.len() });
+                lines.extend(
+                    shown
+                        .iter()
+                        .map(|&(frame, is_own)| self.function_and_place(frame, is_own)),
+                );
+                lines.extend(
+                    (!rest.is_empty()).then(|| format!("{} more calls of itself", rest.len())),
+                );
             }
-        }
-        if lines.len() > MAX_FRAMES + 1 {
-            lines.truncate(MAX_FRAMES);
-            lines.push("    and more callers".to_owned());
-        }
-        let name = |index: usize| {
-            let name = names::plain(frames[index].0.symbol);
-            Escaped(name.as_deref().unwrap_or("a library")).to_string()
-        };
-        match first {
-            0 => {}
-            1 => lines[0] += &format!(", calling {}", name(0)),
-            _ => lines[0] += &format!(", calling {} through {}", name(0), name(first - 1)),
         }
         lines
     }
@@ -155,28 +187,51 @@ impl<'a> Presentation<'a> {
             let caller = signature.callers.first().map(ToString::to_string);
             let caller = caller.unwrap_or_else(|| signature.entry.clone());
             let (subject, figures) = (&signature.subject, signature.subject.figures(*was));
-            Escaped(&format!("{subject}: {figures}, in {caller}")).to_string()
+            let context = signature.context.as_ref();
+            let occasion =
+                context.map(|it| format!(", of {}", it.test.as_ref().unwrap_or(&it.program)));
+            Escaped(&format!(
+                "{subject}: {figures}, in {caller}{}",
+                occasion.unwrap_or_default()
+            ))
+            .to_string()
+        })
+    }
+
+    /// One sentence for all that the system's tools leaked.
+    pub(super) fn note_on_tools(&self) -> Option<String> {
+        let findings = Vec::from_iter(self.verdict.with(Standing::OfTool));
+        let sites = findings.iter().flat_map(|judged| &judged.finding.sites);
+        let programs =
+            sites.filter_map(|site| site.report.dump.process.executable.rsplit('/').next());
+        let programs = wording::listed(BTreeSet::from_iter(programs), MAX_TOOLS);
+        let count = counted(findings.len(), "finding", "findings");
+        (!findings.is_empty()).then(|| {
+            format!(
+                "note: {count} in the system's tools ({programs}), which only --judge-all judges"
+            )
         })
     }
 
     /// The verdict in one line.
-    pub(super) fn conclusion(&self) -> String {
+    pub fn conclusion(&self) -> String {
         let verdict = self.verdict;
-        let counted = |count: usize, one: &str, many: &str| {
-            let noun = if count == 1 { one } else { many };
-            format!("{} {noun}", Commas(count as u64))
-        };
         let failing = counted(verdict.with(Standing::Fails).count(), "finding", "findings");
-        let processes = counted(verdict.merged.reports.len(), "process", "processes");
+        let processes = counted(verdict.reports.len(), "process", "processes");
         let gaps = |is_allowed| {
             verdict
                 .gaps
                 .iter()
                 .filter(move |gap| gap.is_allowed == is_allowed)
         };
+        let notes = verdict
+            .with(Standing::Shown)
+            .flat_map(|judged| &judged.finding.sites);
+        let crashes = notes.filter(|site| matches!(site.evidence, Evidence::Crash(_)));
         let others = [
             (gaps(false).count(), "not checked"),
             (gaps(true).count(), "allowed unchecked"),
+            (crashes.count(), "crashed"),
             (
                 verdict.with(Standing::InBaseline).count(),
                 "in the baseline",

@@ -2,9 +2,13 @@
 
 use super::{Presentation, wording};
 use crate::escape::Escaped;
-use crate::gate::{BaselineState, Evidence, Finding, Outcome, Standing};
+use crate::findings::{Evidence, Finding};
+use crate::gate::{BaselineState, Judged, Outcome, Signer, Standing};
 use crate::render::Output;
+use crate::report::attribution::Attribution;
 use crate::symbolize::{Frame, Stack, authorship};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -13,20 +17,40 @@ use std::os::unix::ffi::OsStrExt;
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const ROOT: &str = "%SRCROOT%";
+/// GitHub keeps 5,000 results of a run, and refuses a file of more than 10 MB. The rest of the
+/// bytes are left for rules and notifications.
+const MAX_RESULTS: usize = 5000;
+const MAX_RESULT_BYTES: usize = 9_000_000;
+const MAX_NOTIFICATIONS: usize = 200;
+const MAX_MESSAGE_CHARACTERS: usize = 1000;
+const MAX_TESTS: usize = 20;
+const MAX_FRAMES: usize = 24;
 
 pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
     let verdict = shown.verdict;
-    let findings = verdict.findings.iter();
-    let findings: Vec<_> = findings
-        .filter(|it| it.standing != Standing::Shown)
-        .collect();
-    let rules = findings.iter().map(|it| (wording::rule(it), rule(it)));
-    let rules: BTreeMap<_, _> = rules.collect();
+    let findings = Vec::from_iter(
+        verdict
+            .findings
+            .iter()
+            .filter(|it| it.standing < Standing::Shown),
+    );
+    let (mut results, mut rules, mut bytes) = (Vec::new(), BTreeMap::new(), 0);
+    let mut signer = Signer::default();
+    for judged in findings.iter().take(MAX_RESULTS) {
+        let result = to_raw_value(&result(shown, judged, &mut signer))?;
+        bytes += result.get().len();
+        if bytes > MAX_RESULT_BYTES {
+            break;
+        }
+        results.push(result);
+        rules
+            .entry(wording::rule(&judged.finding))
+            .or_insert_with(|| rule(&judged.finding));
+    }
+    let left_out = findings.len() - results.len();
     let root = encoded(shown.sources.root().as_os_str().as_bytes());
-    let log = json!({
-        "$schema": SCHEMA,
-        "version": "2.1.0",
-        "runs": [{
+    let run = Run {
+        rest: json!({
             "tool": {"driver": {
                 "name": "leakshim",
                 "semanticVersion": env!("CARGO_PKG_VERSION"),
@@ -35,12 +59,34 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
             "originalUriBaseIds": {ROOT: {"uri": format!("file://{}/", root.trim_end_matches('/'))}},
             "invocations": [{
                 "executionSuccessful": verdict.outcome() != Outcome::Unchecked,
-                "toolExecutionNotifications": notifications(shown),
+                "toolExecutionNotifications": notifications(shown, left_out),
             }],
-            "results": Vec::from_iter(findings.iter().map(|it| result(shown, it))),
-        }],
-    });
-    writeln!(out, "{log:#}")
+        }),
+        results,
+    };
+    let log = Log {
+        schema: SCHEMA,
+        version: "2.1.0",
+        runs: [run],
+    };
+    serde_json::to_writer(&mut *out, &log)?;
+    writeln!(out)
+}
+
+#[derive(Serialize)]
+struct Log {
+    #[serde(rename = "$schema")]
+    schema: &'static str,
+    version: &'static str,
+    runs: [Run; 1],
+}
+
+#[derive(Serialize)]
+struct Run {
+    #[serde(flatten)]
+    rest: Value,
+    /// Already text, since their size had to be measured.
+    results: Vec<Box<RawValue>>,
 }
 
 /// In a message, braces would be placeholders and `[a](b)` a link.
@@ -65,7 +111,7 @@ fn encoded(path: &[u8]) -> String {
 
 fn rule(finding: &Finding<'_>) -> Value {
     let (title, id) = (wording::title(finding), wording::rule(finding));
-    let (help, tags) = match finding.evidence {
+    let (help, tags) = match finding.lead().evidence {
         Evidence::Leak(..) => (
             "What was allocated here had not been released when the program ended.",
             vec!["reliability", "external/cwe/cwe-401"],
@@ -74,7 +120,8 @@ fn rule(finding: &Finding<'_>) -> Value {
             "What is allocated here kept piling up for as long as the program ran.",
             vec!["reliability", "external/cwe/cwe-770"],
         ),
-        Evidence::Error(_) => (
+        Evidence::Crash(_) => ("A process died of a signal here.", vec!["reliability"]),
+        Evidence::Error(..) => (
             "The program misused a block of memory at or before this call.",
             vec!["reliability"],
         ),
@@ -89,7 +136,7 @@ fn rule(finding: &Finding<'_>) -> Value {
     })
 }
 
-fn notifications(shown: &Presentation<'_>) -> Vec<Value> {
+fn notifications(shown: &Presentation<'_>, left_out: usize) -> Vec<Value> {
     let verdict = shown.verdict;
     let gaps = verdict.gaps.iter().map(|gap| {
         let level = if gap.is_allowed { "note" } else { "error" };
@@ -97,47 +144,54 @@ fn notifications(shown: &Presentation<'_>) -> Vec<Value> {
     });
     let others = verdict.obstacles.iter().chain(&verdict.failures);
     let others = others.map(|sentence| ("error", Escaped(sentence).to_string()));
-    let notification =
-        |(level, text): (_, String)| json!({"level": level, "message": message(&text)});
-    gaps.chain(others).map(notification).collect()
+    let mut all = Vec::from_iter(gaps.chain(others));
+    all.sort_by_key(|(level, _)| *level != "error");
+    let unlisted = all.split_off(all.len().min(MAX_NOTIFICATIONS)).len();
+    for (count, noun) in [(left_out, "smaller findings"), (unlisted, "notifications")] {
+        let text = format!(
+            "{count} {noun} were left out to stay within GitHub's limits; --format=json has all."
+        );
+        all.extend((count > 0).then_some(("warning", text)));
+    }
+    let notification = |(level, text): (_, String)| json!({"level": level, "message": message(&wording::cut(&text, MAX_MESSAGE_CHARACTERS))});
+    all.into_iter().map(notification).collect()
 }
 
-fn result(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
-    let primary_frame = shown.sources.primary_frame(finding.stack);
-    // GitHub refuses a result that names no file.
-    let primary_frame = primary_frame.or(finding.stack.frames().next());
+fn result(shown: &Presentation<'_>, judged: &Judged<'_>, signer: &mut Signer) -> Value {
+    let (finding, processes) = (&judged.finding, judged.finding.shares().len());
     let mut text = shown.message(finding);
-    let mut stacks = vec![stack(shown, finding.stack, "The call")];
-    let related = wording::related(finding).into_iter();
+    let mut stacks = vec![stack(shown, finding.lead().stack(), "The call")];
+    let related = shown.related(finding).into_iter();
     stacks.extend(related.map(|(line, other)| stack(shown, other, &line)));
-    let mut properties = json!({"processes": finding.shares.len()});
-    match finding.evidence {
-        Evidence::Leak(_, record) => {
-            properties["bytes"] = record.direct.bytes.into();
-            properties["blocks"] = record.direct.blocks.into();
-            properties["indirectBytes"] = record.indirect_bytes.into();
+    let tests = Vec::from_iter(finding.tests().into_iter().take(MAX_TESTS));
+    let mut properties = json!({"processes": processes, "tests": tests});
+    match wording::total(finding) {
+        Some(total) => {
+            properties["bytes"] = total.direct.bytes.into();
+            properties["blocks"] = total.direct.blocks.into();
+            properties["indirectBytes"] = total.indirect_bytes.into();
         }
-        Evidence::Growth(site) => {
-            properties["bytes"] = site.live.bytes.into();
-            properties["blocks"] = site.live.blocks.into();
-        }
-        Evidence::Error(error) => {
-            properties["count"] = error.count.into();
-        }
+        None => properties["count"] = finding.occurrences().into(),
     }
-    if let all @ 2.. = shown.verdict.merged.reports.len() {
-        text += &format!(", in {} of {all} processes", finding.shares.len());
+    if let all @ 2.. = shown.verdict.reports.len() {
+        text += &format!(", in {processes} of {all} processes");
     }
+    text.extend(
+        shown
+            .explanation(finding)
+            .iter()
+            .map(|line| format!("\n{line}")),
+    );
     let mut result = json!({
         "ruleId": wording::rule(finding),
-        "level": if finding.standing == Standing::Fails { "error" } else { "note" },
+        "level": if judged.standing == Standing::Fails { "error" } else { "note" },
         "message": message(&text),
-        "locations": Vec::from_iter(primary_frame.map(|frame| location(shown, frame, true))),
+        "locations": [location(shown, shown.primary_frame(finding), true)],
         "stacks": stacks,
-        "partialFingerprints": {"leakshimSite/v1": finding.signature.fingerprint()},
+        "partialFingerprints": {"leakshimSite/v1": signer.short(finding.lead()).fingerprint()},
         "properties": properties,
     });
-    if let Some(baseline_state) = finding.baseline_state {
+    if let Some(baseline_state) = judged.baseline_state {
         result["baselineState"] = json!(match baseline_state {
             BaselineState::New => "new",
             BaselineState::Larger { .. } => "updated",
@@ -148,8 +202,11 @@ fn result(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
 }
 
 fn stack(shown: &Presentation<'_>, stack: &Stack, name: &str) -> Value {
+    // The standard library's frames must not crowd out the user's.
+    let skipped = Attribution::innermost(stack, &[]).first;
     let frames = authorship::frames(stack)
         .into_iter()
+        .take(MAX_FRAMES.min(shown.policy.num_callers.into()) + skipped)
         .map(|(frame, is_own)| {
             let mut value = json!({"location": location(shown, frame, is_own)});
             if let Some(object) = frame.object() {

@@ -1,6 +1,6 @@
 //! Turns the paths in debug information into paths within the user's repository.
 
-use crate::symbolize::{Frame, Stack, authorship};
+use crate::symbolize::Frame;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::env;
@@ -70,16 +70,6 @@ impl SourcePaths {
             path: relative.unwrap_or_else(whole),
             line: frame.symbol.line.filter(|&line| line > 0),
         })
-    }
-
-    /// The innermost frame that is in the repository, or else the innermost that is the user's.
-    pub fn primary_frame<'a>(&self, stack: &'a Stack) -> Option<Frame<'a>> {
-        let own: Vec<_> = authorship::own_frames(stack).collect();
-        let is_here = |frame: &&Frame<'_>| {
-            let position = self.position(**frame, true);
-            position.is_some_and(|position| position.is_in_repository)
-        };
-        own.iter().find(is_here).or(own.first()).copied()
     }
 }
 

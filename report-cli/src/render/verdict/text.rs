@@ -2,17 +2,29 @@
 
 use super::{Presentation, wording};
 use crate::escape::Escaped;
-use crate::gate::{Evidence, Finding, Outcome, Standing};
+use crate::findings::Evidence;
+use crate::gate::{Judged, Outcome, Standing};
+use crate::number::Commas;
 use crate::render::colour::{Output, Style};
 use crate::render::text::suppressions;
+use crate::report::Generate;
+use std::collections::HashSet;
 use std::io::{self, Write};
+
+const SHOW_ALL: &str = "--max-findings=0 shows all";
 
 pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
     let (verdict, verbose) = (shown.verdict, !shown.options.quiet);
+    // Generated suppressions are of use only if they are all there.
+    let generates = shown.policy.suppressions.gen_suppressions == Generate::All;
+    let limit = Some(shown.options.max_findings).filter(|&limit| limit > 0 && !generates);
+    let limit = limit.unwrap_or(usize::MAX);
     let notes = verdict.with(Standing::Shown).filter(|_| verbose);
-    for found in notes.chain(verdict.with(Standing::Fails)) {
-        finding(out, shown, found)?;
-    }
+    let findings = Vec::from_iter(verdict.with(Standing::Fails).chain(notes));
+    let (listed, left_out) = findings.split_at(limit.min(findings.len()));
+    listed
+        .iter()
+        .try_for_each(|judged| finding(out, shown, judged))?;
     let mut remark = |style, text: &str| {
         out.styled(
             style,
@@ -20,11 +32,26 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
         )?;
         writeln!(out)
     };
-    for entry in shown.gone().filter(|_| verbose) {
-        remark(Style::Plain, &format!("gone since the baseline: {entry}"))?;
+    if !left_out.is_empty() {
+        remark(Style::Plain, &summary_of(left_out))?;
+    }
+    if verbose {
+        for entry in shown.gone().take(limit) {
+            remark(Style::Plain, &format!("gone since the baseline: {entry}"))?;
+        }
+        if let rest @ 1.. = verdict.gone.len().saturating_sub(limit) {
+            remark(
+                Style::Plain,
+                &format!("and {} more are gone; {SHOW_ALL}", Commas(rest as u64)),
+            )?;
+        }
+        shown
+            .note_on_tools()
+            .iter()
+            .try_for_each(|note| remark(Style::Plain, note))?;
     }
     if shown.options.show_error_list {
-        for line in suppressions::listed(verdict.merged.reports, shown.policy) {
+        for line in suppressions::listed(verdict.reports, shown.policy) {
             remark(Style::Plain, &line)?;
         }
     }
@@ -43,7 +70,7 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
             true => {}
         }
     }
-    if verdict.gaps.iter().any(|gap| !gap.is_allowed) && !verdict.merged.reports.is_empty() {
+    if verdict.gaps.iter().any(|gap| !gap.is_allowed) && !verdict.reports.is_empty() {
         let advice = "To accept a program that cannot be checked, use --allow-unchecked=NAME";
         remark(Style::Plain, advice)?;
     }
@@ -57,36 +84,61 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
     }
 }
 
-fn finding(
-    out: &mut Output<'_>,
-    shown: &Presentation<'_>,
-    finding: &Finding<'_>,
-) -> io::Result<()> {
-    let place = shown.primary_location(finding).map(|(place, _)| place);
-    let place = path_without_ci_commands(place.as_deref().unwrap_or("leakshim"));
-    if finding.standing == Standing::Fails {
+fn summary_of(left_out: &[&Judged<'_>]) -> String {
+    let failing = left_out.iter().filter(|it| it.standing == Standing::Fails);
+    let errors = failing
+        .clone()
+        .filter(|it| wording::total(&it.finding).is_none())
+        .count();
+    let counts = [
+        (failing.count() - errors, "smaller leak", "smaller leaks"),
+        (errors, "error", "errors"),
+        (
+            left_out
+                .iter()
+                .filter(|it| it.standing != Standing::Fails)
+                .count(),
+            "note",
+            "notes",
+        ),
+    ];
+    let counts = counts.into_iter().filter(|(count, ..)| *count > 0);
+    let counts =
+        Vec::from_iter(counts.map(|(count, one, many)| wording::counted(count, one, many)));
+    format!("not shown: {}; {SHOW_ALL}", counts.join(", "))
+}
+
+fn finding(out: &mut Output<'_>, shown: &Presentation<'_>, judged: &Judged<'_>) -> io::Result<()> {
+    let finding = &judged.finding;
+    let place = path_without_ci_commands(shown.location(finding).as_deref().unwrap_or("leakshim"));
+    if judged.standing == Standing::Fails {
         out.styled(Style::Heading, place)?;
         out.styled(Style::Alarm, ": error:")?;
     } else {
         write!(out, "{place}: note:")?;
     }
     writeln!(out, " {}", without_ci_commands(&shown.message(finding)))?;
-    let generated_suppression = match finding.evidence {
-        Evidence::Leak(_, record) => record.generated_suppression(shown.policy),
+    let source = shown
+        .source_line(finding)
+        .map(|(number, code)| format!("{number:>6} | {code}"));
+    let entries = finding.sites.iter().filter_map(|site| match site.evidence {
+        Evidence::Leak(_, record, _) => record.generated_suppression(shown.policy),
         Evidence::Growth(site) => site.generated_suppression(shown.policy),
-        Evidence::Error(error) => error.generated_suppression(shown.policy),
-    };
-    let generated_suppression = generated_suppression
+        Evidence::Error(error, _) => error.generated_suppression(shown.policy),
+        Evidence::Crash(_) => None,
+    });
+    let mut seen = HashSet::new();
+    let entries = entries
         .map(|entry| entry.to_string())
-        .unwrap_or_default();
-    let details = shown.details(finding);
+        .filter(|entry| seen.insert(entry.clone()));
     // Each of these lines begins with words of our own.
-    for line in details
-        .iter()
-        .map(String::as_str)
-        .chain(generated_suppression.lines())
+    for text in source
+        .into_iter()
+        .chain(shown.details(judged))
+        .chain(entries)
     {
-        writeln!(out, "{}", without_ci_commands(line))?;
+        text.lines()
+            .try_for_each(|line| writeln!(out, "{}", without_ci_commands(line)))?;
     }
     writeln!(out)
 }

@@ -2,75 +2,121 @@
 //! so each is one harmless line.
 
 use crate::escape::Escaped;
-use crate::gate::{self, Budget, CoverageGap, Evidence, Finding};
-use crate::render::text::log::{CommandLine, Commas, function_name};
+use crate::findings::{Evidence, Finding, Total};
+use crate::gate::{Budget, CoverageGap};
+use crate::render::text::log::{CommandLine, Commas};
 use crate::render::text::{growth, section};
 use crate::report::{Space, kind_name};
-use crate::symbolize::{Frame, Stack};
+use crate::signal_name;
+use crate::symbolize::{Frame, names};
+use std::collections::BTreeSet;
+
+const MAX_NAME_CHARACTERS: usize = 100;
 
 /// The same for all findings of one sort, such as `host-definite` or `mismatched-free`.
 pub fn rule(finding: &Finding<'_>) -> String {
-    match finding.evidence {
-        Evidence::Leak(section, record) => {
-            let space = section.space.key();
-            format!("{space}-{}", kind_name(record.kind))
-        }
+    match finding.lead().evidence {
+        Evidence::Leak(space, record, _) => format!("{}-{}", space.key(), kind_name(record.kind)),
         Evidence::Growth(site) => format!("{}-growing", site.space.key()),
-        Evidence::Error(error) => gate::fault_name(error).replace('_', "-"),
+        Evidence::Error(error, _) => error.fault_name().replace('_', "-"),
+        Evidence::Crash(_) => "crash".to_owned(),
     }
 }
 
 /// The rule in words, such as `Device memory definitely lost`.
 pub fn title(finding: &Finding<'_>) -> String {
-    let title = match finding.evidence {
-        Evidence::Leak(section, record) => {
-            format!(
-                "{} {}",
-                section.space.info().name,
-                section::verdict(record.kind)
-            )
+    let title = match finding.lead().evidence {
+        Evidence::Leak(space, record, _) => {
+            format!("{} {}", space.info().name, section::verdict(record.kind))
         }
         Evidence::Growth(site) => format!("{} growing", site.space.info().name),
-        Evidence::Error(error) => gate::fault_name(error).replace('_', " "),
+        Evidence::Error(..) | Evidence::Crash(_) => rule(finding).replace('-', " "),
     };
     let mut letters = title.chars();
     let first = letters.next().map(|first| first.to_ascii_uppercase());
     first.into_iter().chain(letters).collect()
 }
 
-pub fn headline(finding: &Finding<'_>) -> String {
-    match finding.evidence {
-        Evidence::Leak(section, record) => {
-            let space = section.space;
-            // A count names its own unit, and the tags of device memory name the device.
-            let is_obvious = space == Space::Host
-                || space == Space::Device && record.device.is_some()
-                || !space.has_bytes();
-            let name = (!is_obvious).then(|| format!(" ({})", space.info().name));
-            // The record's number is left out. It means nothing where the others are not listed.
-            section::amount_and_kind(space, record)
-                + &name.unwrap_or_default()
-                + &section::tags(record)
-        }
-        Evidence::Growth(site) => growth::growth_headline(site),
-        Evidence::Error(error) if error.count > 1 => {
-            format!("{}, {} times", error.headline(), Commas(error.count))
-        }
-        Evidence::Error(error) => error.headline(),
+/// The figures of a leak, or of growth as the lead's process saw it.
+pub fn total(finding: &Finding<'_>) -> Option<Total> {
+    match finding.lead().evidence {
+        Evidence::Leak(space, record, _) => Some(finding.total(space, record.kind)),
+        Evidence::Growth(site) => Some(Total {
+            direct: site.live,
+            indirect_bytes: 0,
+        }),
+        Evidence::Error(..) | Evidence::Crash(_) => None,
     }
 }
 
-/// The stacks that follow a finding's own, each with the line that introduces it.
-pub fn related<'a>(finding: &Finding<'a>) -> Vec<(String, &'a Stack)> {
-    match finding.evidence {
-        Evidence::Leak(_, record) => record.cuda.related().collect(),
-        Evidence::Error(error) => error.related().collect(),
-        Evidence::Growth(_) => Vec::new(),
+pub fn headline(finding: &Finding<'_>) -> String {
+    let repeated = |event: String| match finding.occurrences() {
+        1 => event,
+        count => format!("{event}, {} times", Commas(count)),
+    };
+    match finding.lead().evidence {
+        Evidence::Leak(space, record, _) => {
+            // The tags are true of the whole only if all its records of that kind have them.
+            let tags = section::tags(record);
+            let is_alike = finding.sites.iter().all(|site| match site.evidence {
+                Evidence::Leak(own, other, _)
+                    if space != Space::Host && (own, other.kind) == (space, record.kind) =>
+                {
+                    section::tags(other) == tags
+                }
+                _ => true,
+            });
+            // A count names its own unit, and the tags of device memory name the device.
+            let is_obvious = space == Space::Host
+                || space == Space::Device && record.device.is_some() && is_alike
+                || !space.has_bytes();
+            let name = (!is_obvious).then(|| format!(" ({})", space.info().name));
+            let Total {
+                direct,
+                indirect_bytes,
+            } = finding.total(space, record.kind);
+            // The record's number is left out. It means nothing where the others are not listed.
+            section::amount_and_kind(space, record.kind, direct, indirect_bytes)
+                + &name.unwrap_or_default()
+                + if is_alike { &tags } else { "" }
+        }
+        Evidence::Growth(site) => growth::growth_headline(site),
+        Evidence::Error(_, error) => repeated(error.headline()),
+        Evidence::Crash(crash) => repeated(format!(
+            "A process died of {}",
+            signal_name::describe(crash.signal)
+        )),
     }
 }
 
 pub fn function(frame: Frame<'_>) -> String {
-    function_name(frame).to_string()
+    Escaped(names::short(frame.symbol).as_deref().unwrap_or("???")).to_string()
+}
+
+/// For example `1 finding` or `1,200 findings`.
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    let noun = if count == 1 { one } else { many };
+    format!("{} {noun}", Commas(count as u64))
+}
+
+/// For example `a, b and 7 more`.
+pub fn listed(names: BTreeSet<&str>, limit: usize) -> String {
+    let shown = names
+        .iter()
+        .take(limit)
+        .map(|name| Escaped(&cut(name, MAX_NAME_CHARACTERS)).to_string());
+    let shown = Vec::from_iter(shown).join(", ");
+    match names.len().saturating_sub(limit) {
+        0 => shown,
+        rest => format!("{shown} and {} more", Commas(rest as u64)),
+    }
+}
+
+pub fn cut(text: &str, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
 pub fn gap(CoverageGap { process, .. }: &CoverageGap) -> String {

@@ -1,8 +1,9 @@
 //! Hides the blocks that a suppressed block holds, as LeakSanitizer does.
 //!
-//! A dump says how many bytes each definitely lost record holds, but not in which records. So this
-//! solves a subset sum. If the suppressed records hold 70 bytes and the indirectly lost records
-//! have 30, 40 and 200, then the first two are hidden. If several subsets fit, none is.
+//! A record names its owner, except in the dumps of leakshim 0.1.0. Those say only how many bytes
+//! each definitely lost record holds, so there this solves a subset sum. If the suppressed records
+//! hold 70 bytes and the indirectly lost records have 30, 40 and 200, then the first two are hidden.
+//! If several subsets fit, none is.
 
 use super::Suppression;
 use leakshim_schema::{Kind, Record};
@@ -14,6 +15,21 @@ const MAX_STEPS: usize = 1 << 20;
 
 /// `entries` has the `leak:` entry that hides each record. This adds those of the held records.
 pub fn hide_held(records: &[Record], entries: &mut [Option<Arc<Suppression>>]) {
+    if records.iter().all(|record| record.owner.is_none()) {
+        return hide_by_sums(records, entries);
+    }
+    let owners = records.iter().zip(&*entries);
+    let owners = owners.filter(|(record, _)| record.kind == Kind::Definite);
+    let hidden: BTreeMap<_, _> = owners
+        .filter_map(|(record, entry)| Some((record.stack, entry.clone()?)))
+        .collect();
+    for (record, entry) in records.iter().zip(entries) {
+        let of_owner = || hidden.get(&record.owner?).cloned();
+        *entry = entry.take().or_else(of_owner);
+    }
+}
+
+fn hide_by_sums(records: &[Record], entries: &mut [Option<Arc<Suppression>>]) {
     let holders = records.iter().zip(&*entries);
     let (hidden, shown): (Vec<_>, Vec<_>) = holders
         .filter(|(record, _)| record.kind == Kind::Definite && record.indirect_bytes > 0)

@@ -1,0 +1,252 @@
+//! Follows a new block along every path from the call that gave it to the end of the function.
+
+use super::state::{State, Value};
+use super::{Code, MAX_STEPS, callees, decode};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
+
+/// How a function gives a block to its caller.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Route {
+    Returned,
+    /// It is written at this offset from the argument with this number.
+    Stored(u8, i64),
+}
+
+/// What a function does with a block that one of its calls gave it.
+#[derive(Debug, Default)]
+pub struct Fate {
+    /// Set if it gives the block to its own caller whenever it does not release it.
+    pub handed_on: Option<Route>,
+    /// It releases the block on every path.
+    pub is_released: bool,
+    /// It takes notice of the pointer at all.
+    pub is_read: bool,
+    /// The instructions that do more with the pointer than copy or test it.
+    pub uses: BTreeSet<u64>,
+}
+
+/// What has become of the block on one path. A later variant never gives way to an earlier one.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+enum Outcome {
+    Dropped,
+    /// A call through a pointer was given it, as an allocator's hook for `free` would be.
+    PerhapsReleased,
+    Handed(Route),
+    /// It was stored in a global or in another object.
+    Kept,
+    Released,
+}
+
+#[derive(Clone)]
+struct Path {
+    address: u64,
+    state: State,
+    outcome: Outcome,
+    /// The flags hold the result of comparing the block with null.
+    has_tested: bool,
+    has_read: bool,
+}
+
+struct Search<'a> {
+    code: &'a dyn Code,
+    function: Range<u64>,
+    /// The local variable that the block was written into, which a release may name instead.
+    holder: Option<Value>,
+    info: InstructionInfoFactory,
+    pending: Vec<Path>,
+    fate: Fate,
+}
+
+/// `state` is that before the call, which `next` follows. `None` if the code cannot be followed.
+pub fn follow(
+    code: &dyn Code,
+    function: Range<u64>,
+    next: u64,
+    mut state: State,
+    route: Route,
+) -> Option<Fate> {
+    let mut holder = None;
+    if let Route::Stored(number, offset) = route {
+        match state.argument(number) {
+            Value::Local(start) => {
+                state.set_slot(start.wrapping_add(offset), Value::Block);
+                holder = Some(Value::Local(start));
+            }
+            Value::Parameter(number, start) => {
+                let handed_on = Some(Route::Stored(number, start.wrapping_add(offset)));
+                return Some(Fate {
+                    handed_on,
+                    ..Fate::default()
+                });
+            }
+            _ => return Some(Fate::default()),
+        }
+    }
+    state.return_from_call(holder.map_or(Value::Block, |_| Value::Unknown));
+    let first = Path {
+        address: next,
+        state,
+        outcome: Outcome::Dropped,
+        has_tested: false,
+        has_read: false,
+    };
+    let search = Search {
+        code,
+        function,
+        holder,
+        info: InstructionInfoFactory::new(),
+        pending: vec![first],
+        fate: Fate::default(),
+    };
+    search.run()
+}
+
+/// How a path goes on after one instruction.
+enum Next {
+    At(u64),
+    /// The function returns.
+    Ends,
+    /// The program ends, or the block is null.
+    DoesNotCount,
+}
+
+impl Search<'_> {
+    fn run(mut self) -> Option<Fate> {
+        let (mut outcomes, mut seen) = (HashSet::new(), HashSet::new());
+        let mut steps = 0..MAX_STEPS;
+        while let Some(mut path) = self.pending.pop() {
+            let has_ended = loop {
+                steps.next()?;
+                let places = path.state.places_of_block();
+                if places == (0, Vec::new()) || path.outcome == Outcome::Released {
+                    break true;
+                }
+                if !seen.insert((
+                    path.address,
+                    places,
+                    path.outcome,
+                    path.has_tested,
+                    path.has_read,
+                )) {
+                    break false;
+                }
+                match self.step(&mut path)? {
+                    Next::At(address) => path.address = address,
+                    Next::Ends => break true,
+                    Next::DoesNotCount => break false,
+                }
+            };
+            self.fate.is_read |= path.has_read;
+            // A function that writes to a variable reports failure by its result, so a path that
+            // never looks at the variable is most likely that of a failure.
+            if has_ended && (path.has_read || self.holder.is_none()) {
+                outcomes.insert(path.outcome);
+            }
+        }
+        self.fate.is_released = outcomes.remove(&Outcome::Released) && outcomes.is_empty();
+        outcomes.remove(&Outcome::PerhapsReleased);
+        if let [Outcome::Handed(route)] = Vec::from_iter(outcomes)[..] {
+            self.fate.handed_on = Some(route);
+        }
+        Some(self.fate)
+    }
+
+    fn step(&mut self, path: &mut Path) -> Option<Next> {
+        let instruction = decode(self.code, path.address)?;
+        let (target, next) = (instruction.near_branch_target(), instruction.next_ip());
+        let is_tail_call = || self.code.target(&instruction).is_some();
+        Some(match instruction.flow_control() {
+            FlowControl::Next => {
+                self.execute(path, &instruction);
+                Next::At(next)
+            }
+            FlowControl::Call | FlowControl::IndirectCall => {
+                // Nothing follows a function's last call, which is one that never returns.
+                match self.call(path, &instruction) && next != self.function.end {
+                    true => Next::At(next),
+                    false => Next::DoesNotCount,
+                }
+            }
+            FlowControl::ConditionalBranch => match (instruction.mnemonic(), path.has_tested) {
+                (Mnemonic::Je, true) => Next::At(next),
+                (Mnemonic::Jne, true) => Next::At(target),
+                _ => {
+                    self.pending.push(Path {
+                        address: target,
+                        ..path.clone()
+                    });
+                    Next::At(next)
+                }
+            },
+            FlowControl::UnconditionalBranch if !is_tail_call() => Next::At(target),
+            // A `switch` may lead anywhere.
+            FlowControl::IndirectBranch if !is_tail_call() => return None,
+            FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => {
+                match self.call(path, &instruction) {
+                    true => self.leave(path),
+                    false => Next::DoesNotCount,
+                }
+            }
+            FlowControl::Return => self.leave(path),
+            _ => Next::DoesNotCount,
+        })
+    }
+
+    fn execute(&mut self, path: &mut Path, instruction: &Instruction) {
+        let effect = path.state.step(instruction, &mut self.info);
+        path.has_read |= effect.reads;
+        if instruction.rflags_modified() != 0 {
+            path.has_tested = effect.compares_with_null;
+        }
+        match effect.stores_at {
+            Some(Value::Parameter(number, offset)) if path.outcome != Outcome::Kept => {
+                path.outcome = Outcome::Handed(Route::Stored(number, offset));
+            }
+            Some(_) => path.outcome = Outcome::Kept,
+            None => {}
+        }
+        if effect.dereferences || effect.stores_at.is_some() {
+            self.fate.uses.insert(path.address);
+            // An inlined `unref` may only count down, and call nothing.
+            if self.code.is_in_inlined_release(path.address) {
+                path.outcome = Outcome::Released;
+            }
+        }
+    }
+
+    /// Returns whether the call returns.
+    fn call(&mut self, path: &mut Path, instruction: &Instruction) -> bool {
+        let callee = self.code.target(instruction);
+        let has_it = |number| {
+            let argument = path.state.argument(number);
+            argument == Value::Block || Some(argument) == self.holder
+        };
+        if (0..4).any(has_it) {
+            self.fate.uses.insert(path.address);
+            path.has_read = true;
+        }
+        // The block may follow an allocator's context.
+        if has_it(0) || has_it(1) {
+            match callee {
+                Some(name) if self.code.is_release(name) => path.outcome = Outcome::Released,
+                None if path.outcome == Outcome::Dropped => path.outcome = Outcome::PerhapsReleased,
+                _ => {}
+            }
+        }
+        let is_passed_back = callee.is_some_and(callees::returns_its_argument);
+        let first = Some(path.state.argument(0)).filter(|_| is_passed_back);
+        path.state.return_from_call(first.unwrap_or(Value::Unknown));
+        path.has_tested = false;
+        !callee.is_some_and(callees::never_returns)
+    }
+
+    fn leave(&mut self, path: &mut Path) -> Next {
+        let is_loose = matches!(path.outcome, Outcome::Dropped | Outcome::PerhapsReleased);
+        if is_loose && path.state.result() == Value::Block {
+            path.outcome = Outcome::Handed(Route::Returned);
+        }
+        Next::Ends
+    }
+}

@@ -1,0 +1,94 @@
+//! Reads a function's x86-64 code to learn what it does with a block that it allocates.
+//!
+//! `xmalloc` returns the block on every path on which it has one, so a leak is its caller's fault.
+//! A function that returns the block on one path and forgets it on another is at fault itself. The
+//! stack alone cannot tell the two apart. The answers decide only how findings are headed and joined,
+//! never whether something is a leak, so the analysis may be approximate.
+
+mod arguments;
+mod callees;
+mod fate;
+mod state;
+
+pub use callees::releases;
+pub use fate::{Fate, Route};
+pub use state::Value;
+
+use iced_x86::{Decoder, DecoderOptions, Instruction};
+use state::State;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+/// How many instructions are followed from one call before the search gives up.
+const MAX_STEPS: usize = 20_000;
+
+/// What the analysis needs to know of a binary.
+pub trait Code {
+    /// From `address` to the end of its segment.
+    fn bytes_at(&self, address: u64) -> &[u8];
+
+    /// The symbol of the function that a call or a jump goes to, if it goes to the start of one.
+    fn target(&self, instruction: &Instruction) -> Option<&'static str>;
+
+    fn is_release(&self, symbol: &str) -> bool;
+
+    fn is_in_inlined_release(&self, address: u64) -> bool;
+}
+
+fn decode(code: &dyn Code, address: u64) -> Option<Instruction> {
+    let bytes = code.bytes_at(address);
+    let instruction = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode();
+    (!instruction.is_invalid()).then_some(instruction)
+}
+
+/// One call in a binary.
+pub struct Call<'a> {
+    pub code: &'a dyn Code,
+    /// The function that makes it. Empty if that has no symbol.
+    pub function: Range<u64>,
+    /// The return address.
+    pub next: u64,
+}
+
+/// The results for one binary, each worked out once.
+#[derive(Default)]
+pub struct Flows {
+    /// By the start of a function, and then by a call's return address.
+    before_calls: RefCell<HashMap<u64, HashMap<u64, State>>>,
+    fates: RefCell<HashMap<(u64, Route), Option<Rc<Fate>>>>,
+}
+
+impl Flows {
+    fn before<T>(&self, call: &Call<'_>, read: impl FnOnce(&State) -> T) -> T {
+        let mut known = self.before_calls.borrow_mut();
+        let analyse = || arguments::before_calls(call.code, call.function.clone());
+        match known
+            .entry(call.function.start)
+            .or_insert_with(analyse)
+            .get(&call.next)
+        {
+            Some(state) => read(state),
+            None => read(&State::unknown()),
+        }
+    }
+
+    /// What the call passes as its argument with this number, which is below 6.
+    pub fn argument(&self, call: &Call<'_>, number: u8) -> Value {
+        self.before(call, |state| state.argument(number))
+    }
+
+    /// What becomes of a block that the call gives by `route`.
+    pub fn fate(&self, call: &Call<'_>, route: Route) -> Option<Rc<Fate>> {
+        let follow = || {
+            let state = self.before(call, State::clone);
+            fate::follow(call.code, call.function.clone(), call.next, state, route).map(Rc::new)
+        };
+        let mut known = self.fates.borrow_mut();
+        known
+            .entry((call.next, route))
+            .or_insert_with(follow)
+            .clone()
+    }
+}
