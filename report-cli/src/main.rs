@@ -1,11 +1,13 @@
 //! Runs programs under leakshim, and turns their dumps into loss records.
 //!
 //! A dump passes through `load`, `symbolize`, `report`, `findings`, `gate` and `render`, in that
-//! order, and each uses only those before it. `pipeline` drives the first three. `launch` runs the program,
-//! and `commands` has the subcommands. All `unsafe` code is in `os`.
+//! order, and each uses only those before it. `pipeline` drives the first three. `launch` runs the
+//! program, `config` reads a project's options, and `commands` has the subcommands. All `unsafe`
+//! code is in `os`.
 #![deny(unsafe_code)]
 
 mod commands;
+mod config;
 mod encoding;
 mod escape;
 mod findings;
@@ -24,7 +26,8 @@ mod test_support;
 mod union_find;
 mod wildcard;
 
-use clap::{CommandFactory, Parser};
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use std::process::ExitCode;
 
 /// Finds host and device memory leaks, and reports them as Valgrind's Memcheck does
@@ -54,21 +57,26 @@ fn main() -> ExitCode {
     if let Some(status) = commands::valgrind::main_if_called() {
         return status;
     }
-    let outcome = match Command::parse() {
-        Command::Summarize(arguments) => commands::summarize::main(&arguments),
-        Command::Run(arguments) => commands::run::main(&arguments),
-        Command::Gate(arguments) => commands::gate::main(&arguments),
-        Command::Diff(arguments) => commands::diff::main(&arguments),
-        Command::Library(arguments) => commands::library::main(&arguments),
-        Command::Valgrind(arguments) => Ok(arguments.main()),
-        Command::Completions(arguments) => arguments.main(Command::command()),
-        Command::Manual(arguments) => arguments.main(Command::command()),
-    };
-    outcome.unwrap_or_else(|error| {
+    dispatch().unwrap_or_else(|error| {
         escape::complain(&error);
         let unstarted = error.downcast_ref::<launch::StartError>();
         unstarted
             .map_or(commands::FAILURE, launch::StartError::status)
             .into()
     })
+}
+
+fn dispatch() -> Result<ExitCode> {
+    let cli = || config::with_options(Command::command());
+    let matches = config::parse(cli(), std::env::args_os().collect())?;
+    match Command::from_arg_matches(&matches)? {
+        Command::Summarize(arguments) => commands::summarize::main(&arguments),
+        Command::Run(arguments) => commands::run::main(&arguments),
+        Command::Gate(arguments) => commands::gate::main(&arguments),
+        Command::Diff(arguments) => commands::diff::main(&arguments),
+        Command::Library(arguments) => commands::library::main(&arguments),
+        Command::Valgrind(arguments) => Ok(arguments.main()),
+        Command::Completions(arguments) => arguments.main(cli()),
+        Command::Manual(arguments) => arguments.main(cli()),
+    }
 }

@@ -2,6 +2,7 @@
 
 mod bad_dumps;
 mod bounds;
+mod config;
 mod diff;
 mod mismatches;
 mod pictures;

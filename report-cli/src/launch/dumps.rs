@@ -201,7 +201,7 @@ fn temporary_folder() -> Result<RunFolder> {
         .context("cannot make a temporary folder for the dumps; name a file with --out")
 }
 
-fn under(folder: &Path, template: &OsStr) -> OsString {
+pub fn under(folder: &Path, template: &OsStr) -> OsString {
     let parts: Vec<_> = folder
         .as_os_str()
         .as_bytes()

@@ -12,6 +12,7 @@ mod start;
 mod supervise;
 mod watched;
 
+pub use dumps::under as template_under;
 pub use settings::ShimSettings;
 pub use supervise::{StartError, end_like};
 pub use watched::{Descendants, Watched, run_and_read};
