@@ -87,7 +87,7 @@ impl Analysis {
     }
 
     /// For each report, whether it is a snapshot of a process that has a later dump.
-    fn superseded(&self) -> Vec<bool> {
+    pub fn superseded(&self) -> Vec<bool> {
         let moments = self.reports.iter().map(|report| {
             let process = &report.dump.process;
             let moment = match &report.dump.ending {

@@ -1,4 +1,4 @@
-//! The massif, folded and HTML formats, and colour. `tests/peers/page.py` opens the page.
+//! The massif, folded and HTML formats, and colour. `tests/peers/page/` opens the page.
 
 use crate::support::{CLI, Finish, Outcome, Scratch, marked, repository};
 use nix::pty::openpty;

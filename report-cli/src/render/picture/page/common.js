@@ -4,7 +4,6 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 
-// In the order in which records are listed.
 const KINDS = {
   error: "error", limit: "heap limit", growing: "growing", definite: "definitely lost", indirect: "indirectly lost",
   possible: "possibly lost", reachable: "still reachable", suppressed: "suppressed",
@@ -25,14 +24,16 @@ function fill(parent, children) {
   for (const child of children) parent.append(child);
 }
 
+const sum = (items, count) => items.reduce((total, item) => total + count(item), 0);
 const commas = (number) => number.toLocaleString("en-US");
 const counted = (number, noun) => `${commas(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 function size(bytes) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];
   let unit = 0;
-  for (; bytes >= 1024 && unit < units.length - 1; unit++) bytes /= 1024;
-  return `${unit ? bytes.toFixed(bytes < 100 ? 1 : 0) : bytes} ${units[unit]}`;
+  // The limits are those of the rounded figure, which must not read "1024 KiB" or "100.0 KiB".
+  for (; bytes >= 1023.5 && unit < units.length - 1; unit++) bytes /= 1024;
+  return `${unit ? bytes.toFixed(bytes < 99.95 ? 1 : 0) : bytes} ${units[unit]}`;
 }
 
 const weighed = (memory, value) => (countedUnit(memory) ? counted(value, countedUnit(memory)) : size(value));
@@ -50,4 +51,12 @@ const labelOf = (frame) => textOf(frame.label);
 function placeOf(frame) {
   const file = textOf(frame.path).split("/").pop();
   return frame.line ? `${file}:${frame.line}` : file;
+}
+
+// The line number is an element of its own, so that only the file's name is cut to fit.
+function placeLabel(place) {
+  const [, file, line] = place.match(/^(.*?)(:\d+|\+0x[0-9a-f]+)?$/s);
+  const label = element("span", "place", element("span", "file", file), element("span", "line", line ?? ""));
+  label.title = place;
+  return label;
 }

@@ -1,7 +1,9 @@
 // The flame graph. Only boxes that are wide enough to see are made, so its size is bounded.
 
 const ROW = 20, NARROWEST = 3;
-const flame = { view: null, root: null, focus: null, terms: [] };
+// `zooms` runs from the root to the node that fills the width. `cursor` is the node whose box is the
+// graph's one tab stop, and `boxes` has the box of each node that is drawn.
+const flame = { view: null, root: null, zooms: [], cursor: null, boxes: new Map(), terms: [] };
 
 function branch(name, parent) {
   return { name, parent, value: 0, kinds: {}, sites: [], children: null, depth: parent ? parent.depth + 1 : 0 };
@@ -30,7 +32,8 @@ function childrenOf(node) {
 
 function chooseView(view) {
   flame.view = view;
-  flame.root = flame.focus = branch("all", null);
+  flame.root = flame.cursor = branch("all", null);
+  flame.zooms = [flame.root];
   for (const [whole, own, value, kind] of view ? view.sites : []) {
     const frames = framesOf(byId("libraries").checked ? whole : own);
     addSite(flame.root, { frames: byId("inverted").checked ? frames : frames.reverse(), value, kind });
@@ -47,8 +50,34 @@ function describe(node) {
 }
 
 function zoom(node) {
-  flame.focus = node;
+  // A zoom to an outer box undoes those that were inside it.
+  flame.zooms = [...flame.zooms.filter((earlier) => earlier.depth < node.depth), node];
+  flame.cursor = node;
   drawFlame();
+  flame.boxes.get(node).focus();
+}
+
+function undoZoom() {
+  if (flame.zooms.length < 2) return;
+  flame.cursor = flame.zooms.pop();
+  drawFlame();
+  flame.boxes.get(flame.cursor).focus();
+}
+
+function moveCursor(event) {
+  const { cursor, boxes } = flame;
+  const row = [...boxes.keys()].filter((node) => node.depth === cursor.depth);
+  row.sort((a, b) => boxes.get(a).offsetLeft - boxes.get(b).offsetLeft);
+  const neighbours = {
+    ArrowUp: cursor.parent,
+    ArrowDown: childrenOf(cursor).find((child) => boxes.has(child)),
+    ArrowLeft: row[row.indexOf(cursor) - 1],
+    ArrowRight: row[row.indexOf(cursor) + 1],
+  };
+  // With Alt, the arrows are the browser's Back and Forward.
+  if (!(event.key in neighbours) || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  boxes.get(neighbours[event.key])?.focus();
 }
 
 function flameBox(node, left, width, isAbove) {
@@ -60,19 +89,28 @@ function flameBox(node, left, width, isAbove) {
   Object.assign(box.style, { left: `${left}px`, width: `${width}px`, top: `${node.depth * ROW}px` });
   box.title = describe(node);
   box.onclick = () => zoom(node);
-  box.onpointerenter = box.onfocus = () => (byId("pointed").textContent = box.title);
+  box.tabIndex = -1;
+  if (!box.textContent) box.setAttribute("aria-label", label);
+  box.onpointerenter = () => (byId("pointed").textContent = box.title);
+  box.onfocus = () => {
+    flame.boxes.get(flame.cursor).tabIndex = -1;
+    flame.cursor = node;
+    box.tabIndex = 0;
+    box.onpointerenter();
+  };
   return box;
 }
 
 function drawFlame() {
-  const area = byId("flame"), boxes = [], { root, focus } = flame;
+  const area = byId("flame"), boxes = new Map(), root = flame.root, focus = flame.zooms.at(-1);
+  const hadFocus = area.contains(document.activeElement);
   const scale = area.clientWidth / focus.value;
   const pending = root.value ? [[focus, 0]] : [];
   let rows = 0;
-  for (let node = focus.parent; node; node = node.parent) boxes.push(flameBox(node, 0, area.clientWidth, true));
+  for (let node = focus.parent; node; node = node.parent) boxes.set(node, flameBox(node, 0, area.clientWidth, true));
   while (pending.length) {
     let [node, left] = pending.pop();
-    boxes.push(flameBox(node, left, node.value * scale, false));
+    boxes.set(node, flameBox(node, left, node.value * scale, false));
     rows = Math.max(rows, node.depth + 1);
     for (const child of childrenOf(node)) {
       if (child.value * scale < NARROWEST) break;
@@ -80,11 +118,16 @@ function drawFlame() {
       left += child.value * scale;
     }
   }
-  fill(area, boxes);
+  fill(area, boxes.values());
+  flame.boxes = boxes;
   area.style.height = `${rows * ROW}px`;
   area.classList.toggle("searching", area.querySelector(".found") !== null);
   byId("unzoom").hidden = focus === root;
   byId("pointed").textContent = root.value
-    ? "Click a function to zoom. Its colour is that of most of its bytes: as in the records, or blue for the rest."
+    ? "Click to zoom, or use the arrows and Enter; Escape goes back. A box has the colour of most of its bytes, as in the records."
     : "Nothing was in use.";
+  if (!boxes.size) return;
+  if (!boxes.has(flame.cursor)) flame.cursor = focus;
+  boxes.get(flame.cursor).tabIndex = 0;
+  if (hadFocus) boxes.get(flame.cursor).focus({ preventScroll: true });
 }

@@ -1,23 +1,6 @@
-// The verdict, the totals, and the controls.
+// The totals and the controls.
 
 const current = () => data.processes[byId("process").selectedIndex];
-const growingSites = (process) => process.records.filter((record) => record.kind === "growing").length;
-
-function findings(errors, growing) {
-  const parts = [errors && counted(errors, "error"), growing && counted(growing, "growing site")];
-  return parts.filter(Boolean).join(", ");
-}
-
-function showVerdict() {
-  const sum = (count) => data.processes.reduce((total, process) => total + count(process), 0);
-  const found = findings(sum((process) => process.errors), sum(growingSites));
-  const [tone, text] = data.problems.length
-    ? ["unsure", ["Not fully checked", found].filter(Boolean).join(": ")]
-    : found ? ["bad", found] : ["good", "No errors"];
-  Object.assign(byId("verdict"), { className: tone, textContent: text });
-  fill(byId("problems"), data.problems.map((problem) => element("li", "", problem)));
-  byId("problems").hidden = !data.problems.length;
-}
 
 function totalsCard({ memory, allocs, frees, totals }) {
   const rows = totals.filter(([kind, amount]) => kind !== "suppressed" || amount.blocks).map(([kind, amount]) => {
@@ -45,32 +28,76 @@ function showProcess() {
   showView();
 }
 
+// The browser's own restoring of controls, after Back or a reload, happens after the page is drawn
+// and without an event. So it is turned off, and their state is kept in the history entry instead.
+const CONTROLS = {
+  process: "selectedIndex", view: "selectedIndex", libraries: "checked", inverted: "checked", search: "value",
+};
+
+function remember() {
+  const state = { kind: records.kind };
+  for (const [id, property] of Object.entries(CONTROLS)) state[id] = byId(id)[property];
+  try {
+    history.replaceState(state, "");
+  } catch {
+    // Some browsers limit how often this may be called. The next change will be remembered.
+  }
+}
+
+function restore(state) {
+  // The file may have been written again since, with other choices in its menus.
+  const apply = (id) => {
+    const isGone = CONTROLS[id] === "selectedIndex" && !byId(id).options[state[id]];
+    if (id in state && !isGone) byId(id)[CONTROLS[id]] = state[id];
+  };
+  Object.keys(CONTROLS).forEach(apply);
+  records.kind = state.kind ?? null;
+  flame.terms = termsOf("search");
+  showProcess();
+  // Only now does this menu have its choices.
+  apply("view");
+  if (byId("view").selectedIndex > 0) showView();
+}
+
+function listen() {
+  byId("process").onchange = showProcess;
+  for (const id of ["view", "libraries", "inverted"]) byId(id).onchange = showView;
+  byId("unzoom").onclick = () => zoom(flame.root);
+  byId("flame").onkeydown = moveCursor;
+  document.onkeydown = (event) => {
+    // In a search field or a menu, Escape has a meaning already.
+    if (event.key === "Escape" && !event.target.matches("[type=search], select")) undoZoom();
+  };
+  byId("search").oninput = () => {
+    flame.terms = termsOf("search");
+    filterRecords();
+    drawFlame();
+  };
+  byId("kinds").onclick = ({ target }) => {
+    if (!target.matches("button")) return;
+    records.kind = target.value === records.kind ? null : target.value || null;
+    filterRecords();
+    remember();
+  };
+  document.oninput = document.onchange = remember;
+  window.onresize = () => {
+    drawTimeline(current());
+    drawFlame();
+  };
+}
+
 function start() {
   showVerdict();
-  const labels = data.processes.map((process) =>
-    `${process.about[0]}: ${findings(process.errors, growingSites(process)) || "no errors"}: ${process.command}`);
+  const labels = worstFirst(data.processes).map((process) =>
+    `${phrase(assess([process]))} · ${process.command} · ${process.about.slice(0, 2).join(", ")}`);
   fill(byId("process"), labels.map((label) => new Option(label)));
   byId("process").hidden = labels.length < 2;
   if (!labels.length) {
     for (const section of document.querySelectorAll("section")) section.hidden = true;
     return;
   }
-  const hasFindings = (process) => process.errors || growingSites(process);
-  byId("process").selectedIndex = Math.max(0, data.processes.findIndex(hasFindings));
-  byId("process").onchange = showProcess;
-  for (const id of ["view", "libraries", "inverted"]) byId(id).onchange = showView;
-  byId("unzoom").onclick = () => zoom(flame.root);
-  byId("more").onclick = showMore;
-  byId("search").oninput = () => {
-    flame.terms = searchTerms();
-    filterRecords();
-    drawFlame();
-  };
-  window.onresize = () => {
-    drawTimeline(current());
-    drawFlame();
-  };
-  showProcess();
+  listen();
+  restore(history.state ?? {});
 }
 
 start();

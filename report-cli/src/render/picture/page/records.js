@@ -1,8 +1,9 @@
-// The list of records. It is searched in full, and made a page at a time.
+// The list of one process's records, with its search and its buttons for the kinds.
 
-const PAGE = 50;
-const list = { all: [], found: [], shown: 0, hidden: new Set(["suppressed"]) };
-let lowerTexts = null;
+// Records of these kinds are listed after all the others, whatever their size.
+const HARMLESS = ["reachable", "suppressed"];
+// `kind` is the only kind that is listed, or null for all that are not suppressed.
+const records = { all: [], kind: null, list: pagedList("records", 50, recordRow) };
 
 function stackList({ call, own }) {
   const rows = framesOf(call).map((frame, depth) => {
@@ -29,67 +30,45 @@ function recordRow(record) {
   const unit = countedUnit(record.memory);
   const isEvent = ["error", "limit"].includes(record.kind);
   const noun = isEvent ? "time" : unit || "block";
-  const row = element("details", "", element("summary", "",
+  return openingRow(() => detail(record),
     element("span", `badge ${record.kind}`, KINDS[record.kind]),
-    element("span", "dim", record.memory || ""),
-    element("b", "figure", unit ? "" : size(record.bytes)),
-    element("span", "figure dim", counted(record.blocks, noun)),
+    element("span", "memory dim", record.memory || ""),
+    element("b", "figure size", unit ? "" : size(record.bytes)),
+    element("span", "figure blocks dim", counted(record.blocks, noun)),
     element("span", "name", labelOf(lead), " ", element("span", "dim", isEvent ? record.message : "")),
-    element("span", "place", placeOf(lead))));
-  // On the click, which unlike the toggle event comes before the row opens.
-  row.firstChild.onclick = () => row.childElementCount === 1 && row.append(detail(record));
-  return row;
+    placeLabel(placeOf(lead)));
 }
 
-// A test of whether a record has the term. Each text and each call is looked at once.
-function finder(term) {
-  lowerTexts ??= data.texts.map((text) => text.toLowerCase());
-  const inText = lowerTexts.map((text) => text.includes(term));
-  const isPlace = /:\d/.test(term);
-  const inFrame = data.frames.map((frame) =>
-    inText[frame.name] || inText[frame.label] || inText[frame.path] || (isPlace && placeOf(frame).toLowerCase().includes(term)));
-  const inCall = [];
-  for (const [outer, frame] of data.calls) inCall.push(inFrame[frame] || (outer !== null && inCall[outer]));
+function recordFinder(term) {
+  const { inText, inCall } = finder(term);
   return (record) =>
     inCall[record.stack.call] || record.memory === term || record.message.toLowerCase().includes(term) ||
     record.holders.some((holder) => inText[holder]) || record.related.some(([, stack]) => inCall[stack.call]);
 }
 
-function showMore() {
-  const page = list.found.slice(list.shown, list.shown + PAGE);
-  byId("records").append(...page.map(recordRow));
-  list.shown += page.length;
-  byId("count").textContent = list.found.length
-    ? `${commas(list.shown)} of ${counted(list.found.length, "record")}`
-    : list.all.length ? "No record matches." : "There are no records.";
-  byId("more").hidden = list.shown === list.found.length;
-}
-
-const searchTerms = () => byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-
 function filterRecords() {
-  const finders = searchTerms().map(finder);
-  list.found = list.all.filter((record) => !list.hidden.has(record.kind) && finders.every((has) => has(record)));
-  list.shown = 0;
-  byId("records").replaceChildren();
-  showMore();
-}
-
-function kindButton(kind, count) {
-  const button = element("button", kind, `${KINDS[kind]} ${commas(count)}`);
-  button.setAttribute("aria-pressed", !list.hidden.has(kind));
-  button.onclick = () => {
-    if (!list.hidden.delete(kind)) list.hidden.add(kind);
-    button.setAttribute("aria-pressed", !list.hidden.has(kind));
-    filterRecords();
-  };
-  return button;
+  const finders = termsOf("search").map(recordFinder);
+  const matching = records.all.filter((record) => finders.every((has) => has(record)));
+  const ofKind = (kind) => matching.filter((record) => (kind ? record.kind === kind : record.kind !== "suppressed"));
+  for (const button of byId("kinds").children) {
+    const kind = button.value || null;
+    button.textContent = `${KINDS[kind] ?? "all"} ${commas(ofKind(kind).length)}`;
+    button.setAttribute("aria-pressed", kind === records.kind);
+  }
+  const listed = ofKind(records.kind), hidden = matching.length - listed.length;
+  const why = records.kind ? "of other kinds" : "that are suppressed";
+  const ofHidden = hidden ? ` Hidden ${finders.length ? "matches" : "records"} ${why}: ${commas(hidden)}.` : "";
+  const none = !records.all.length ? "There are no records." : hidden ? "No listed record matches." : "No record matches.";
+  records.list.show(listed, (shown) =>
+    (listed.length ? `${commas(shown)} of ${counted(listed.length, "record")}.` : none) + ofHidden);
 }
 
 function listRecords(process) {
-  const ofKind = (kind) => process.records.filter((record) => record.kind === kind);
-  const groups = Object.keys(KINDS).map(ofKind).filter((group) => group.length);
-  list.all = groups.flatMap((group) => group.sort((a, b) => b.bytes - a.bytes || b.blocks - a.blocks));
-  fill(byId("kinds"), groups.map((group) => kindButton(group[0].kind, group.length)));
+  const rank = (record) => HARMLESS.indexOf(record.kind);
+  records.all = process.records.sort((a, b) => rank(a) - rank(b) || b.bytes - a.bytes || b.blocks - a.blocks);
+  const kinds = Object.keys(KINDS).filter((kind) => records.all.some((record) => record.kind === kind));
+  if (!kinds.includes(records.kind)) records.kind = null;
+  const button = (kind) => Object.assign(element("button", kind || "all"), { value: kind });
+  fill(byId("kinds"), kinds.length ? ["", ...kinds].map(button) : []);
   filterRecords();
 }

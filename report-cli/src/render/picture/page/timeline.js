@@ -7,7 +7,7 @@ function shape(tag, attributes, ...children) {
   return node;
 }
 
-const duration = (micros) => (micros < 1e6 ? `${(micros / 1e3).toFixed(1)} ms` : `${(micros / 1e6).toFixed(1)} s`);
+const duration = (micros) => (micros < 999950 ? `${(micros / 1e3).toFixed(1)} ms` : `${(micros / 1e6).toFixed(1)} s`);
 
 function drawChart(box, { memory, points }) {
   const width = box.clientWidth, top = 6, floor = 86;

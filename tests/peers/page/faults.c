@@ -1,0 +1,48 @@
+// Commits the fault that its argument names.
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void *volatile sink;
+static void *kept[60 * 48];
+
+static void lose(size_t bytes) {
+    sink = malloc(bytes); // @lose
+    sink = NULL;
+}
+
+#define TEN(x) x x x x x x x x x x
+
+// Sixty sites, each of which keeps 48 blocks of 64 bytes.
+static void grow(void) {
+    void **next = kept;
+    for (int step = 0; step < 48; step++) {
+        TEN(*next++ = malloc(64); *next++ = malloc(64); *next++ = malloc(64);)
+        TEN(*next++ = malloc(64); *next++ = malloc(64); *next++ = malloc(64);)
+    }
+}
+
+static void write_to_null(void) {
+    *(volatile int *)sink = 1; // @null
+}
+
+int main(int count, char **words) {
+    for (int index = 1; index < count; index++) {
+        const char *fault = words[index];
+        if (!strcmp(fault, "abort")) {
+            abort();
+        } else if (!strcmp(fault, "null-write")) {
+            write_to_null();
+        } else if (!strcmp(fault, "double-free")) {
+            sink = malloc(32);
+            free(sink);
+            free(sink);
+        } else if (!strcmp(fault, "terminate")) {
+            raise(SIGTERM);
+        } else if (!strcmp(fault, "grow")) {
+            grow();
+        } else {
+            lose(atol(fault));
+        }
+    }
+}
