@@ -22,7 +22,7 @@ enum {
     LEAKSHIM_FOUND = 1,   /* A leak, or a damaged guard. */
     LEAKSHIM_ABSENT = -1, /* There is no shim, or it is too old to have the function. */
     LEAKSHIM_UNABLE = -2, /* It could not be done, or not completely. */
-    LEAKSHIM_UNKNOWN = -3 /* There is no such block, space or visitor. */
+    LEAKSHIM_UNKNOWN = -3 /* There is no such block, space, visitor or scope. */
 };
 
 /* Spaces. Handles are counted as blocks of no bytes. */
@@ -254,6 +254,17 @@ LEAKSHIM_INLINE_ int leakshim_ignore(const void *block) {
 /* Ignores what this thread allocates until the matching end. Scopes nest. */
 LEAKSHIM_INLINE_ int leakshim_ignore_begin(void) { LEAKSHIM_STATUS_(ignore_begin, (void), ()); }
 LEAKSHIM_INLINE_ int leakshim_ignore_end(void) { LEAKSHIM_STATUS_(ignore_end, (void), ()); }
+
+/* ---- Naming tests. The headers in leakshim/ do this for every test of a framework. ---- */
+
+/* What any thread allocates until the matching end is reported with this name, which is copied.
+ * Scopes nest, and the innermost wins. A null or empty name stands for no test. */
+LEAKSHIM_INLINE_ int leakshim_scope_begin(const char *name) {
+    LEAKSHIM_STATUS_(scope_begin, (const char *), (name));
+}
+
+/* LEAKSHIM_UNKNOWN if no scope is open. */
+LEAKSHIM_INLINE_ int leakshim_scope_end(void) { LEAKSHIM_STATUS_(scope_end, (void), ()); }
 
 /* ---- Figures, in requested bytes ---- */
 

@@ -5,6 +5,7 @@ mod checks;
 mod collector;
 mod header;
 mod lsan;
+mod scopes;
 
 use crate::support::{Dump, Finish, Outcome, Scratch};
 use std::path::PathBuf;

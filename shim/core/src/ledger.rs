@@ -389,7 +389,7 @@ mod tests {
                 space: Space::Device,
                 address: self.number,
                 size: 10,
-                site: SiteId(1),
+                site: SiteId::of_stack(1),
             }
         }
         fn counts(&mut self) -> &mut Counts {
@@ -408,7 +408,7 @@ mod tests {
 
         #[test]
         fn every_resource_is_live_freed_or_reclaimed(calls in vec((0..4, 0..4_usize), 0..60)) {
-            let (ledger, at) = (Ledger::new(), SiteId(2));
+            let (ledger, at) = (Ledger::new(), SiteId::of_stack(2));
             let (mut references, mut freed, mut reclaimed) = (BTreeMap::new(), 0, 0);
             for (call, number) in calls {
                 let count: &mut u32 = references.entry(number).or_default();
@@ -447,18 +447,21 @@ mod tests {
                 dependents: 1,
             },
         });
-        ledger.take(1, SiteId(2), None);
+        ledger.take(1, SiteId::of_stack(2), None);
         assert!(ledger.find(1).is_some());
-        ledger.drop_dependent(1, SiteId(3));
+        ledger.drop_dependent(1, SiteId::of_stack(3));
         assert!(ledger.find(1).is_none());
-        assert_eq!(ledger.with(|all| all.freed[0].freed_at), SiteId(3));
+        assert_eq!(
+            ledger.with(|all| all.freed[0].freed_at),
+            SiteId::of_stack(3)
+        );
     }
 
     #[test]
     fn a_refused_release_changes_no_count() {
         let ledger = Ledger::new();
         ledger.add(buffer(1));
-        ledger.put_back(ledger.take(1, SiteId(2), None));
+        ledger.put_back(ledger.take(1, SiteId::of_stack(2), None));
         assert_eq!(ledger.find(1).unwrap().counts.references, 1);
         assert_eq!(ledger.with(|all| all.totals[1].allocs), 1);
     }

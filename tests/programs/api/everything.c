@@ -29,6 +29,8 @@ int main(void) {
     printf(" %d", leakshim_ignore(block));
     printf(" %d", leakshim_ignore_begin());
     printf(" %d", leakshim_ignore_end());
+    printf(" %d", leakshim_scope_begin("name"));
+    printf(" %d", leakshim_scope_end());
     printf(" %d", leakshim_check(&totals));
     printf(" %d", leakshim_snapshot(NULL, NULL));
     printf(" %d", leakshim_check_call(count_call, &calls, NULL));

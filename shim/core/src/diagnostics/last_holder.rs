@@ -60,7 +60,7 @@ fn note_at<const MAY_MAP: bool>(address: usize) -> Option<&'static AtomicU64> {
 /// For a live block.
 pub fn of(address: usize) -> Option<LastHolder> {
     let note = note_at::<false>(address)?.load(Relaxed) & !IS_DRIVERS;
-    let site = |shift: u32| SiteId((note >> shift) as u32 % (1 << SiteId::BITS));
+    let site = |shift: u32| SiteId::of_stack((note >> shift) as u32 % (1 << SiteId::BITS));
     (note != 0).then(|| LastHolder {
         allocated_at: site(0),
         freed_at: site(SiteId::BITS),

@@ -5,8 +5,11 @@ use crate::runtimes::inventory::{self, Inventory, Item, Severity};
 use crate::scan::resources::{ResourceFindings, Verdict};
 use crate::scan::tally::Tally;
 use crate::unwind::SiteId;
-use leakshim_schema::{CudaDetails, Cycle, Dump, Ending, Heap, Record, Space, UncheckedBuffers};
+use leakshim_schema::{
+    CudaDetails, Cycle, Dump, Ending, Heap, Kind, Record, Space, UncheckedBuffers,
+};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// Sorts the records, and adds up those with one key. One stack can have several ids.
 fn merge_alike<K: Ord>(records: &mut Vec<Record>, key: impl Fn(&Record) -> K) {
@@ -22,16 +25,27 @@ fn merge_alike<K: Ord>(records: &mut Vec<Record>, key: impl Fn(&Record) -> K) {
     });
 }
 
+/// The tally knows an owner only by its stack, and a reader needs the site of a definitely lost
+/// record. `likeliest` is that stack in the held block's own test.
+fn owning_site(definite: &BTreeSet<SiteId>, likeliest: SiteId) -> SiteId {
+    let first = definite.range(likeliest.unscoped()..).next();
+    let first = first.filter(|site| site.0 == likeliest.0);
+    *definite.get(&likeliest).or(first).unwrap_or(&likeliest)
+}
+
 pub fn host(tally: &Tally, resources: &ResourceFindings, stacks: &mut StackTable<'_>) -> Heap {
     let mut unnamed: Vec<_> = tally.records().collect();
     unnamed.sort_unstable_by_key(|(stack, record)| (*stack, record.owner));
+    let definite = unnamed.iter().filter(|(_, it)| it.kind == Kind::Definite);
+    let definite = BTreeSet::from_iter(definite.map(|&(site, _)| site));
     let mut owners = FxHashMap::default();
     let name = |(stack, record): (SiteId, Record)| Record {
         stack: stacks.index_of(stack),
         owner: record.owner.map(|id| {
+            let owner = owning_site(&definite, SiteId(id, stack.1));
             *owners
-                .entry(id)
-                .or_insert_with(|| stacks.index_of(SiteId(id)))
+                .entry(owner)
+                .or_insert_with(|| stacks.index_of(owner))
         }),
         cuda: CudaDetails {
             origin: resources.host_origins.get(&stack).copied(),
@@ -70,21 +84,17 @@ pub fn add_resources(
     dump: &mut Dump,
 ) {
     let mut named = FxHashMap::default();
-    let mut name = |id| {
-        *named
-            .entry(id)
-            .or_insert_with(|| stacks.index_of(SiteId(id)))
-    };
+    let mut name = |id| *named.entry(id).or_insert_with(|| stacks.index_of(id));
     for space in Space::ALL.into_iter().filter(|&space| space != Space::Host) {
         let all = inventory.items.iter().zip(&findings.verdicts);
         let own = all.filter(|(item, _)| item.allocation.space == space);
-        let records: Vec<Record> = own.map(|(item, verdict)| record(item, verdict)).collect();
+        let own: Vec<_> = own.collect();
         let totals = inventory.totals[space as usize];
         let heap = Heap {
             allocs: totals.allocs,
-            frees: totals.allocs.saturating_sub(records.len() as u64),
+            frees: totals.allocs.saturating_sub(own.len() as u64),
             bytes_allocated: totals.bytes_allocated,
-            records: grouped(records, &mut name),
+            records: grouped(own, &mut name),
         };
         // A program that has started the driver gets a device section even if it allocated nothing.
         if heap.allocs > 0 || space == Space::Device {
@@ -92,14 +102,17 @@ pub fn add_resources(
         }
     }
     for buffers in &inventory.unchecked {
-        add_unchecked(name(buffers.site.0), buffers, dump);
+        add_unchecked(name(buffers.site), buffers, dump);
     }
 }
 
-/// It names stacks by the shim's own ids.
-fn record(item: &Item, verdict: &Verdict) -> Record {
+fn reclaimed_at(item: &Item) -> Option<SiteId> {
+    item.reclaimed.as_ref()?.at
+}
+
+fn record(item: &Item, verdict: &Verdict, name: &mut impl FnMut(SiteId) -> u32) -> Record {
     Record {
-        stack: item.allocation.site.0,
+        stack: name(item.allocation.site),
         kind: verdict.kind,
         bytes: item.allocation.size as u64,
         blocks: 1,
@@ -107,28 +120,20 @@ fn record(item: &Item, verdict: &Verdict) -> Record {
         cuda: CudaDetails {
             resource: Some(item.resource),
             context: item.context,
-            owner: verdict.owner.map(|id| id.0),
+            owner: verdict.owner.map(&mut *name),
             reclaimed: item.reclaimed.is_some(),
-            reclaimed_at: item
-                .reclaimed
-                .as_ref()
-                .and_then(|old| old.at)
-                .map(|id| id.0),
+            reclaimed_at: reclaimed_at(item).map(name),
             origin: verdict.origin,
         },
         ..Record::default()
     }
 }
 
-fn grouped(mut records: Vec<Record>, name: &mut impl FnMut(u32) -> u32) -> Vec<Record> {
+fn grouped(mut all: Vec<(&Item, &Verdict)>, name: &mut impl FnMut(SiteId) -> u32) -> Vec<Record> {
     let key = |record: &Record| (record.stack, record.kind, record.device, record.cuda);
     // Stacks are numbered as they come, which should not depend on the order of a hash table.
-    records.sort_unstable_by_key(key);
-    for record in &mut records {
-        record.stack = name(record.stack);
-        record.cuda.owner = record.cuda.owner.map(&mut *name);
-        record.cuda.reclaimed_at = record.cuda.reclaimed_at.map(&mut *name);
-    }
+    all.sort_unstable_by_key(|(item, it)| (item.allocation.site, it.owner, reclaimed_at(item)));
+    let mut records = Vec::from_iter(all.iter().map(|(item, it)| record(item, it, name)));
     merge_alike(&mut records, key);
     records
 }

@@ -4,8 +4,8 @@
 use crate::glibc::loader;
 use crate::scan::sites::Sites;
 use crate::sys::procfs::{self, Mapping};
-use crate::unwind::SiteId;
 use crate::unwind::modules::{self, Module};
+use crate::unwind::{SiteId, scopes};
 use leakshim_schema::{self as schema, Dump, Frame, Stack, StackIndex};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
@@ -65,13 +65,13 @@ impl<'a> StackTable<'a> {
         let shim = loader::shim_span();
         let addresses = std::iter::once(export).chain(calls.filter(|call| !shim.contains(call)));
         // The shim was loaded before any stack was stored, and the unknown stack has no age.
-        let id = id.max(SiteId(1));
-        let frames = addresses.map(|address| self.frame(address, id)).collect();
+        let age = id.max(SiteId::of_stack(1));
+        let frames = addresses.map(|address| self.frame(address, age)).collect();
         let function = function.to_string_lossy().into_owned();
         self.stacks.number(Stack {
             function,
             frames,
-            scope: None,
+            scope: id.1.0.checked_sub(1),
         })
     }
 
@@ -109,6 +109,8 @@ impl<'a> StackTable<'a> {
     }
 
     pub fn move_into(self, dump: &mut Dump) {
+        dump.scopes = scopes::names();
+        dump.notes.extend(scopes::note());
         dump.stacks = self.stacks.into_list();
         dump.frames = self.frames.into_list();
         dump.modules = self.modules.into_list();

@@ -19,6 +19,7 @@ pub struct Allocation {
     pub space: Space,
     pub address: usize,
     pub size: usize,
+    /// For a host block, a watcher can rely only on the stack: the hot path leaves out the scope.
     pub site: SiteId,
 }
 

@@ -36,7 +36,7 @@ pub fn resolve(number: u32) -> SiteId {
         let slot = &SITES[(alias - SiteId::LIMIT) as usize % COUNT];
         slot.load(Acquire).saturating_sub(1)
     }
-    SiteId(if is_alias(number) {
+    SiteId::of_stack(if is_alias(number) {
         look_up(number)
     } else {
         number

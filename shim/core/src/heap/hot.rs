@@ -41,7 +41,7 @@ fn tell<const FULL: bool>(
 
 #[inline(always)]
 fn site_of(leaf: Leaf, address: usize) -> SiteId {
-    let block = leaf.block(leaf.index_of(address));
+    let block = leaf.unscoped_block(leaf.index_of(address));
     block.map_or(SiteId::UNKNOWN, |block| block.site)
 }
 
@@ -53,7 +53,7 @@ fn admit<const FULL: bool>(
     caller: Caller,
 ) -> Option<(&'static Thread, SiteId)> {
     let thread = Thread::current().filter(|thread| size < limit::<FULL>(thread))?;
-    Some((thread, depot::recall(function, caller)?.id))
+    Some((thread, depot::recall(function, caller)?.id()))
 }
 
 #[inline(always)]
@@ -77,14 +77,14 @@ fn obtain_small(thread: &Thread, size: usize) -> Option<usize> {
 fn record(thread: &Thread, block: Block) {
     #[cold]
     #[inline(never)]
-    fn in_new_region(address: usize, size: usize, family: Family, site: SiteId) {
-        table::insert(Block::new(address, size, family, site));
+    fn in_new_region(address: usize, size: usize, family: Family, stack: u32) {
+        table::insert(Block::new(address, size, family, SiteId::of_stack(stack)));
     }
     thread.allocs.add(1);
     thread.bytes_allocated.add(block.size);
     match Leaf::of(block.address, Granule::GLIBC) {
         Some(leaf) => leaf.insert(block),
-        None => in_new_region(block.address, block.size, block.family, block.site),
+        None => in_new_region(block.address, block.size, block.family, block.site.0),
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod alias;
 mod block;
+mod granule;
 pub mod host;
 pub mod host_usage;
 pub mod hot;
@@ -9,6 +10,7 @@ pub mod ignored;
 pub mod mismatched;
 mod request;
 pub mod resizing;
+pub mod scoped;
 pub mod table;
 mod warm_up;
 

@@ -4,7 +4,8 @@
 //! distance between two blocks. Only a block's owner touches its entry, so there is no lock and
 //! no atomic read-modify-write. May run anywhere.
 
-use super::{Block, Family, alias};
+pub use super::granule::{Granule, REGION, REGION_BITS};
+use super::{Block, Family, alias, scoped};
 use crate::gaps::Gap;
 use crate::sys::arch::{ADDRESS_BITS, PAGE};
 use crate::sys::mask::Mask;
@@ -14,12 +15,10 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 
-pub const REGION_BITS: u32 = 24;
-pub const REGION: usize = 1 << REGION_BITS;
 const DIRECTORY_SIZE: usize = 1 << 16;
 
 /// One granule's entry. From the highest bit it has the family (2 bits), bit 4 of the address, the size
-/// (8 bits) and the site's id (21 bits). A family of zero means that no block starts in the granule.
+/// (8 bits) and the stack's number (21 bits). A family of zero means that no block starts in the granule.
 ///
 /// glibc aligns blocks to 16 bytes, so bit 4 says in which half of the 32-byte granule the block starts.
 /// A size of 255 or more is stored in the next two entries. The block itself covers those granules, so
@@ -56,44 +55,6 @@ impl Entry {
     #[inline(always)]
     fn small_size(self) -> usize {
         usize::from((self.0 >> SiteId::BITS) as u8)
-    }
-}
-
-/// The base-2 logarithm of the granule.
-#[derive(Clone, Copy)]
-pub struct Granule(u32);
-
-static GRANULE: AtomicU32 = AtomicU32::new(Granule::GLIBC.0);
-
-impl Granule {
-    /// glibc's smallest chunk is 32 bytes.
-    pub const GLIBC: Self = Self(5);
-    /// Other allocators have blocks of 8 bytes.
-    pub const ANY: Self = Self(3);
-
-    /// For start-up, before any block is recorded.
-    pub fn choose(self) {
-        GRANULE.store(self.0, Relaxed);
-    }
-
-    #[inline(always)]
-    pub fn chosen() -> Self {
-        Self(GRANULE.load(Relaxed))
-    }
-
-    #[inline(always)]
-    pub fn bytes(self) -> usize {
-        1 << self.0
-    }
-
-    #[inline(always)]
-    fn per_leaf(self) -> usize {
-        REGION >> self.0
-    }
-
-    #[inline(always)]
-    fn could_start_block(self, address: usize) -> bool {
-        address.is_multiple_of(self.bytes().min(16))
     }
 }
 
@@ -233,6 +194,14 @@ impl Leaf {
     /// The block that starts in granule `index`.
     #[inline(always)]
     pub fn block(self, index: usize) -> Option<Block> {
+        let mut block = self.unscoped_block(index)?;
+        block.site.1 = scoped::scope_of(block.address);
+        Some(block)
+    }
+
+    /// The same, from this table alone.
+    #[inline(always)]
+    pub fn unscoped_block(self, index: usize) -> Option<Block> {
         let entry = Some(self.entry(index)).filter(|entry| entry.starts_block())?;
         let half = (entry.0 >> Entry::HALF_SHIFT & 1) as usize;
         Some(Block {
@@ -363,7 +332,7 @@ pub fn set_flag(block: &Block, is_set: bool) -> bool {
     // The block's owner may be another thread, and may have freed it.
     let _ = cell.fetch_update(AcqRel, Acquire, |entry| {
         let old = entry % (1 << SiteId::BITS);
-        let is_same = Entry(entry).starts_block() && alias::resolve(old) == block.site;
+        let is_same = Entry(entry).starts_block() && alias::resolve(old) == block.site.unscoped();
         (is_same && old != number).then_some(entry - old + number)
     });
     true
@@ -390,7 +359,7 @@ mod tests {
             let mut blocks = Vec::new();
             for (size, family, site, is_freed) in plan {
                 let family = [Family::Malloc, Family::New, Family::NewArray][family];
-                blocks.push((Block::new(next, size, family, SiteId(site)), is_freed));
+                blocks.push((Block::new(next, size, family, SiteId::of_stack(site)), is_freed));
                 next += (size + 8).next_multiple_of(16).max(32);
             }
             blocks.iter().for_each(|&(block, _)| insert(block));
@@ -414,7 +383,7 @@ mod tests {
             unused_addresses() + REGION - 16,
             5 << 32,
             Family::New,
-            SiteId(7),
+            SiteId::of_stack(7),
         );
         insert(block);
         assert_eq!(find(block.address).unwrap().1, block);
@@ -422,7 +391,7 @@ mod tests {
 
     #[test]
     fn a_flag_keeps_the_site_and_ends_with_its_block() {
-        let block = Block::new(unused_addresses(), 24, Family::Malloc, SiteId(7));
+        let block = Block::new(unused_addresses(), 24, Family::Malloc, SiteId::of_stack(7));
         insert(block);
         assert!(set_flag(&block, true) && is_flagged(block.address));
         assert_eq!(find(block.address).unwrap().1, block);

@@ -10,16 +10,17 @@ use crate::events::{error_handler, usage, visitors, watchers};
 use crate::gaps::Gap;
 use crate::glibc::loader;
 use crate::glibc::next::Next;
-use crate::heap::{host_usage, ignored, table};
+use crate::heap::{host_usage, ignored, scoped, table};
 use crate::lifecycle;
 use crate::lifecycle::totals::{self, Outcome};
 use crate::lifecycle::usage::follow_host;
+use crate::runtimes;
 use crate::runtimes::cuda::block::{Block, key};
 use crate::runtimes::cuda::guards::{self, Condition};
 use crate::runtimes::cuda::records::LEDGER;
 use crate::sys::arch::{Call, scrub_dead_stack};
 use crate::sys::{kernel, lock, tls};
-use crate::{runtimes, unwind};
+use crate::unwind::{self, scopes};
 use leakshim_schema::{Resource, Space};
 use std::ffi::CStr;
 
@@ -77,6 +78,8 @@ functions! {
     leakshim_v1_ignore => |[block, ..], _| ignore(block);
     leakshim_v1_ignore_begin => |_, _| { ignored::begin_scope(); Status::Ok };
     leakshim_v1_ignore_end => |_, _| { ignored::end_scope(); Status::Ok };
+    leakshim_v1_scope_begin => |[name, ..], _| begin_scope(name);
+    leakshim_v1_scope_end => |_, _| end_scope();
     leakshim_v1_get_usage => |given, _| get_usage(given);
     leakshim_v1_reset_peak => |[space, ..], _| reset_peak(space);
     leakshim_v1_requested_size => |[block, ..], _| requested_size(block).unwrap_or(0);
@@ -141,6 +144,15 @@ fn snapshot([name, place, room]: [usize; 3]) -> Status {
 /// A handle is often the address of one of the driver's own heap blocks, so that side comes first.
 fn ignore(block: usize) -> Status {
     Status::Unknown.ok_or(runtimes::ignore(block) || ignored::add_host(block))
+}
+
+fn begin_scope(name: usize) -> Status {
+    scoped::watch();
+    Status::Unable.ok_or(scopes::begin(text(name).to_bytes()))
+}
+
+fn end_scope() -> Status {
+    scopes::end().map_or(Status::Unable, |was_open| Status::Unknown.ok_or(was_open))
 }
 
 /// An `int` leaves the upper half of its register undefined.

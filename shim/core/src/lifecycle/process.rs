@@ -146,7 +146,7 @@ pub fn note_threaded_parent(first_site_since_fork: SiteId) {
 }
 
 pub fn first_site_since_fork() -> Option<SiteId> {
-    Some(SiteId(FIRST_SITE_SINCE_FORK.load(Relaxed))).filter(|id| id.0 != 0)
+    Some(SiteId::of_stack(FIRST_SITE_SINCE_FORK.load(Relaxed))).filter(|id| id.0 != 0)
 }
 
 pub fn pid() -> i32 {

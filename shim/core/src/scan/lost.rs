@@ -28,7 +28,7 @@ fn leaders(blocks: &Blocks, addresses: impl Iterator<Item = usize>) -> Vec<Block
     let found = addresses.filter_map(|address| blocks.find(address));
     let found = found.filter(|found| found.reachability() == Reachability::Definite);
     let mut leaders: Vec<Block> = found.map(|found| found.block).collect();
-    leaders.sort_unstable_by_key(|block| (block.site, block.address));
+    leaders.sort_unstable_by_key(|block| (block.site.unscoped(), block.address));
     leaders
 }
 
@@ -73,7 +73,7 @@ pub(super) fn find_cycles(
     candidates: impl Iterator<Item = usize>,
 ) -> Vec<Cycle> {
     let mut leaders = leaders(blocks, candidates);
-    leaders.dedup_by_key(|leader| leader.site);
+    leaders.dedup_by_key(|leader| leader.site.unscoped());
     let mut budget = MAX_BLOCKS;
     let through = |leader: Block| {
         let graph = Graph::from(flood, leader, budget.min(MAX_BLOCKS_EACH));
@@ -137,7 +137,7 @@ impl Graph {
         let members = self.nodes.iter().zip(is_member);
         let mut members = Vec::from_iter(members.filter_map(|(it, is)| is.then_some(it.site)));
         let (blocks, mut seen) = (members.len() as u32, FxHashSet::default());
-        members.retain(|&site| seen.insert(site));
+        members.retain(|&site| seen.insert(site.unscoped()));
         (links > 0).then_some(Cycle {
             members,
             blocks,

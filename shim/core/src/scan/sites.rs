@@ -31,7 +31,7 @@ impl Sites {
     pub fn collect(first_since_fork: Option<SiteId>) -> Self {
         let mut nodes = vec![None; depot::next_id().0 as usize];
         for node in depot::all() {
-            if let Some(slot) = nodes.get_mut(node.id.0 as usize) {
+            if let Some(slot) = nodes.get_mut(node.number as usize) {
                 *slot = Some(node);
             }
         }
@@ -109,6 +109,7 @@ impl Sites {
     /// Whether blocks from this stack were inherited from a parent whose other threads, with their
     /// registers, did not survive the fork.
     pub fn is_from_threaded_parent(&self, site: SiteId) -> bool {
+        let site = site.unscoped();
         site != SiteId::UNKNOWN && self.first_since_fork.is_some_and(|first| site < first)
     }
 }

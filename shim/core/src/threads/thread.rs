@@ -11,7 +11,7 @@ use crate::sys::append_list::{AppendList, Link};
 use crate::sys::arch::Caller;
 use crate::sys::kernel::{self, Errno};
 use crate::sys::{Span, pages, signal, tls};
-use crate::unwind::{self, EntryPoint, SiteId, Workspace, depot};
+use crate::unwind::{self, EntryPoint, SiteId, Workspace, depot, scopes};
 use leakshim_schema::settings::Unwinder;
 use std::cell::{Cell, RefCell};
 use std::ptr;
@@ -206,7 +206,7 @@ pub fn is_ignoring() -> bool {
     tls::IGNORING.get() != 0
 }
 
-/// The site of the call that a hook is serving. This is where a context would join the stack.
+/// The site of the call that a hook is serving.
 #[inline]
 pub fn capture(function: &'static EntryPoint, caller: Caller) -> SiteId {
     let is_fast = config::get().unwinder == Unwinder::Fast;
@@ -216,7 +216,10 @@ pub fn capture(function: &'static EntryPoint, caller: Caller) -> SiteId {
         let mut workspace = thread.workspace.try_borrow_mut().ok()?;
         unwind::capture(function, caller, thread.stack(), &mut workspace)
     });
-    node.map_or(SiteId::UNKNOWN, |node| node.id)
+    SiteId(
+        node.map_or(SiteId::UNKNOWN.0, |node| node.number),
+        scopes::current(),
+    )
 }
 
 /// In a forked child. The other threads' states may be in mid-change, and are never reused, as

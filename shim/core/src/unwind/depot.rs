@@ -272,11 +272,11 @@ mod tests {
             let (function, mut ids) = (entry_point(), BTreeMap::new());
             for stack in stacks {
                 let (caller, trace) = walked(&stack, true);
-                prop_assert_eq!(recall(function, caller).map(|node| node.id), ids.get(&stack).copied());
+                prop_assert_eq!(recall(function, caller).map(|node| node.id()), ids.get(&stack).copied());
                 let node = store(function, caller, &trace).unwrap();
                 prop_assert_eq!(&node.return_addresses(), &stack);
                 prop_assert_eq!(node.call_site(), stack[0]);
-                prop_assert_eq!(*ids.entry(stack).or_insert(node.id), node.id);
+                prop_assert_eq!(*ids.entry(stack).or_insert(node.id()), node.id());
             }
         }
     }
@@ -287,8 +287,8 @@ mod tests {
         let (caller, trace) = walked(&stack, false);
         let [first, second] = [(); 2].map(|()| store(function, caller, &trace).unwrap());
         assert_eq!(
-            (first.id, first.return_addresses()),
-            (second.id, stack.to_vec())
+            (first.id(), first.return_addresses()),
+            (second.id(), stack.to_vec())
         );
         assert!(recall(function, caller).is_none());
     }

@@ -2,7 +2,7 @@
 //! may miss a node that is there, which only sends it to the slow path.
 
 use super::node::{Key, Node, Shape};
-use super::site::{Context, EntryPoint, SiteId};
+use super::site::{EntryPoint, SiteId};
 use crate::sys::arch::PAGE;
 use crate::sys::{WORD, pages};
 use std::ptr;
@@ -17,8 +17,7 @@ const SPARE_SLOTS: usize = 256;
 static REMOVED: Node = Node {
     key: Key { word: 0, link: 0 },
     function: &EntryPoint(c""),
-    id: SiteId::UNKNOWN,
-    context: Context,
+    number: SiteId::UNKNOWN.0,
     position: 0,
     shape: Shape::List,
     is_mostly_relative: false,

@@ -14,13 +14,14 @@ mod node;
 mod quick_walk;
 mod reference;
 mod rules;
+pub mod scopes;
 mod side_stack;
 mod site;
 mod stack_reader;
 mod trace;
 
 pub use reference::verification;
-pub use site::{EntryPoint, SiteId};
+pub use site::{EntryPoint, ScopeId, SiteId};
 
 use crate::config;
 use crate::glibc::loader;
@@ -39,8 +40,8 @@ pub struct Workspace {
 }
 
 /// This layer's locks, outermost first.
-pub fn locks() -> [&'static RawLock; 3] {
-    [jit::lock(), modules::lock(), depot::lock()]
+pub fn locks() -> [&'static RawLock; 4] {
+    [scopes::lock(), jit::lock(), modules::lock(), depot::lock()]
 }
 
 /// Walks the stack of a call to `function`. `stack` is the thread's own, as far as it is known.

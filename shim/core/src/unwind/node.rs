@@ -1,7 +1,7 @@
-//! A stored site, and the memory that holds all of them. Nodes never move or change, so they may
+//! A stored stack, and the memory that holds all of them. Nodes never move or change, so they may
 //! be read inside malloc, in a signal handler and with threads stopped.
 
-use super::site::{Context, EntryPoint, SiteId};
+use super::site::{EntryPoint, SiteId};
 use super::trace::Probe;
 use crate::sys::append_list::{AppendList, Link};
 use crate::sys::pages;
@@ -37,8 +37,7 @@ pub enum Shape {
 pub struct Node {
     pub key: Key,
     pub function: &'static EntryPoint,
-    pub id: SiteId,
-    pub context: Context,
+    pub number: u32,
     /// For a branch, which of the parent's probes it fails.
     pub position: u16,
     pub shape: Shape,
@@ -54,6 +53,11 @@ struct Preface {
 }
 
 impl Node {
+    #[inline(always)]
+    pub fn id(&self) -> SiteId {
+        SiteId::of_stack(self.number)
+    }
+
     #[inline(always)]
     pub fn first_probe(&self) -> *const Probe {
         (ptr::from_ref(self) as usize + size_of::<Self>()) as *const Probe
@@ -122,7 +126,7 @@ static NEXT_ID: AtomicU32 = AtomicU32::new(SiteId::UNKNOWN.0 + 1);
 
 /// Every stack stored so far has a smaller id, and every later one does not.
 pub fn next_id() -> SiteId {
-    SiteId(NEXT_ID.load(Acquire))
+    SiteId::of_stack(NEXT_ID.load(Acquire))
 }
 
 const fn footprint(probe_count: usize) -> usize {
@@ -198,8 +202,7 @@ impl Arena {
             node.write(Node {
                 key: place.key,
                 function,
-                id,
-                context: Context,
+                number: id.0,
                 position: place.position as u16,
                 shape: place.shape,
                 is_mostly_relative: probes.clone().filter(|probe| probe.is_relative()).count()

@@ -43,7 +43,7 @@ pub fn note(event: PressureEvent, space: Space, size: usize, site: SiteId) {
             .flatten()
             .filter(|earlier| is_failure(earlier.event))
         {
-            if (earlier.event, earlier.space, earlier.site) == (event, space, site) {
+            if (earlier.event, earlier.space, earlier.site.0) == (event, space, site.0) {
                 earlier.count += 1;
                 return;
             }

@@ -64,9 +64,9 @@ fn amount(bytes: i64, blocks: i64) -> Amount {
 impl Counters {
     #[inline(always)]
     pub(super) fn of(space: Space, site: SiteId) -> Option<&'static Self> {
-        let index = match site {
+        let index = match site.unscoped() {
             SiteId::UNKNOWN => space as usize,
-            SiteId(id) => id as usize + UNKNOWN_SITES,
+            known => known.0 as usize + UNKNOWN_SITES,
         };
         let Some(chunk) = SITES[index / CHUNK].get_or_map() else {
             ARE_PARTIAL.store(true, Relaxed);
@@ -121,7 +121,7 @@ pub fn all() -> impl Iterator<Item = (SiteId, &'static Counters)> {
     let chunks = SITES.iter().zip((0..count).step_by(CHUNK));
     let chunks = chunks.filter_map(|(chunk, first)| Some((chunk.get()?, first)));
     chunks.flat_map(move |(chunk, first)| {
-        let site = |index: usize| SiteId(index.saturating_sub(UNKNOWN_SITES) as u32);
+        let site = |index: usize| SiteId::of_stack(index.saturating_sub(UNKNOWN_SITES) as u32);
         (first..count).map(site).zip(chunk)
     })
 }

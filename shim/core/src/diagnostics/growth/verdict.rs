@@ -120,7 +120,7 @@ fn reclaimed_by_site(inventory: Option<&Inventory>) -> FxHashMap<SiteId, Amount>
     let items = inventory.iter().flat_map(|inventory| &inventory.items);
     for old in items.filter(|item| item.reclaimed.is_some()) {
         let (bytes, blocks) = (old.allocation.size as u64, 1);
-        *sums.entry(old.allocation.site).or_default() += Amount { bytes, blocks };
+        *sums.entry(old.allocation.site.unscoped()).or_default() += Amount { bytes, blocks };
     }
     sums
 }
@@ -147,7 +147,7 @@ fn histories_by_calls(
                 );
             }
             let node = all_sites.node(site);
-            let calls = node.map(|node| (node.function.0, node.context, node.return_addresses()));
+            let calls = node.map(|node| (node.function.0, node.return_addresses()));
             let space = counters.space();
             let live = Live {
                 space,

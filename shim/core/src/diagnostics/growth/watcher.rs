@@ -103,7 +103,7 @@ impl Watcher for Growth {
     }
 
     fn resized(&self, old: &Allocation, new: &Allocation) {
-        if old.site == new.site {
+        if old.site.unscoped() == new.site.unscoped() {
             // As two changes, a buffer that only grows would seem to be emptied each time.
             enter_change(new, new.size as i64 - old.size as i64, 0, 1);
         } else {

@@ -67,7 +67,7 @@ impl Paths {
 
     /// The root for the word at `address`, which points to a block from `stack`.
     pub fn root(&mut self, address: usize, site: SiteId, new: impl FnOnce() -> Root) -> Parent {
-        let (count, latest, previous) = self.roots_of_site.entry(site).or_default();
+        let (count, latest, previous) = self.roots_of_site.entry(site.unscoped()).or_default();
         let is_close = std::mem::replace(previous, address).abs_diff(address) <= CLOSELY;
         if *count < if is_close { FEW_ROOTS } else { MANY_ROOTS } {
             (*count, *latest) = (*count + 1, self.found.roots.len() as u32);
@@ -79,6 +79,9 @@ impl Paths {
     /// Counts a block that `parent` points to, and returns its step.
     #[inline]
     pub fn add(&mut self, parent: Parent, block: &Allocation) -> Parent {
+        // A list that many tests add to is still one step.
+        let site = block.site.unscoped();
+        let block = &Allocation { site, ..*block };
         let known = self.children.get(&(parent, block.site, false)).copied();
         let step = known.unwrap_or_else(|| self.place(parent, block));
         let (bytes, blocks) = (block.size as u64, 1);

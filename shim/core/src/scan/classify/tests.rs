@@ -25,7 +25,12 @@ impl Heap {
         let memory = Array::zeroed(unused_addresses(), sizes.len() * SPACING);
         let block = |(index, &size): (usize, &usize)| {
             let address = memory.start + index * SPACING;
-            Block::new(address, size, Family::NewArray, SiteId(index as u32 + 1))
+            Block::new(
+                address,
+                size,
+                Family::NewArray,
+                SiteId::of_stack(index as u32 + 1),
+            )
         };
         let blocks: Vec<Block> = sizes.iter().enumerate().map(block).collect();
         blocks.iter().copied().for_each(table::insert);
@@ -111,7 +116,7 @@ fn a_cycle_has_only_the_blocks_that_lead_back_to_its_start() {
     }
     heap.store(4, 0, heap.address(0) + WORD);
     let ring = lost::Cycle {
-        members: [1, 2, 3].map(SiteId).into(),
+        members: [1, 2, 3].map(SiteId::of_stack).into(),
         blocks: 3,
         links: 3,
     };

@@ -206,7 +206,7 @@ mod tests {
                 space: Space::Device,
                 address: ADDRESS,
                 size: 256,
-                site: SiteId(1),
+                site: SiteId::of_stack(1),
             },
             resource: Resource::Plain,
             device: None,
