@@ -9,6 +9,7 @@ mod runtimes;
 mod scarcity;
 mod settings;
 mod stacks;
+mod struck;
 
 use crate::support::{Dump, Finish, Kind, Outcome, Scratch, Total, Totals, total};
 use std::os::unix::process::ExitStatusExt;

@@ -17,8 +17,15 @@ use findings::Findings;
 use leakshim_schema::{Dump, Ending, Error, FORMAT_VERSION, Process};
 use stacks::StackTable;
 
-/// Checks the process, whose other threads `world` has stopped.
-pub fn make(world: &World, sites: &Sites, process: Process, ending: Ending) -> Dump {
+/// Checks the process, whose other threads `world` has stopped. `struck` has the addresses of the
+/// stack at which a fatal signal came, if one did.
+pub fn make(
+    world: &World,
+    sites: &Sites,
+    process: Process,
+    ending: Ending,
+    struck: &[usize],
+) -> Dump {
     let findings = Findings::of(world, sites);
     let mut stacks = StackTable::new(sites, &findings.mappings);
     let host = heaps::host(&findings.host, &findings.resources, &mut stacks);
@@ -57,6 +64,7 @@ pub fn make(world: &World, sites: &Sites, process: Process, ending: Ending) -> D
     if let Some(inventory) = &findings.inventory {
         heaps::add_resources(inventory, &findings.resources, &mut stacks, &mut dump);
     }
+    dump.signalled_at = stacks.index_of_signal(struck);
     stacks.move_into(&mut dump);
     dump
 }

@@ -71,8 +71,35 @@ impl<'a> StackTable<'a> {
         self.stacks.number(Stack {
             function,
             frames,
-            scope: id.1.0.checked_sub(1),
+            scope: id.1.index(),
         })
+    }
+
+    /// For the interrupted instruction and its callers, unless there are none.
+    pub fn index_of_signal(&mut self, addresses: &[usize]) -> Option<StackIndex> {
+        let (&interrupted, calls) = addresses.split_first()?;
+        let shim = loader::shim_span();
+        let calls = calls.iter().copied().filter(|call| !shim.contains(call));
+        let placeholder = describe as *const () as usize;
+        // No stored stack need have passed through these modules, so the loader's list is asked.
+        let mut modules = FxHashMap::default();
+        let frame = |address: usize| {
+            let frame = loader::locate(address).map_or(Frame(None, address as u64), |object| {
+                let number = modules.entry(object.link_map).or_insert_with(|| {
+                    let module = Module::describe(object);
+                    self.modules.number(describe(&module, self.mappings))
+                });
+                Frame(Some(*number), address.wrapping_sub(object.bias) as u64)
+            });
+            self.frames.number(frame)
+        };
+        let addresses = [placeholder, interrupted].into_iter().chain(calls);
+        let frames = addresses.map(frame).collect();
+        Some(self.stacks.number(Stack {
+            function: "(signal)".into(),
+            frames,
+            scope: scopes::current().index(),
+        }))
     }
 
     fn frame(&mut self, address: usize, stack: SiteId) -> u32 {

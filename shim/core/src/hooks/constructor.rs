@@ -57,6 +57,8 @@ fn withdraw(missing: impl Iterator<Item = &'static Next>) {
 pub extern "C" fn before_constructors(_: &mut Call) -> usize {
     static NEXT: Next = Next::new(c"__gmon_start__");
     static HAS_NEXT: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
+    // A check cannot add to the list, and must know a library that crashes before it allocates.
+    loader::refresh();
     match HAS_NEXT.get_or_init(|| NEXT.find().is_some()) {
         true => {
             construct();

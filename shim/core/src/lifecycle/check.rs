@@ -3,7 +3,7 @@
 
 pub use super::requester::Requester;
 use super::stopped_run::StoppedRun;
-use super::{locks, process, turn};
+use super::{locks, process, struck, turn};
 use crate::scan::sites::Sites;
 use crate::scan::stop::World;
 use crate::sys::arch::Registers;
@@ -100,9 +100,11 @@ pub fn sites() -> Sites {
 }
 
 /// Inside a check: all that there is to say of the stopped process.
-pub fn describe(world: &World, ending: Ending) -> Dump {
+pub fn describe(world: &World, ending: Ending, requester: Requester<'_>) -> Dump {
+    let struck = struck::addresses(&ending, requester);
     let process = process::describe().map(|(process, _)| process);
-    let mut dump = dump::make(world, &sites(), process.unwrap_or_default(), ending);
+    let process = process.unwrap_or_default();
+    let mut dump = dump::make(world, &sites(), process, ending, &struck);
     dump.suppressions = super::sanitizer::suppressions();
     dump
 }
@@ -121,7 +123,7 @@ fn write_dump(
         let Some((_, destination)) = process::describe() else {
             return;
         };
-        let dump = describe(&world, ending());
+        let dump = describe(&world, ending(), requester);
         // At the end the threads stay stopped until the dump is written: the program's statics
         // have been destroyed, and they would have no such time to run without us.
         let _stopped = Some(world).filter(|_| is_last);

@@ -15,6 +15,7 @@ pub mod sanitizer;
 mod soft_max;
 mod start;
 mod stopped_run;
+mod struck;
 pub mod totals;
 mod turn;
 pub mod usage;

@@ -59,7 +59,7 @@ impl StoppedRun<'_> {
 
 /// Runs `work` on `stack`, with the check's heap. Returns false if it faulted, panicked or ran
 /// out of memory.
-fn guarded(stack: Span, work: &dyn Fn()) -> bool {
+pub(super) fn guarded(stack: Span, work: &dyn Fn()) -> bool {
     struct Frame<'a> {
         work: &'a dyn Fn(),
         escape: Cell<usize>,

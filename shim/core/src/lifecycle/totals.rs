@@ -66,7 +66,7 @@ impl Outcome {
 pub fn count() -> Option<Outcome> {
     let outcome = Cell::new(None);
     let checked = check::with_threads_stopped(Requester::Hook, &|world| {
-        let dump = check::describe(&world, Ending::default());
+        let dump = check::describe(&world, Ending::default(), Requester::Hook);
         outcome.set(Some(Outcome::of(&dump)));
     });
     checked.ok().and(outcome.get())

@@ -84,6 +84,19 @@ impl<M: Memory> Cursor<M> {
         Some(())
     }
 
+    /// A call through a bad pointer faults where there are no tables, with its return address still
+    /// on top of the stack. Moves to that call, if the word there lies in code that has tables.
+    pub fn undo_wild_call(&mut self) -> Option<()> {
+        let has_tables = |address| jit::fde_covering(address, loader::locate(address)).is_some();
+        (self.is_interrupted && !has_tables(self.address())).then_some(())?;
+        let sp = self.registers.sp();
+        let return_address = self.stack.word(sp)?;
+        has_tables(return_address.wrapping_sub(1)).then_some(())?;
+        (self.registers.0[PC], self.registers.0[SP]) = (return_address, sp + WORD);
+        self.is_interrupted = false;
+        Some(())
+    }
+
     fn register(&self, register: gimli::Register) -> Option<usize> {
         self.registers.0.get(usize::from(register.0)).copied()
     }

@@ -79,7 +79,7 @@ pub struct Module {
 }
 
 impl Module {
-    fn describe(object: &elf::Object) -> Self {
+    pub fn describe(object: &elf::Object) -> Self {
         let path = match object.path() {
             b"" => file::read_link(b"/proc/thread-self/exe").unwrap_or_default(),
             path if path.contains(&b'/') => file::absolute(path),

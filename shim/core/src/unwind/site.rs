@@ -39,4 +39,9 @@ pub struct ScopeId(pub u32);
 
 impl ScopeId {
     pub const NONE: Self = Self(0);
+
+    /// Its place in the list of names.
+    pub fn index(self) -> Option<u32> {
+        self.0.checked_sub(1)
+    }
 }
