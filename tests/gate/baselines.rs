@@ -4,8 +4,12 @@ use super::{assert_has, assert_lacks, cli, gate, sample, with_leaks};
 use crate::support::{Scratch, repository, source};
 use std::fs;
 
+fn sample_of(version: u32) -> String {
+    fs::read_to_string(repository().join(format!("tests/samples/baseline-v{version}.txt"))).unwrap()
+}
+
 fn sample_text() -> String {
-    fs::read_to_string(repository().join("tests/samples/baseline-v1.txt")).unwrap()
+    sample_of(1)
 }
 
 #[test]
@@ -41,6 +45,54 @@ fn only_new_and_larger_leaks_fail_and_those_gone_are_listed() {
     // A fix elsewhere makes no room, even behind the same wrapper.
     judge("second=40", 1);
     judge("wrapped_two=10", 1);
+}
+
+#[test]
+fn another_program_or_test_is_new_but_other_arguments_are_not() {
+    let scratch = with_leaks();
+    scratch.compile_as("gate/leaks.c", "other", &[]);
+    gate(
+        &scratch,
+        "--write-baseline=known -- ./leaks first=40 --gtest_filter=A.b",
+        0,
+    );
+    assert_has(&scratch.read("known"), "  program leaks\n  test A.b\n");
+    for (command, status) in [
+        ("./leaks --seed=2 first=40 --gtest_filter=A.b", 0),
+        ("./leaks first=40 --gtest_filter=A.c", 1),
+        ("./leaks first=40", 1),
+        ("./other first=40 --gtest_filter=A.b", 1),
+    ] {
+        gate(&scratch, &format!("--baseline=known -- {command}"), status);
+    }
+}
+
+#[test]
+fn an_upgrade_keeps_comments_and_records_nothing_new() {
+    let scratch = with_leaks();
+    scratch.compile_as("gate/leaks.c", "other", &[]);
+    let old = "leakshim-baseline 1\n\n# Ticket 7\nhost lost: 40 bytes in 1 blocks # since March\n\
+               at malloc\nby block (case.h)\nby first (leaks.c)\nby call_padded (case.h)\nby run (case.h)\n\
+               # Last words\n";
+    scratch.write("known", old);
+    gate(&scratch, "--baseline=known -- ./other first=40", 0);
+    for options in ["-q", "--max-bytes=1K"] {
+        let line = format!("{options} --upgrade-baseline=known -- ./leaks first=40 second=1");
+        assert_has(&gate(&scratch, &line, 1), "known was not upgraded");
+        assert_eq!(scratch.read("known"), old);
+    }
+    gate(&scratch, "--upgrade-baseline=known -- ./leaks first=40", 0);
+    let new = scratch.read("known");
+    assert!(new.starts_with("leakshim-baseline 2\n"), "{new}");
+    assert_has(
+        &new,
+        "# Last words\n\n# Ticket 7\n# since March\nhost lost: 40 bytes",
+    );
+    gate(&scratch, "--baseline=known -- ./leaks first=40", 0);
+    gate(&scratch, "--baseline=known -- ./other first=40", 1);
+    // Files of both versions may be joined.
+    scratch.write("known", new + old);
+    gate(&scratch, "--baseline=known -- ./other first=40", 0);
 }
 
 #[test]
@@ -106,11 +158,12 @@ fn a_baseline_survives_tail_calls_and_made_up_names() {
         ("edited", &["-DEDITED"]),
     ];
     for (app, flags) in builds {
-        scratch.compile_as("gate/rebuilt.cpp", app, flags);
+        fs::create_dir(scratch.join(app)).unwrap();
+        scratch.compile_as("gate/rebuilt.cpp", format!("{app}/app"), flags);
         let options = format!("--out={app}.json --write-baseline={app}.txt");
-        gate(&scratch, &format!("{options} -- ./{app}"), 0);
+        gate(&scratch, &format!("{options} -- {app}/app"), 0);
     }
-    scratch.compile_as("gate/rebuilt.cpp", "other", &["-DEDITED", "-DSIZE=5"]);
+    scratch.compile_as("gate/rebuilt.cpp", "app", &["-DEDITED", "-DSIZE=5"]);
     for (old, _) in builds {
         for (new, _) in builds {
             let line = format!("gate --baseline={old}.txt {new}.json");
@@ -119,12 +172,12 @@ fn a_baseline_survives_tail_calls_and_made_up_names() {
         // Only the same total vouches for sites that were joined, split or renumbered.
         let text = gate(
             &scratch,
-            &format!("--baseline={old}.txt -- ./edited more"),
+            &format!("--baseline={old}.txt -- edited/app more"),
             1,
         );
         assert_has(&text, "in table()");
     }
-    let text = gate(&scratch, "--baseline=optimised.txt -- ./other", 1);
+    let text = gate(&scratch, "--baseline=optimised.txt -- ./app", 1);
     assert_has(&text, "in DOCTEST_ANON_FUNC_6()");
 }
 
@@ -156,14 +209,20 @@ fn a_stripped_program_is_known_by_its_file() {
 }
 
 #[test]
-fn version_1_is_still_written_and_read_however_an_editor_saves_it() {
-    let (scratch, text) = (Scratch::new(), sample_text());
+fn version_2_is_written_and_each_version_is_read_however_an_editor_saves_it() {
+    let scratch = Scratch::new();
     scratch.write("dump.json", sample().to_string());
     cli(&scratch, "gate --write-baseline=known dump.json", 0);
-    assert_eq!(scratch.read("known"), text);
+    assert_eq!(scratch.read("known"), sample_of(2));
+    for text in [sample_of(1), sample_of(2)] {
+        assert_every_variant_passes(&scratch, &text);
+    }
+}
+
+fn assert_every_variant_passes(scratch: &Scratch, text: &str) {
     let utf16 = "\u{feff}".encode_utf16().chain(text.encode_utf16());
     for variant in [
-        text.clone().into_bytes(),
+        text.into(),
         format!("\u{feff}{}", text.replace('\n', " \r\n")).into_bytes(),
         text.replace('\n', "\r").into_bytes(),
         text.replace(' ', "\t").trim_end().into(),
@@ -173,12 +232,12 @@ fn version_1_is_still_written_and_read_however_an_editor_saves_it() {
         text.replace("16384", "16,384")
             .replace("1 blocks", "1 block # why")
             .into_bytes(),
-        (text.replace("16384", "1") + &text).into_bytes(),
+        (text.replace("16384", "1") + text).into_bytes(),
         utf16.flat_map(u16::to_le_bytes).collect(),
     ] {
         scratch.write("known", variant);
         assert_lacks(
-            &cli(&scratch, "gate --baseline=known dump.json", 0).stdout,
+            &cli(scratch, "gate --baseline=known dump.json", 0).stdout,
             "gone",
         );
     }
@@ -191,8 +250,16 @@ fn a_mistake_names_its_line_and_the_command_is_not_run() {
         (String::new(), "known:1: not a baseline"),
         (sample().to_string(), "known:1: not a baseline"),
         (
+            text.replace("baseline 1", "baseline 3"),
+            "known:1: the baseline has format version 3",
+        ),
+        (
             text.replace("baseline 1", "baseline 2"),
-            "known:1: the baseline has format version 2",
+            "known:4: this entry has no \"program\" line",
+        ),
+        (
+            sample_of(2).replace("baseline 2", "baseline 1"),
+            "known:7: \"program\" belongs",
         ),
         (
             text.replacen("\n\n", "\n<<<<<<< HEAD\n", 1),

@@ -24,7 +24,7 @@ fn sarif_run(text: &str) -> Value {
 
 #[test]
 fn every_format_leads_with_the_users_line_in_the_repository() {
-    let line = marked("gate/containers.cpp", "fill").number;
+    let line = marked("gate/containers.cpp", "released").number;
     for flags in [&["-O0"][..], &["-O2", "-ffile-prefix-map=/=/elsewhere/"]] {
         let scratch = checkout("gate/containers.cpp", "model.cpp", flags);
         let mut command = script(&scratch);
@@ -40,11 +40,11 @@ fn every_format_leads_with_the_users_line_in_the_repository() {
         let outcome = command.finish().assert_code(1);
 
         let lead =
-            format!("src/model.cpp:{line}: error: 800 bytes in 1 blocks are indirectly lost");
+            format!("src/model.cpp:{line}: error: 800 bytes in 1 blocks are definitely lost");
         assert_has(&outcome.stderr, &format!("\n{lead}"));
         assert_has(
             &outcome.stderr,
-            "calling operator new through std::vector::resize\n",
+            "calling operator new through std::make_unique\n",
         );
         assert_has(
             &outcome.stdout,
@@ -56,10 +56,10 @@ fn every_format_leads_with_the_users_line_in_the_repository() {
         );
         assert_has(
             &scratch.read("out/a.xml"),
-            r#"tests="4" failures="4" errors="0""#,
+            r#"tests="2" failures="2" errors="0""#,
         );
         let result = &sarif_run(&scratch.read("out/a.sarif"))["results"][1];
-        assert_eq!(result["ruleId"], "host-indirect");
+        assert_eq!(result["ruleId"], "host-definite");
         let expected = json!({
             "artifactLocation": {"uri": "src/model.cpp", "uriBaseId": "%SRCROOT%"},
             "region": {"startLine": line},
@@ -104,10 +104,8 @@ fn rusts_own_library_is_not_the_lead() {
         .finish()
         .assert_success();
     let text = gate(&scratch, "-- ./app", 1);
-    assert_has(
-        &text,
-        "in app::main\n    at app::main (app.rs:1), calling malloc through",
-    );
+    assert_has(&text, "in app::main\n     1 | fn main()");
+    assert_has(&text, "at app::main (app.rs:1), calling malloc through");
     assert_has(&text, " library frames\n");
 }
 
@@ -147,11 +145,12 @@ fn summarize_has_the_same_formats() {
         .unwrap()
         .iter()
         .map(|it| it["ruleId"].as_str().unwrap());
-    let expected = "mismatched-free mismatched-size device-definite host-definite host-possible handles-definite";
+    // The host's definitely lost block comes from the device blocks' line, and is in their finding.
+    let expected = "device-definite host-possible handles-definite mismatched-free mismatched-size";
     assert_eq!(Vec::from_iter(rules).join(" "), expected);
     assert_has(
         &cli(&scratch, "summarize --format=junit dump.json", 0).stdout,
-        r#"failures="6""#,
+        r#"failures="5""#,
     );
 }
 

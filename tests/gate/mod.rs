@@ -1,6 +1,7 @@
 //! `report-cli gate` and `scripts/leak-gate.sh`: verdicts, unchecked processes, baselines, formats.
 
 mod baselines;
+mod findings;
 mod formats;
 mod merging;
 mod processes;

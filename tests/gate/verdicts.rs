@@ -39,6 +39,12 @@ fn kinds_choose_what_fails() {
         &text,
         "116 (16 direct, 100 indirect) bytes in 1 blocks are definitely lost",
     );
+    assert_has(&text, "FAILED: 1 finding");
+    let text = gate(
+        &scratch,
+        "--errors-for-leak-kinds=indirect -- ./leaks chain=100",
+        1,
+    );
     assert_has(&text, "100 bytes in 1 blocks are indirectly lost");
     for (options, act, status) in [
         ("-q", "interior=40", 0),
@@ -164,7 +170,7 @@ fn the_gemm_librarys_leak_fails_and_its_fix_passes() {
 fn suppressions_apply_and_can_be_generated() {
     let scratch = with_leaks();
     let text = gate(&scratch, "--gen-suppressions=all -- ./leaks first=40", 1);
-    let entry = &text[text.find("{\n").unwrap()..text.find("}\n").unwrap() + 2];
+    let entry = &text[text.find("\n{\n").unwrap()..text.find("\n}\n").unwrap() + 3];
     scratch.write("known.supp", entry);
     let text = gate(
         &scratch,

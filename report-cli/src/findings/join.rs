@@ -29,8 +29,11 @@ enum Key<'a> {
     Holder(Place<'a>, Place<'a>),
     /// The class or the function that filled containers which were never destroyed.
     Containers(&'a str),
-    /// An error's line, alone or with the line that allocated the block.
-    Error(Discriminant<Fault>, Place<'a>, Option<Place<'a>>),
+    /// An error's line, and the function that this calls. One closing brace may destroy several
+    /// smart pointers, which only their types tell apart.
+    Error(Discriminant<Fault>, Place<'a>, Option<&'a str>),
+    /// The line that allocated the misused block, and the one that freed it.
+    Misused(Discriminant<Fault>, Place<'a>, Option<Place<'a>>),
     /// The line that made objects which are deleted through their base class.
     Derived(Place<'a>),
     Growth(Space, Vec<Place<'a>>),
@@ -183,12 +186,14 @@ impl<'a, 'p> Rules<'a, 'p> {
         let line = |position| Place::from(freed.frame(position));
         let made = error.allocated_at.as_ref().map(|it| self.owning_line(it));
         let fault = discriminant(&error.fault);
+        let called = freed.frame(freed.first.saturating_sub(1)).symbol;
+        let called = called.linkage_name.as_deref().or(called.mangled.as_deref());
         // Damage is found at some later free or at exit, which says nothing of who did it.
         let mut keys = match error.fault.damage().and(made) {
-            Some(made) => vec![Key::Error(fault, made, None)],
-            None => vec![Key::Error(fault, line(freed.owner), None)],
+            Some(made) => vec![Key::Misused(fault, made, None)],
+            None => vec![Key::Error(fault, line(freed.owner), called)],
         };
-        keys.extend(made.map(|made| Key::Error(fault, line(freed.first), Some(made))));
+        keys.extend(made.map(|made| Key::Misused(fault, made, Some(line(freed.first)))));
         keys.extend(
             made.filter(|_| error.is_delete_through_base())
                 .map(Key::Derived),

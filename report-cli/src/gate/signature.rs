@@ -93,7 +93,7 @@ impl fmt::Display for Caller {
 /// Text as a baseline stores it: escaped, on one line and with single spaces, so that an editor
 /// that trims or converts white space does not change it.
 pub fn single_line(text: &str) -> String {
-    let text = Escaped(text).to_string();
+    let text = Escaped(text).to_string().replace('\u{feff}', r"\u{feff}");
     let words: Vec<_> = text.split_whitespace().collect();
     match words.is_empty() {
         true => UNKNOWN.to_owned(),

@@ -5,7 +5,7 @@
 //! `new_buffer` chose the size, and so says what kind of block it is: that is the *maker*.
 
 use crate::symbolize::flow::{self, Fate, Route, Value};
-use crate::symbolize::{Frame, Stack, authorship, names};
+use crate::symbolize::{Frame, Returns, Stack, authorship, names};
 use crate::wildcard::glob;
 
 /// Outside CUDA, the allocation functions that write the block's address to their first argument.
@@ -111,10 +111,14 @@ impl<'a> Attribution<'a> {
             .unwrap_or(position)
     }
 
+    fn returns_address(&self, position: usize) -> bool {
+        self.frame(position).symbol.returns >= Returns::Address
+    }
+
     /// For a function whose code cannot be followed.
     fn is_named_like_a_wrapper(&self, position: usize) -> bool {
         let name = names::unscoped(self.name(position)).to_ascii_lowercase();
-        self.frame(position).symbol.returns_address
+        self.returns_address(position)
             && (name.contains("alloc") || name.ends_with("dup"))
             && self.is_own(position + 1)
     }
@@ -133,13 +137,16 @@ impl<'a> Attribution<'a> {
                 _ => None,
             };
             let is_wrapper = match frame.symbol.inlined {
-                true => self.is_named_like_a_wrapper(self.maker),
+                true => {
+                    frame.symbol.returns == Returns::VoidPointer
+                        || self.is_named_like_a_wrapper(self.maker)
+                }
                 false => {
                     numbers = numbers.iter().filter_map(passed_on).collect();
-                    !numbers.is_empty() && self.is_own(self.maker + 1)
+                    !numbers.is_empty()
                 }
             };
-            if !is_wrapper {
+            if !is_wrapper || !self.is_own(self.maker + 1) {
                 return;
             }
             self.maker += 1;
@@ -190,7 +197,7 @@ impl<'a> Attribution<'a> {
             if !self.is_own(real + 1) {
                 return;
             }
-            (position, is_a_result) = (real + 1, self.frame(real).symbol.returns_address);
+            (position, is_a_result) = (real + 1, self.returns_address(real));
         }
     }
 
@@ -209,7 +216,7 @@ impl<'a> Attribution<'a> {
                     || fate.handed_on == Some(Route::Returned)
                     || uses.any(|&address| !self.is_inside(address, position, real))
             };
-            let is_result = self.frame(position).symbol.returns_address && fate.is_some_and(leaves);
+            let is_result = self.returns_address(position) && fate.is_some_and(leaves);
             if !is_result && !self.is_named_like_a_wrapper(position) {
                 break;
             }

@@ -83,7 +83,7 @@ impl Binary {
         symbols.push(Symbol {
             path: described.path,
             line: described.line,
-            returns_address: described.returns_address,
+            returns: described.returns,
             ..real
         });
         symbols
@@ -156,6 +156,11 @@ impl flow::Code for Binary {
             Callee::Named(name) => Some(name),
             Callee::Forwarder | Callee::Unknown => None,
         }
+    }
+
+    fn end_of_function(&self, start: u64) -> Option<u64> {
+        let function = self.table.containing(start)?;
+        (function.start == start).then_some(function.end)
     }
 
     fn is_release(&self, symbol: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use super::demangle::demangle;
 use super::elf::Elf;
-use super::{SearchPaths, Symbol};
+use super::{Returns, SearchPaths, Symbol};
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{AttributeValue, DebugInfoOffset, Dwarf, DwarfPackage, Unit, UnitOffset, UnitRef};
 use std::cell::{OnceCell, RefCell};
@@ -80,7 +80,7 @@ impl DebugInfo {
             let position = frame.location.and_then(|at| at.file.zip(at.line));
             let entry = unit.zip(frame.dw_die_offset);
             let mut symbol = Symbol {
-                returns_address: entry.is_some_and(|entry| self.has_address_type(entry).is_some()),
+                returns: entry.and_then(|it| self.result(it)).unwrap_or_default(),
                 mangled: name.clone(),
                 path: position.map(|(path, _)| self.intern(path)),
                 line: position.map(|(_, line)| line),
@@ -113,18 +113,20 @@ impl DebugInfo {
         Some(self.intern(&unit.attr_string(name).ok()?.to_string_lossy()))
     }
 
-    /// Succeeds if a function's result is a pointer, or a 64-bit integer as `CUdeviceptr` is.
-    fn has_address_type<'a>(&'a self, mut entry: Entry<'a>) -> Option<()> {
+    fn result<'a>(&'a self, mut entry: Entry<'a>) -> Option<Returns> {
         for _ in 0..MAX_REFERENCES {
             let (unit, reference) = self.attribute(entry, gimli::DW_AT_type)?;
             entry = self.resolve(unit, reference)?;
             let found = entry.0.entry(entry.1).ok()?;
             match found.tag() {
-                gimli::DW_TAG_pointer_type => return Some(()),
+                gimli::DW_TAG_pointer_type => {
+                    let target = found.attr_value(gimli::DW_AT_type);
+                    return Some(target.map_or(Returns::VoidPointer, |_| Returns::Address));
+                }
                 gimli::DW_TAG_typedef | gimli::DW_TAG_const_type => {}
                 gimli::DW_TAG_base_type => {
                     let size = found.attr_value(gimli::DW_AT_byte_size)?.udata_value()?;
-                    return (size == 8).then_some(());
+                    return (size == 8).then_some(Returns::Address);
                 }
                 _ => return None,
             }

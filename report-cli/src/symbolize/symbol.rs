@@ -7,6 +7,16 @@ use std::rc::Rc;
 /// The name that Memcheck gives to the C runtime's start-up functions.
 const BELOW_MAIN: &str = "(below main)";
 
+/// A function's result, as far as debug information describes it.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Returns {
+    #[default]
+    Other,
+    /// A pointer, or a 64-bit integer as `CUdeviceptr` is.
+    Address,
+    VoidPointer,
+}
+
 /// Whose code a frame is.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Author {
@@ -30,8 +40,7 @@ pub struct Symbol {
     /// The source file, with its directory.
     pub path: Option<Rc<str>>,
     pub line: Option<u32>,
-    /// Debug information says that its result is a pointer, or an integer that can hold one.
-    pub returns_address: bool,
+    pub returns: Returns,
     /// What `names` and `authorship` have worked out, since many stacks share one symbol.
     pub(super) plain_name: OnceCell<Option<Rc<str>>>,
     pub(super) author: OnceCell<Author>,

@@ -1,4 +1,5 @@
 // Does what each argument says: `first=40` loses 40 bytes in the function `first`.
+// Options, such as a test framework takes, are ignored.
 #include "case.h"
 
 static size_t size;
@@ -6,9 +7,9 @@ static void *volatile kept;
 
 FRAME void *checked_alloc(void) { return block(size); } // @wrapper
 
-FRAME void first(void) { lose(size); } // @first
+FRAME void first(void) { block(size); } // @first
 
-FRAME void second(void) { lose(size); }
+FRAME void second(void) { block(size); }
 
 FRAME void wrapped_one(void) { opaque(checked_alloc()); }
 
@@ -35,6 +36,8 @@ int main(int count, char **arguments) {
                 {"interior", interior},   {"reachable", reachable}, {"exit", quit},
                 {"signal", die}};
     for (int i = 1; i < count; i++) {
+        if (arguments[i][0] == '-')
+            continue;
         size_t length = strcspn(arguments[i], "="), known = 0;
         size = atol(arguments[i] + length + 1);
         while (strncmp(acts[known].name, arguments[i], length) != 0)

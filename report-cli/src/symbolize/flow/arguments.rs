@@ -1,7 +1,8 @@
 //! Finds what a function passes to each of its calls, by a forward data-flow analysis.
 
-use super::state::{State, Value};
-use super::{Code, MAX_STEPS, decode};
+use super::code::{Code, MAX_STEPS, decode};
+use super::state::State;
+use super::{callees, clobbers};
 use iced_x86::{FlowControl, InstructionInfoFactory};
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -29,11 +30,11 @@ pub fn before_calls(code: &dyn Code, function: Range<u64>) -> HashMap<u64, State
                     meet_at(&mut before_calls, next, &state);
                     if code
                         .target(&instruction)
-                        .is_some_and(super::callees::never_returns)
+                        .is_some_and(callees::never_returns)
                     {
                         break Vec::new();
                     }
-                    state.return_from_call(Value::Unknown);
+                    state.return_from_call(clobbers::of_call(code, &instruction));
                 }
                 FlowControl::ConditionalBranch => break vec![target, next],
                 FlowControl::UnconditionalBranch => break vec![target],

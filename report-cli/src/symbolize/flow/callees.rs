@@ -38,6 +38,10 @@ pub fn returns_its_argument(symbol: &str) -> bool {
     RETURN_THEIR_ARGUMENT.contains(&bare(symbol))
 }
 
+pub fn allocates(symbol: &str) -> bool {
+    symbol.starts_with("_Zn") || bare(symbol).ends_with("alloc")
+}
+
 pub fn never_returns(symbol: &str) -> bool {
     NEVER_RETURN.contains(&bare(symbol))
         || symbol.starts_with("_ZSt") && symbol.contains("__throw_")

@@ -1,8 +1,9 @@
 //! Follows a new block along every path from the call that gave it to the end of the function.
 
+use super::code::{Code, MAX_STEPS, decode};
 use super::state::{State, Value};
-use super::{Code, MAX_STEPS, callees, decode};
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
+use super::{callees, clobbers};
+use iced_x86::{ConditionCode, FlowControl, Instruction, InstructionInfoFactory};
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
@@ -84,7 +85,8 @@ pub fn follow(
             _ => return Some(Fate::default()),
         }
     }
-    state.return_from_call(holder.map_or(Value::Block, |_| Value::Unknown));
+    state.return_from_call(u16::MAX);
+    state.set_result(holder.map_or(Value::Block, |_| Value::Unknown));
     let first = Path {
         address: next,
         state,
@@ -108,8 +110,17 @@ enum Next {
     At(u64),
     /// The function returns.
     Ends,
-    /// The program ends, or the block is null.
+    /// The program ends, or the path cannot be taken.
     DoesNotCount,
+}
+
+/// Whether a branch's condition holds, if that follows from the block not being null.
+fn condition(path: &Path, instruction: &Instruction) -> Option<bool> {
+    match instruction.condition_code() {
+        ConditionCode::e if path.has_tested => Some(false),
+        ConditionCode::ne if path.has_tested => Some(true),
+        _ => None,
+    }
 }
 
 impl Search<'_> {
@@ -158,6 +169,26 @@ impl Search<'_> {
         let (target, next) = (instruction.near_branch_target(), instruction.next_ip());
         let is_tail_call = || self.code.target(&instruction).is_some();
         Some(match instruction.flow_control() {
+            FlowControl::Next
+                if instruction.op_count() == 2
+                    && instruction.condition_code() != ConditionCode::None =>
+            {
+                // A conditional move is a branch around a plain one.
+                let holds = condition(path, &instruction);
+                if holds != Some(true) {
+                    self.pending.push(Path {
+                        address: next,
+                        ..path.clone()
+                    });
+                }
+                if holds == Some(false) {
+                    return Some(Next::DoesNotCount);
+                }
+                let mut plain = instruction;
+                plain.set_code(iced_x86::Code::Mov_r64_rm64);
+                self.execute(path, &plain);
+                Next::At(next)
+            }
             FlowControl::Next => {
                 self.execute(path, &instruction);
                 Next::At(next)
@@ -169,10 +200,10 @@ impl Search<'_> {
                     false => Next::DoesNotCount,
                 }
             }
-            FlowControl::ConditionalBranch => match (instruction.mnemonic(), path.has_tested) {
-                (Mnemonic::Je, true) => Next::At(next),
-                (Mnemonic::Jne, true) => Next::At(target),
-                _ => {
+            FlowControl::ConditionalBranch => match condition(path, &instruction) {
+                Some(true) => Next::At(target),
+                Some(false) => Next::At(next),
+                None => {
                     self.pending.push(Path {
                         address: target,
                         ..path.clone()
@@ -236,8 +267,14 @@ impl Search<'_> {
             }
         }
         let is_passed_back = callee.is_some_and(callees::returns_its_argument);
-        let first = Some(path.state.argument(0)).filter(|_| is_passed_back);
-        path.state.return_from_call(first.unwrap_or(Value::Unknown));
+        let first = path.state.argument(0);
+        path.state
+            .return_from_call(clobbers::of_call(self.code, instruction));
+        if is_passed_back {
+            path.state.set_result(first);
+        } else if callee.is_some_and(callees::allocates) {
+            path.state.set_result(Value::Younger);
+        }
         path.has_tested = false;
         !callee.is_some_and(callees::never_returns)
     }

@@ -7,41 +7,21 @@
 
 mod arguments;
 mod callees;
+mod clobbers;
+mod code;
 mod fate;
 mod state;
 
 pub use callees::releases;
+pub use code::Code;
 pub use fate::{Fate, Route};
 pub use state::Value;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction};
 use state::State;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
-
-/// How many instructions are followed from one call before the search gives up.
-const MAX_STEPS: usize = 20_000;
-
-/// What the analysis needs to know of a binary.
-pub trait Code {
-    /// From `address` to the end of its segment.
-    fn bytes_at(&self, address: u64) -> &[u8];
-
-    /// The symbol of the function that a call or a jump goes to, if it goes to the start of one.
-    fn target(&self, instruction: &Instruction) -> Option<&'static str>;
-
-    fn is_release(&self, symbol: &str) -> bool;
-
-    fn is_in_inlined_release(&self, address: u64) -> bool;
-}
-
-fn decode(code: &dyn Code, address: u64) -> Option<Instruction> {
-    let bytes = code.bytes_at(address);
-    let instruction = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode();
-    (!instruction.is_invalid()).then_some(instruction)
-}
 
 /// One call in a binary.
 pub struct Call<'a> {

@@ -26,6 +26,8 @@ pub enum Value {
     Field,
     /// A pointer to or into the block that is being followed.
     Block,
+    /// Another block that was allocated after it, such as a child that points back to it.
+    Younger,
 }
 
 impl Value {
@@ -54,6 +56,8 @@ pub struct Effect {
 #[derive(Clone, PartialEq)]
 pub struct State {
     registers: [Value; 16],
+    /// A bit for each vector register that has the block. Compilers store two pointers at once.
+    vectors: u32,
     /// The frame's words whose values are known.
     slots: BTreeMap<i64, Value>,
 }
@@ -73,6 +77,7 @@ impl State {
     pub fn unknown() -> Self {
         let mut state = Self {
             registers: [Value::Unknown; 16],
+            vectors: 0,
             slots: BTreeMap::new(),
         };
         state.set(Register::RSP, Value::Local(0));
@@ -81,6 +86,9 @@ impl State {
     }
 
     fn get(&self, register: Register) -> Value {
+        if register.is_vector_register() && self.vectors >> register.number() & 1 == 1 {
+            return Value::Block;
+        }
         let value = register
             .is_gpr()
             .then(|| self.registers[register.full_register().number()]);
@@ -92,6 +100,9 @@ impl State {
     fn set(&mut self, register: Register, value: Value) {
         if register.is_gpr() {
             self.registers[register.full_register().number()] = value;
+        } else if register.is_vector_register() {
+            self.vectors &= !(1 << register.number());
+            self.vectors |= u32::from(value == Value::Block) << register.number();
         }
     }
 
@@ -103,10 +114,17 @@ impl State {
         self.get(Register::RAX)
     }
 
-    pub fn return_from_call(&mut self, result: Value) {
+    /// `clobbers` has a bit for each register that the callee may change.
+    pub fn return_from_call(&mut self, clobbers: u16) {
+        self.vectors = 0;
         for register in ARGUMENTS.into_iter().chain(OTHER_SCRATCH) {
-            self.set(register, Value::Unknown);
+            if clobbers & 1 << register.number() != 0 {
+                self.set(register, Value::Unknown);
+            }
         }
+    }
+
+    pub fn set_result(&mut self, result: Value) {
         self.set(Register::RAX, result);
     }
 
@@ -180,14 +198,11 @@ impl State {
         if instruction.op0_kind() != OpKind::Register {
             match self.address(instruction) {
                 Value::Local(offset) => self.set_slot(offset, value),
-                Value::Block => {}
+                Value::Block | Value::Younger => {}
                 address => effect.stores_at = is_block.then_some(address),
             }
-        } else if instruction.op0_register().is_gpr() {
+        } else {
             self.set(instruction.op0_register(), value);
-        } else if is_block {
-            // A pointer goes into a vector register only to be stored along with its neighbour.
-            effect.stores_at = Some(Value::Unknown);
         }
     }
 
@@ -221,12 +236,20 @@ impl State {
         let has_block = first == Value::Block || second == Value::Block;
         let result = match (mnemonic, constant) {
             (Mov | Movq | Vmovq | Movsxd, _) => second,
+            (Movups | Movaps | Movdqu | Movdqa | Vmovups | Vmovaps | Vmovdqu | Vmovdqa, _) => {
+                second
+            }
+            (Punpcklqdq | Vpunpcklqdq | Pinsrq | Vpinsrq | Movhps, _)
+                if effect.reads && !is_inside =>
+            {
+                Value::Block
+            }
             (Lea, _) => self.address(instruction),
             (Add, Some(distance)) => first.plus(distance),
             (Sub, Some(distance)) => first.plus(distance.wrapping_neg()),
             // Aligning the stack or a block, or stepping over a header.
             (And, Some(..0)) => first,
-            (Add | Cmove | Cmovne, None) if has_block => Value::Block,
+            (Add, None) if has_block => Value::Block,
             (Test | Cmp, _) => {
                 let is_null_test = constant == Some(0) || mnemonic == Test && second == first;
                 effect.compares_with_null = first == Value::Block && is_null_test;

@@ -5,7 +5,7 @@
 use super::blocks::{BlockRef, Blocks, Reachability};
 use super::flood_fill::FloodFill;
 use super::sites::{AllocatedBy, Sites};
-use super::tally::Tally;
+use super::tally::{Cycle, Tally};
 use crate::heap::Block;
 use crate::unwind::SiteId;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,14 +13,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// The search for cycles reads at most this many blocks from one start, and from all together.
 const MAX_BLOCKS_EACH: usize = 1 << 16;
 const MAX_BLOCKS: usize = 1 << 19;
-
-/// As the dump's `Cycle`, with the shim's own ids.
-#[derive(Debug, PartialEq)]
-pub struct Cycle {
-    pub members: Vec<SiteId>,
-    pub blocks: u32,
-    pub links: u32,
-}
 
 /// Those of the blocks at these addresses that are still definitely lost, in the order in which the
 /// classification took them.

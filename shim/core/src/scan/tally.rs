@@ -2,7 +2,6 @@
 #![forbid(unsafe_code)]
 
 use super::blocks::Reachability;
-use super::lost::Cycle;
 use crate::heap::Block;
 use crate::unwind::SiteId;
 use leakshim_schema::{Kind, Record};
@@ -15,6 +14,14 @@ struct Sum {
     bytes: u64,
     blocks: u64,
     indirect_bytes: u64,
+}
+
+/// As the dump's `Cycle`, with the shim's own ids.
+#[derive(Debug, PartialEq)]
+pub struct Cycle {
+    pub members: Vec<SiteId>,
+    pub blocks: u32,
+    pub links: u32,
 }
 
 #[derive(Default)]

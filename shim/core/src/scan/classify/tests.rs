@@ -4,6 +4,7 @@ use super::*;
 use crate::heap::table::{self, Granule, Leaf};
 use crate::heap::{Block, Family};
 use crate::scan::roots::Source;
+use crate::scan::tally::Cycle;
 use crate::sys::WORD;
 use crate::sys::testing::{Array, seeded, unused_addresses};
 use crate::unwind::SiteId;
@@ -115,7 +116,7 @@ fn a_cycle_has_only_the_blocks_that_lead_back_to_its_start() {
         heap.store(block, slot, heap.address(target));
     }
     heap.store(4, 0, heap.address(0) + WORD);
-    let ring = lost::Cycle {
+    let ring = Cycle {
         members: [1, 2, 3].map(SiteId::of_stack).into(),
         blocks: 3,
         links: 3,
