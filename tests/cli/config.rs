@@ -55,6 +55,11 @@ fn each_type_of_value_means_what_its_option_does() {
             "--show-leak-kinds=indirect,reachable",
         ),
         ("max-bytes = '4M'", "gate", "--max-bytes=4M"),
+        (
+            "fail-on = ['crash']\nmax-findings = 1",
+            "gate",
+            "--fail-on=crash --max-findings=1",
+        ),
         ("max-host-bytes = 4_194_304", "gate", "--max-bytes=4M"),
     ] {
         let plain = format!("{command} {option}");
@@ -134,6 +139,11 @@ fn the_nearest_file_is_used_and_its_paths_start_at_its_folder() {
     .assert_success();
     below(&format!("$CLI gate {dump}")).assert_success();
     below(&format!("$CLI gate --no-baseline {dump}")).assert_code(1);
+    // This option conflicts with --baseline.
+    below(&format!(
+        "$CLI gate --upgrade-baseline ../../leaks.txt {dump}"
+    ))
+    .assert_success();
     below("LOG=near $CLI run true && LOG=$PWD/far $CLI run true").assert_success();
     assert_has(&scratch.read("100%p/near.log"), "ERROR SUMMARY");
     assert_has(&scratch.read("100%p/deep/er/far.log"), "ERROR SUMMARY");

@@ -53,7 +53,7 @@ impl Format {
             Self::Junit => Writer::Verdict(verdict::junit::write),
             Self::Massif => Writer::Report(picture::massif::write),
             Self::Folded => Writer::Report(picture::folded::write),
-            Self::Html => Writer::Report(picture::html::write),
+            Self::Html => Writer::Both(picture::html::write, picture::html::write_verdict),
         }
     }
 

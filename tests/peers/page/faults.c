@@ -7,7 +7,7 @@ static void *volatile sink;
 static void *kept[60 * 48];
 
 static void lose(size_t bytes) {
-    sink = malloc(bytes); // @lose
+    sink = malloc(bytes);
     sink = NULL;
 }
 
@@ -20,6 +20,20 @@ static void grow(void) {
         TEN(*next++ = malloc(64); *next++ = malloc(64); *next++ = malloc(64);)
         TEN(*next++ = malloc(64); *next++ = malloc(64); *next++ = malloc(64);)
     }
+}
+
+static void lose_deep_down(int depth) {
+    depth ? lose_deep_down(depth - 1) : lose(8);
+}
+
+// Each node has a stack of its own.
+static void *plant(int depth) {
+    void **node = calloc(2, sizeof *node);
+    if (depth > 1) {
+        node[0] = plant(depth - 1);
+        node[1] = plant(depth - 1);
+    }
+    return node;
 }
 
 static void write_to_null(void) {
@@ -41,6 +55,10 @@ int main(int count, char **words) {
             raise(SIGTERM);
         } else if (!strcmp(fault, "grow")) {
             grow();
+        } else if (!strcmp(fault, "deep")) {
+            lose_deep_down(20);
+        } else if (!strcmp(fault, "tree")) {
+            plant(8);
         } else {
             lose(atol(fault));
         }

@@ -45,7 +45,13 @@ def check_rows_keep_their_size_and_line_at_any_width(page: Page) -> None:
     expect(page.locator("#records .line")).to_have_text(re.compile(r"^:\d+$"))
     for width in [320, 400, 499, 761, 1200]:
         page.set_viewport_size({"width": width, "height": 800})
-        for part in ["#records .size", "#records .line", "#records .badge", "#verdict"]:
+        for part in [
+            "#records .size",
+            "#records .line",
+            "#findings .line",
+            "#findings .headline",
+            "#verdict",
+        ]:
             assert page.locator(part).first.evaluate(IS_WHOLE), (width, part)
         page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
 

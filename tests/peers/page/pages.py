@@ -62,7 +62,7 @@ def build_faults(source_name: str = "faults.c") -> str:
     return "./faults"
 
 
-def gemm_page() -> str:
+def build_gemm() -> str:
     run(ROOT / "tests/driver/build", ".")
     run(ROOT / "tests/programs/gemm/build", ".")
-    return run_page("--growth", "--explain", "./test-gemm")
+    return "./test-gemm"

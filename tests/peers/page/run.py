@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pages import gemm_page
+from pages import ROOT, build_gemm, run_page
 from playwright.sync_api import Browser, Page, sync_playwright
 
 QUIET_BROWSER = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
@@ -47,8 +47,11 @@ def use(browser: Browser, check: Check) -> None:
 
 
 def save_picture(page: Page, path: Path) -> None:
-    page.goto(gemm_page())
-    page.screenshot(path=path)
+    page.goto(run_page("--growth", f"--source-root={ROOT}/tests/programs", build_gemm()))
+    height = page.locator("section").last.evaluate("records => records.offsetTop")
+    page.screenshot(
+        path=path, full_page=True, clip={"x": 0, "y": 0, "width": 1200, "height": height}
+    )
 
 
 def main() -> None:

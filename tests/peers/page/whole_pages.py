@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from pages import dump_page, gemm_page, losing, run_page, sample
+from pages import build_gemm, dump_page, losing, run_page, sample
 from playwright.sync_api import Page, expect
 
 MANY_SITES = 50_000
@@ -16,7 +16,7 @@ def width(page: Page, function: str) -> float:
 
 
 def check_gemm(page: Page) -> None:
-    page.goto(gemm_page())
+    page.goto(run_page("--growth", "--explain", build_gemm()))
     expect(page.locator("#verdict")).to_contain_text("growing site")
     for memory in ["Host heap", "Device", "Handles"]:
         expect(page.get_by_role("img", name=f"{memory} over time")).to_be_visible()
@@ -59,13 +59,13 @@ def check_hostile_text(page: Page) -> None:
     other["process"]["pid"] += 1
     page.goto(dump_page("hostile", dump, other))
     expect(page.locator("#verdict")).to_contain_text("Not fully checked")
-    for row in page.locator("summary").all():
-        row.click()
-    for part in ["#problems", "#about", "#flame", "#records"]:
+    while page.locator("details:not([open])").count():
+        page.locator("details:not([open]) summary").first.click()
+    for part in ["#problems", "#about", "#findings", "#flame", "#records"]:
         expect(page.locator(part)).to_contain_text(hostile.removeprefix("</"))
     expect(page.locator("img")).to_have_count(0)
     page.select_option("#process", index=1)
-    expect(page.locator("#command")).to_have_text(r"./app two\ words")
+    expect(page.locator("#about")).to_contain_text(r"./app two\ words")
 
 
 def check_many_sites(page: Page) -> None:
@@ -81,6 +81,7 @@ def check_many_sites(page: Page) -> None:
     page.goto(address)
     expect(page.locator("#records-count")).to_have_text("50 of 50,000 records.")
     loaded = time.monotonic()
+    expect(page.locator("#findings-count")).to_contain_text("The last 49,000 are left out")
     assert page.locator("*").count() < MOST_ELEMENTS
     page.click("#records-more")
     expect(page.locator("#records details")).to_have_count(100)

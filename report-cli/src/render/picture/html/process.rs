@@ -20,6 +20,8 @@ pub struct PageProcess {
     is_superseded: bool,
     /// The name of the signal that it died of.
     signal: Option<String>,
+    /// Its own code raised that signal.
+    has_crashed: bool,
     sections: Vec<Value>,
     timelines: Vec<Value>,
     views: Vec<View>,
@@ -53,6 +55,7 @@ pub fn process(
         command: CommandLine(&report.dump.process.command).to_string(),
         about: about(report),
         is_superseded,
+        has_crashed: report.crash.is_some(),
         signal: match report.dump.ending {
             Ending::Signal(number) => {
                 Some(signal_name::name(number).unwrap_or_else(|| signal_name::describe(number)))

@@ -2,6 +2,7 @@
 //! page of 50,000 stacks small and lets the search look at each text once.
 
 use crate::escape::Escaped;
+use crate::findings::is_framework;
 use crate::render::picture::folded;
 use crate::render::source::SourceLines;
 use crate::symbolize::{Frame, Stack, Symbol, authorship, names};
@@ -63,7 +64,7 @@ impl Tables {
         self.texts.len() - 1
     }
 
-    fn frame(&mut self, frame: Frame<'_>) -> Index {
+    pub fn frame(&mut self, frame: Frame<'_>) -> Index {
         let symbol = frame.symbol;
         if let Some(&index) = self.interned.frames.get(&std::ptr::from_ref(symbol)) {
             return index;
@@ -103,7 +104,7 @@ impl Tables {
     pub fn stack(&mut self, stack: &Stack) -> PageStack {
         let (frames, mut own) = (authorship::frames(stack), Vec::new());
         for (depth, &(frame, is_own)) in frames.iter().enumerate() {
-            if is_own {
+            if is_own && !is_framework(frame) {
                 own.push(depth);
                 self.quote(frame);
             }

@@ -5,7 +5,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 
 const KINDS = {
-  error: "error", limit: "heap limit", growing: "growing", definite: "definitely lost", indirect: "indirectly lost",
+  crash: "crash", error: "error", limit: "heap limit", growing: "growing", definite: "definitely lost", indirect: "indirectly lost",
   possible: "possibly lost", reachable: "still reachable", suppressed: "suppressed",
 };
 const headingOf = (memory) => data.spaces[memory].heading;
@@ -53,10 +53,11 @@ function placeOf(frame) {
   return frame.line ? `${file}:${frame.line}` : file;
 }
 
-// The line number is an element of its own, so that only the file's name is cut to fit.
+// The parts are elements of their own, so that the folder is cut to fit first, and the line never.
 function placeLabel(place) {
-  const [, file, line] = place.match(/^(.*?)(:\d+|\+0x[0-9a-f]+)?$/s);
-  const label = element("span", "place", element("span", "file", file), element("span", "line", line ?? ""));
+  const [, folder, file, line] = place.match(/^(.*\/)?(.*?)(:\d+|\+0x[0-9a-f]+)?$/s);
+  const parts = Object.entries({ folder, file, line }).map(([name, text]) => element("span", name, text ?? ""));
+  const label = element("span", "place", ...parts);
   label.title = place;
   return label;
 }

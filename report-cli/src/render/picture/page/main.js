@@ -17,9 +17,8 @@ const showView = () => chooseView(current().views[byId("view").selectedIndex]);
 
 function showProcess() {
   const process = current();
-  byId("command").textContent = byId("command").title = process.command;
-  document.title = `leakshim: ${process.command}`;
-  byId("about").textContent = process.about.join(" · ");
+  const command = data.processes.length > 1 ? [process.command] : [];
+  byId("about").textContent = [...command, ...process.about].join(" · ");
   fill(byId("totals"), process.sections.map(totalsCard));
   fill(byId("view"), process.views.map((view) => new Option(`${headingOf(view.memory)} ${view.moment}`)));
   byId("view").hidden = !process.views.length;
@@ -32,6 +31,7 @@ function showProcess() {
 // and without an event. So it is turned off, and their state is kept in the history entry instead.
 const CONTROLS = {
   process: "selectedIndex", view: "selectedIndex", libraries: "checked", inverted: "checked", search: "value",
+  "findings-search": "value",
 };
 
 function remember() {
@@ -53,6 +53,7 @@ function restore(state) {
   Object.keys(CONTROLS).forEach(apply);
   records.kind = state.kind ?? null;
   flame.terms = termsOf("search");
+  filterFindings();
   showProcess();
   // Only now does this menu have its choices.
   apply("view");
@@ -73,6 +74,7 @@ function listen() {
     filterRecords();
     drawFlame();
   };
+  byId("findings-search").oninput = filterFindings;
   byId("kinds").onclick = ({ target }) => {
     if (!target.matches("button")) return;
     records.kind = target.value === records.kind ? null : target.value || null;
@@ -86,7 +88,17 @@ function listen() {
   };
 }
 
+// The header and the findings are of all the processes, and what follows the menu is of one.
+function showHeader() {
+  byId("command").textContent = byId("command").title = data.title;
+  document.title = `leakshim: ${data.title}`;
+  const others = data.processes.filter((process) => !process.is_superseded).length - 1;
+  if (others > 0) byId("others").textContent = `and ${commas(others)} other ${others > 1 ? "processes" : "process"}`;
+  if (data.processes.length > 1) byId("process").after(byId("about"));
+}
+
 function start() {
+  showHeader();
   showVerdict();
   const labels = worstFirst(data.processes).map((process) =>
     `${phrase(assess([process]))} · ${process.command} · ${process.about.slice(0, 2).join(", ")}`);

@@ -5,18 +5,6 @@ const HARMLESS = ["reachable", "suppressed"];
 // `kind` is the only kind that is listed, or null for all that are not suppressed.
 const records = { all: [], kind: null, list: pagedList("records", 50, recordRow) };
 
-function stackList({ call, own }) {
-  const rows = framesOf(call).map((frame, depth) => {
-    const place = element("span", "place", placeOf(frame));
-    place.title = textOf(frame.path);
-    const row = element("li", own.includes(depth) ? "" : "foreign", labelOf(frame), " ", place);
-    row.title = textOf(frame.name);
-    if (own.includes(depth) && frame.code !== undefined) row.append(element("code", "code", textOf(frame.code)));
-    return row;
-  });
-  return element("ol", "", ...rows);
-}
-
 function detail(record) {
   const parts = [element("p", "", record.message)];
   for (const holder of record.holders) parts.push(element("div", "holder", `held by ${textOf(holder)}`));

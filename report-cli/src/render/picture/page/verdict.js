@@ -1,7 +1,5 @@
 // What is wrong with some processes, in a phrase and as a colour.
 
-const CRASHES = ["SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS", "SIGTRAP"];
-
 function assess(processes) {
   const all = processes.flatMap((process) => process.records);
   const ofKind = (kind) => all.filter((record) => record.kind === kind);
@@ -13,14 +11,14 @@ function assess(processes) {
   const leakKinds = ["definite", "indirect", ...data.error_kinds];
   const memories = [...new Set(sections.map((section) => section.memory))];
   const leaks = memories.map((memory) => [memory, amounts(memory, leakKinds)]).filter(([, found]) => found.length);
-  const signals = [...new Set(processes.map((process) => process.signal).filter(Boolean))];
+  const signals = (some) => [...new Set(some.map((process) => process.signal).filter(Boolean))];
   return {
     leaks: leaks.map(([memory, found]) => [memory, sum(found, (it) => (countedUnit(memory) ? it.blocks : it.bytes))]),
     isLeakAnError: memories.some((memory) => amounts(memory, data.error_kinds).length),
     growing: ofKind("growing"),
     errors: sum(ofKind("error"), (record) => record.blocks),
-    crashes: signals.filter((signal) => CRASHES.includes(signal)),
-    kills: signals.filter((signal) => !CRASHES.includes(signal)),
+    crashes: signals(processes.filter((process) => process.has_crashed)),
+    kills: signals(processes.filter((process) => !process.has_crashed)),
   };
 }
 
@@ -56,15 +54,21 @@ function worstFirst(processes) {
   return processes.sort((a, b) => keys.get(b).map((key, index) => key - keys.get(a)[index]).find(Boolean) ?? 0);
 }
 
-function showVerdict() {
-  const found = assess(data.processes.filter((process) => !process.is_superseded));
+function verdictOf(found) {
   const words = phrase(found), isClean = tone(found) === "good";
-  const [className, text] = data.problems.length
-    ? ["unsure", isClean ? "Not fully checked for leaks" : `Not fully checked: ${words}`]
-    : [tone(found), words[0].toUpperCase() + words.slice(1)];
+  if (data.problems.length) return ["unsure", isClean ? "Not fully checked for leaks" : `Not fully checked: ${words}`];
+  if (data.gate?.outcome === "failed") return ["bad", `The gate failed; ${words}`];
+  if (data.gate) return [isClean ? "good" : "unsure", `The gate passed; ${words}`];
+  return [tone(found), words[0].toUpperCase() + words.slice(1)];
+}
+
+function showVerdict() {
+  const [className, text] = verdictOf(assess(data.processes.filter((process) => !process.is_superseded)));
   byId("verdict").className = className;
   // Lines break between clauses, not between a figure and its unit.
   fill(byId("verdict"), text.split(/(?<=[;,])( )/).map((part) => (part === " " ? part : element("span", "", part))));
-  fill(byId("problems"), data.problems.map((problem) => element("li", "", problem)));
-  byId("problems").hidden = !data.problems.length;
+  for (const [id, lines] of [["problems", data.problems], ["gate", data.gate?.remarks ?? []]]) {
+    fill(byId(id), lines.map((line) => element("li", "", line)));
+    byId(id).hidden = !lines.length;
+  }
 }
