@@ -76,6 +76,7 @@ def check_the_gates_page_applies_its_baseline(page: Page) -> None:
     expect(page.locator("#verdict")).to_have_text("The gate passed; leaked 4.9 KiB")
     expect(page.locator("#verdict")).to_have_class("unsure")
     expect(page.locator("#findings .excuse")).to_have_text("in the baseline")
+    expect(page.locator("#flame")).to_contain_text("lose")
     page.goto(run_page("--baseline=known.txt", "--", program, "5000", "tree", command="gate"))
     expect(page.locator("#verdict")).to_have_class("bad")
     expect(page.locator("#findings .headline")).to_contain_text(["4,080", "in the baseline"])

@@ -109,11 +109,14 @@ fn write_page(
     snapshots: &[&Report],
     gate: Option<GateVerdict>,
 ) -> io::Result<()> {
-    let (verdict, policy, mut tables) = (shown.verdict, shown.policy, Tables::default());
+    let (verdict, mut policy, mut tables) =
+        (shown.verdict, shown.policy.clone(), Tables::default());
+    // The gate's `--show-leak-kinds` adds notes, and its default would leave the flame graph empty.
+    policy.show_leak_kinds.take_if(|_| gate.is_some());
     let latest = verdict.reports.iter().map(|report| (report, false));
     let reports = latest.chain(snapshots.iter().map(|report| (report, true)));
     let processes =
-        reports.map(|(report, is_superseded)| process(&mut tables, report, policy, is_superseded));
+        reports.map(|(report, is_superseded)| process(&mut tables, report, &policy, is_superseded));
     let mut error_kinds = KINDS.to_vec();
     error_kinds.retain(|&kind| policy.errors_for_leak_kinds.contains(kind));
     let earliest = verdict.reports.iter().map(|report| &report.dump.process);
