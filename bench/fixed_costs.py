@@ -3,7 +3,6 @@
 `fixed_costs.py LIBRARY REPORT_CLI`. Each figure is the best of several runs.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,8 @@ from pathlib import Path
 
 from commands import SOURCES, output
 
-STACKS = 100_000
+STACKS = (100_000, 1_000_000)
+REPORTS = ("summarize", "gate", "gate -q --write-baseline=known", "gate --baseline=known")
 FUNCTIONS = 2_000
 
 
@@ -53,7 +53,7 @@ def scan(preload: list[str], scratch: Path) -> None:
         print(f"scan of {blocks:,} blocks: {each} a block", flush=True)
 
 
-def many_stacks_source() -> str:
+def many_stacks_source(stacks: int) -> str:
     """A program that loses a block at the end of each of many paths through many functions."""
     calls = "".join(f"step<{number}>," for number in range(FUNCTIONS))
     return f"""
@@ -71,18 +71,25 @@ def many_stacks_source() -> str:
         }}
         const Step steps[] = {{{calls}}};
         int main() {{
-            for (unsigned long path = 0; path < {STACKS}; path++) go_on(path, 10);
+            for (unsigned long path = 0; path < {stacks}; path++) go_on(path, 10);
         }}
     """
 
 
-def summarize(preload: list[str], cli: str, scratch: Path) -> None:
-    (scratch / "stacks.cpp").write_text(many_stacks_source())
+def report(preload: list[str], cli: str, count: int, scratch: Path) -> None:
+    (scratch / "stacks.cpp").write_text(many_stacks_source(count))
     output("g++", "-O1", "-g", scratch / "stacks.cpp", "-o", scratch / "stacks")
     subprocess.run([*preload, "./stacks"], cwd=scratch, check=True)
-    stacks = len(json.loads((scratch / "dump.json").read_text())["stacks"])
-    seconds = best_seconds([cli, "summarize", "dump.json"], 3, scratch)
-    print(f"summarize of {stacks:,} stacks: {seconds:.2f} s")
+    for arguments in REPORTS:
+        timed = ["/usr/bin/time", "-qf", "%e %M", "-o", "cost", cli, *arguments.split(), "dump.json"]
+        costs = []
+        for _ in range(3):
+            done = subprocess.run(timed, cwd=scratch, stdout=subprocess.DEVNULL, check=False)
+            if done.returncode > 1:
+                sys.exit(f"{arguments} failed")
+            costs.append([float(word) for word in (scratch / "cost").read_text().split()])
+        seconds, kib = min(costs)
+        print(f"{arguments} of {count:,} stacks: {seconds:.2f} s, {kib / 1024:.0f} MiB", flush=True)
 
 
 def main() -> None:
@@ -93,7 +100,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         start_up(preload, Path(folder))
         scan(preload, Path(folder))
-        summarize(preload, cli, Path(folder))
+        for count in STACKS:
+            report(preload, cli, count, Path(folder))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ use super::flood_fill::FloodFill;
 use super::sites::{AllocatedBy, Sites};
 use super::tally::{Cycle, Tally};
 use crate::heap::Block;
-use crate::unwind::SiteId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The search for cycles reads at most this many blocks from one start, and from all together.
