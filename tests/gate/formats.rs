@@ -136,6 +136,21 @@ fn files_tell_of_a_pass_of_known_leaks_and_of_unchecked_processes() {
 }
 
 #[test]
+fn a_pid_in_the_pages_name_gives_each_process_its_page() {
+    let scratch = super::with_leaks();
+    scratch.write("twice", "./leaks; ./leaks; true");
+    gate(&scratch, "--format=html --log-file=%p.html -- sh twice", 0);
+    assert_eq!(
+        scratch
+            .files()
+            .iter()
+            .filter(|name| name.ends_with(".html"))
+            .count(),
+        3
+    );
+}
+
+#[test]
 fn summarize_has_the_same_formats() {
     let scratch = Scratch::new();
     scratch.write("dump.json", sample().to_string());

@@ -202,7 +202,10 @@ fn show(arguments: &Arguments, verdict: &Verdict<'_>, analysis: &Analysis) -> Re
     let is_text = matches!(format, Format::Text | Format::Brief);
     let is_stdout_taken = !is_text && log_file.is_none();
     let mut results = Vec::new();
-    if let Some(write) = format.verdict_writer() {
+    // With %p in its name, each process gets a page of its own, which cannot hold the verdict.
+    let has_many_pages =
+        format == Format::Html && options.log_file.as_ref().is_some_and(|it| it.has_pid());
+    if let Some(write) = format.verdict_writer().filter(|_| !has_many_pages) {
         for warning in analysis.warnings() {
             complain(format_args!("warning: {warning}"));
         }

@@ -14,6 +14,8 @@ use std::mem::{Discriminant, discriminant};
 
 /// How many lost blocks may lie between a device block and the definitely lost one that leads to it.
 const MAX_OWNERS: usize = 16;
+/// Fewer lines than this that lose one type's blocks may well be faults of their own.
+const MANY_LINES: usize = 4;
 
 #[derive(Clone, Eq, Hash, PartialEq)]
 enum Key<'a> {
@@ -41,10 +43,11 @@ enum Key<'a> {
 }
 
 /// For each site, a number that is equal for the sites with one cause.
-pub fn causes(sites: &[Site<'_>], policy: &Policy) -> Vec<usize> {
+pub fn causes(sites: &mut [Site<'_>], policy: &Policy) -> Vec<usize> {
+    let faulty_types = find_faulty_types(sites, policy);
     let (mut sets, mut numbers) = (UnionFind::new(sites.len()), 0..);
     for sites in sites.chunk_by(|one, other| one.process == other.process) {
-        let mut rules = Rules::new(sites[0].report, sites, policy);
+        let mut rules = Rules::new(sites, policy, &faulty_types);
         for (site, number) in sites.iter().zip(&mut numbers) {
             for key in rules.keys(site) {
                 sets.join(number, key);
@@ -54,10 +57,40 @@ pub fn causes(sites: &[Site<'_>], policy: &Policy) -> Vec<usize> {
     sets.numbers()
 }
 
+/// The makers whose blocks are lost at many lines, even by a caller that released its block. Then
+/// the type's own destructor or reference count is at fault, and no fix at those lines would help.
+fn find_faulty_types<'a>(sites: &mut [Site<'a>], policy: &Policy) -> HashSet<Place<'a>> {
+    let (mut owners, mut makers) = (HashMap::<_, HashSet<_>>::new(), Vec::new());
+    let mut faulty = HashSet::new();
+    for site in sites.iter().filter(|site| site.is(Kind::Definite)) {
+        let made = site.attribution(policy);
+        let [maker, owner] = [made.maker, made.owner].map(|at| Place::from(made.frame(at)));
+        if owner != maker {
+            owners.entry(maker).or_default().insert(owner);
+        }
+        faulty.extend(made.was_released.then_some(maker));
+        makers.push(maker);
+    }
+    faulty.retain(|maker| {
+        owners
+            .get(maker)
+            .is_some_and(|lines| lines.len() >= MANY_LINES)
+    });
+    for (site, maker) in sites
+        .iter_mut()
+        .filter(|site| site.is(Kind::Definite))
+        .zip(makers)
+    {
+        site.blames_maker = faulty.contains(&maker);
+    }
+    faulty
+}
+
 /// For the sites of one process.
 struct Rules<'a, 'p> {
     report: &'a Report,
     policy: &'p Policy,
+    faulty_types: &'p HashSet<Place<'a>>,
     /// For a stack whose blocks are only indirectly lost, that of a lost block which holds them.
     owners: HashMap<StackKey, &'a Stack>,
     /// The stacks of blocks that a mismatched release left behind.
@@ -69,7 +102,8 @@ struct Rules<'a, 'p> {
 }
 
 impl<'a, 'p> Rules<'a, 'p> {
-    fn new(report: &'a Report, sites: &[Site<'a>], policy: &'p Policy) -> Self {
+    fn new(sites: &[Site<'a>], policy: &'p Policy, faulty_types: &'p HashSet<Place<'a>>) -> Self {
+        let report = sites[0].report;
         let errors = report.shown_errors().flat_map(|error| &error.parts);
         let left_behind = errors.flat_map(|error| &error.left_behind);
         let definite = sites.iter().filter(|site| site.is(Kind::Definite));
@@ -80,6 +114,7 @@ impl<'a, 'p> Rules<'a, 'p> {
         Self {
             report,
             policy,
+            faulty_types,
             owners: owners(report),
             left_behind: left_behind.map(Stack::key).collect(),
             classes: classes.collect(),
@@ -114,7 +149,8 @@ impl<'a, 'p> Rules<'a, 'p> {
     /// The keys that definitely lost blocks have by their stack alone.
     fn of_lost(&self, stack: &'a Stack) -> Vec<Key<'a>> {
         let made = Attribution::of_allocation(stack, &self.policy.wrappers);
-        let line = made.frame(made.owner).into();
+        let maker = Some(made.frame(made.maker).into()).filter(|it| self.faulty_types.contains(it));
+        let line = maker.unwrap_or_else(|| made.frame(made.owner).into());
         let cycles = &self.report.cycles;
         let Some(cycle) = (!cycles.is_empty())
             .then(|| cycles.get(&stack.key()))
@@ -151,10 +187,7 @@ impl<'a, 'p> Rules<'a, 'p> {
             keys.extend(cause.holders.first().map(|holder| {
                 let freed = Attribution::innermost(&holder.freed_at, &self.policy.wrappers);
                 let made = Attribution::of_allocation(&holder.allocated_at, &self.policy.wrappers);
-                Key::Holder(
-                    freed.frame(freed.owner).into(),
-                    made.frame(made.maker).into(),
-                )
+                Key::Holder(freed.innermost_place(), made.frame(made.maker).into())
             }));
         } else if labels::role(stack) == Role::Storage && !self.left_behind.contains(&stack.key()) {
             // A container's storage is lost directly only if its destructor did not run, and then

@@ -28,6 +28,8 @@ pub struct Site<'a> {
     pub test: Option<&'a str>,
     /// The free that lost it, if `--explain` found one.
     pub cause: Option<&'a Cause>,
+    /// Its type is at fault, and so the line that made it stands for the line that lost it.
+    pub(super) blames_maker: bool,
 }
 
 impl<'a> Site<'a> {
@@ -73,7 +75,15 @@ impl<'a> Site<'a> {
     pub fn attribution(&self, policy: &Policy) -> Attribution<'a> {
         let (stack, wrappers) = (self.stack(), &policy.wrappers);
         match self.evidence {
-            Evidence::Leak(..) => Attribution::of_allocation(stack, wrappers),
+            Evidence::Leak(..) => {
+                let made = Attribution::of_allocation(stack, wrappers);
+                let owner = if self.blames_maker {
+                    made.maker
+                } else {
+                    made.owner
+                };
+                Attribution { owner, ..made }
+            }
             Evidence::Error(..) => Attribution::of_release(stack, wrappers),
             Evidence::Growth(_) => Attribution::innermost(stack, wrappers),
             Evidence::Crash(_) => Attribution::innermost(stack, &[]),
@@ -93,6 +103,7 @@ pub fn sites<'a>(reports: &[&'a Report], is_wanted: impl Fn(Space, Kind) -> bool
                 evidence,
                 test: None,
                 cause,
+                blames_maker: false,
             };
             sites.push(Site {
                 test: names.of_stack(site.stack()),

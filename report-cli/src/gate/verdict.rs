@@ -115,7 +115,8 @@ impl<'a> Verdict<'a> {
         let policy = &analysis.policy;
         let is_wanted =
             |space, kind| fails(space, kind, policy, rules) || policy.shows(space, kind);
-        let sites = findings::sites(self.reports, is_wanted);
+        let mut sites = findings::sites(self.reports, is_wanted);
+        let causes = findings::causes(&mut sites, policy);
         let tools = match rules.judge_all {
             true => Tools::none(),
             false => Tools::among(
@@ -138,7 +139,6 @@ impl<'a> Verdict<'a> {
         self.gone = comparison.gone;
 
         let (mut states, mut groups) = (comparison.states.into_iter(), BTreeMap::new());
-        let causes = findings::causes(&sites, policy);
         for ((site, mut standing), cause) in sites.into_iter().zip(standings).zip(causes) {
             let state = (standing == Standing::Fails)
                 .then(|| states.next()?)

@@ -46,6 +46,10 @@ impl LogFile {
         Ok(Self(parts))
     }
 
+    pub fn has_pid(&self) -> bool {
+        self.0.len() > 1
+    }
+
     pub fn path(&self, pid: u32) -> PathBuf {
         self.0.join(OsStr::new(&pid.to_string())).into()
     }

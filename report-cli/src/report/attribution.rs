@@ -5,7 +5,7 @@
 //! `new_buffer` chose the size, and so says what kind of block it is: that is the *maker*.
 
 use crate::symbolize::flow::{self, Fate, Route, Value};
-use crate::symbolize::{Frame, Returns, Stack, authorship, names};
+use crate::symbolize::{Callee, Frame, Returns, Stack, authorship, names};
 use crate::wildcard::glob;
 
 /// Outside CUDA, the allocation functions that write the block's address to their first argument.
@@ -27,6 +27,8 @@ pub struct Attribution<'a> {
     pub first: usize,
     pub maker: usize,
     pub owner: usize,
+    /// The caller that was given the block releases it on every path.
+    pub was_released: bool,
 }
 
 impl<'a> Attribution<'a> {
@@ -50,6 +52,7 @@ impl<'a> Attribution<'a> {
             frames,
             first,
             maker: owner,
+            was_released: false,
             owner,
         }
     }
@@ -83,6 +86,22 @@ impl<'a> Attribution<'a> {
             it.owner += 1;
         }
         it
+    }
+
+    /// The user's innermost line; or the function which that calls, if a tail call hid its frame.
+    /// A destructor mostly ends by freeing its object, and so is seldom on the stack.
+    pub fn innermost_place(&self) -> Place<'a> {
+        let (entry, frame) = (self.frame(0).symbol, self.frame(self.first));
+        let is_direct = self
+            .frames
+            .get(1)
+            .is_some_and(|(it, _)| std::ptr::eq(it.site, frame.site));
+        match frame.site.callee() {
+            Callee::Named(name) if is_direct && Some(name) != entry.mangled.as_deref() => {
+                Place::Function(name)
+            }
+            _ => frame.into(),
+        }
     }
 
     pub fn frame(&self, position: usize) -> Frame<'a> {
@@ -181,11 +200,13 @@ impl<'a> Attribution<'a> {
                 };
             if position > start && fate.as_ref().is_some_and(|fate| fate.is_released) {
                 // This caller did its part, so the fault lies with the type's own functions.
-                self.owner = self.owner.min(self.maker);
+                (self.owner, self.was_released) = (self.owner.min(self.maker), true);
                 return;
             }
             if takes_it {
-                self.owner = self.outside_inlined(position, fate.as_deref());
+                let is_local = |number| matches!(site.argument(number), Value::Local(_));
+                let is_local = matches!(route, Route::Stored(number, _) if is_local(number));
+                self.owner = self.outside_inlined(position, fate.as_deref(), is_local);
             }
             route = match fate.map(|fate| fate.handed_on) {
                 // This is how a method fills its own object, whose destructor is then at fault.
@@ -206,8 +227,9 @@ impl<'a> Attribution<'a> {
         name.contains("::") && !names::unscoped(name).to_ascii_lowercase().contains("alloc")
     }
 
-    /// Steps over the inlined functions at one call whose result is the block.
-    fn outside_inlined(&self, mut position: usize, fate: Option<&Fate>) -> usize {
+    /// Steps over the inlined functions at one call whose result is the block. If the block
+    /// `is_local`, it was written to a variable, which any of them may have got from its caller.
+    fn outside_inlined(&self, mut position: usize, fate: Option<&Fate>, is_local: bool) -> usize {
         let real = self.outermost_at(position);
         while position < real && self.is_own(position + 1) {
             let leaves = |fate: &Fate| {
@@ -216,7 +238,8 @@ impl<'a> Attribution<'a> {
                     || fate.handed_on == Some(Route::Returned)
                     || uses.any(|&address| !self.is_inside(address, position, real))
             };
-            let is_result = self.returns_address(position) && fate.is_some_and(leaves);
+            let is_used = is_local && fate.is_some_and(|fate| !fate.uses.is_empty());
+            let is_result = (self.returns_address(position) || is_used) && fate.is_some_and(leaves);
             if !is_result && !self.is_named_like_a_wrapper(position) {
                 break;
             }
@@ -246,6 +269,8 @@ pub enum Place<'a> {
     Line(&'a str, u32, &'a str),
     /// Where there is no line: the build id, or else the path, and the offset.
     Address(&'a str, u64),
+    /// Somewhere in the function with this symbol.
+    Function(&'a str),
 }
 
 impl<'a> From<Frame<'a>> for Place<'a> {

@@ -66,11 +66,11 @@ fn group(losses: &[Loss], stacks: &Stacks, policy: &Policy) -> Vec<usize> {
         // All of a function's own containers are destroyed at its closing brace.
         let is_local = labels::role(holder) == Role::Storage
             && !names::unscoped(freed.name(freed.owner)).starts_with('~');
-        let line = |position| Place::from(freed.frame(position));
-        sets.join(index, (line(freed.owner), is_local.then_some(made), None));
+        let line = Place::from(freed.frame(freed.owner));
+        sets.join(index, (line, is_local.then_some(made), None));
         sets.join(
             index,
-            (line(freed.first), Some(made), Some(loss.holder_size)),
+            (freed.innermost_place(), Some(made), Some(loss.holder_size)),
         );
     }
     sets.numbers()

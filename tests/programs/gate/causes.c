@@ -151,6 +151,12 @@ CALLED static void drops_its_references(void) {
     struct counted *other = counted_new();
     show(other);
     counted_unref(other);
+    // With so many lost, these are taken to have the same cause.
+    show(counted_new());
+    show(counted_new());
+    show(counted_new());
+    show(counted_new());
+    NO_TAIL_CALL();
 }
 
 // A container whose users must clean up.

@@ -254,6 +254,16 @@ impl Search<'_> {
             let argument = path.state.argument(number);
             argument == Value::Block || Some(argument) == self.holder
         };
+        // The variable may be a field of a larger one, which begins a little before it.
+        let has_around = |number| match (path.state.argument(number), self.holder) {
+            (Value::Local(start), Some(Value::Local(field))) => {
+                (0..256).contains(&field.wrapping_sub(start))
+            }
+            _ => false,
+        };
+        if (0..4).any(has_around) {
+            self.fate.uses.insert(path.address);
+        }
         if (0..4).any(has_it) {
             self.fate.uses.insert(path.address);
             path.has_read = true;

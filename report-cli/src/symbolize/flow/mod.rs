@@ -32,12 +32,15 @@ pub struct Call<'a> {
     pub next: u64,
 }
 
+/// By a call's return address and the way in which it gives the block.
+type Fates = HashMap<(u64, Route), Option<Rc<Fate>>>;
+
 /// The results for one binary, each worked out once.
 #[derive(Default)]
 pub struct Flows {
     /// By the start of a function, and then by a call's return address.
     before_calls: RefCell<HashMap<u64, HashMap<u64, State>>>,
-    fates: RefCell<HashMap<(u64, Route), Option<Rc<Fate>>>>,
+    fates: RefCell<Fates>,
 }
 
 impl Flows {

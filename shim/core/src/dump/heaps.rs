@@ -5,11 +5,8 @@ use crate::runtimes::inventory::{self, Inventory, Item, Severity};
 use crate::scan::resources::{ResourceFindings, Verdict};
 use crate::scan::tally::Tally;
 use crate::unwind::SiteId;
-use leakshim_schema::{
-    CudaDetails, Cycle, Dump, Ending, Heap, Kind, Record, Space, UncheckedBuffers,
-};
+use leakshim_schema::{CudaDetails, Cycle, Dump, Ending, Heap, Record, Space, UncheckedBuffers};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
 
 /// Sorts the records, and adds up those with one key. One stack can have several ids.
 fn merge_alike<K: Ord>(records: &mut Vec<Record>, key: impl Fn(&Record) -> K) {
@@ -25,28 +22,13 @@ fn merge_alike<K: Ord>(records: &mut Vec<Record>, key: impl Fn(&Record) -> K) {
     });
 }
 
-/// The tally knows an owner only by its stack, and a reader needs the site of a definitely lost
-/// record. `likeliest` is that stack in the held block's own test.
-fn owning_site(definite: &BTreeSet<SiteId>, likeliest: SiteId) -> SiteId {
-    let first = definite.range(likeliest.unscoped()..).next();
-    let first = first.filter(|site| site.0 == likeliest.0);
-    *definite.get(&likeliest).or(first).unwrap_or(&likeliest)
-}
-
 pub fn host(tally: &Tally, resources: &ResourceFindings, stacks: &mut StackTable<'_>) -> Heap {
     let mut unnamed: Vec<_> = tally.records().collect();
-    unnamed.sort_unstable_by_key(|(stack, record)| (*stack, record.owner));
-    let definite = unnamed.iter().filter(|(_, it)| it.kind == Kind::Definite);
-    let definite = BTreeSet::from_iter(definite.map(|&(site, _)| site));
+    unnamed.sort_unstable_by_key(|&(stack, owner, _)| (stack, owner));
     let mut owners = FxHashMap::default();
-    let name = |(stack, record): (SiteId, Record)| Record {
+    let name = |(stack, owner, record): (SiteId, Option<SiteId>, Record)| Record {
         stack: stacks.index_of(stack),
-        owner: record.owner.map(|id| {
-            let owner = owning_site(&definite, SiteId(id, stack.1));
-            *owners
-                .entry(owner)
-                .or_insert_with(|| stacks.index_of(owner))
-        }),
+        owner: owner.map(|site| *owners.entry(site).or_insert_with(|| stacks.index_of(site))),
         cuda: CudaDetails {
             origin: resources.host_origins.get(&stack).copied(),
             ..CudaDetails::default()

@@ -95,13 +95,13 @@ impl Tally {
         sum.blocks += 1;
     }
 
-    /// Each record with its stack, which it does not yet name. Its owner is the shim's own id.
-    pub fn records(&self) -> impl Iterator<Item = (SiteId, Record)> {
+    /// Each record with its own site and its owner's, which it does not yet name.
+    pub fn records(&self) -> impl Iterator<Item = (SiteId, Option<SiteId>, Record)> {
         let sums = self.sums.iter().filter(|(.., sum)| sum.blocks > 0);
         let sums = sums.map(|(site, reachability, sum)| (*site, *reachability, sum, None));
         let owned = self.owned.iter();
         let owned =
-            owned.map(|(&(site, owner), sum)| (site, Reachability::Indirect, sum, Some(owner.0)));
+            owned.map(|(&(site, owner), sum)| (site, Reachability::Indirect, sum, Some(owner)));
         sums.chain(owned).map(|(site, reachability, sum, owner)| {
             let (kind, heuristic) = match reachability {
                 Reachability::Reachable | Reachability::Own => (Kind::Reachable, None),
@@ -113,13 +113,12 @@ impl Tally {
             let record = Record {
                 kind,
                 heuristic,
-                owner,
                 bytes: sum.bytes,
                 blocks: sum.blocks,
                 indirect_bytes: sum.indirect_bytes,
                 ..Record::default()
             };
-            (site, record)
+            (site, owner, record)
         })
     }
 }

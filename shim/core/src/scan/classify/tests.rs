@@ -71,9 +71,13 @@ impl Heap {
     /// Each block's record.
     fn classify(&self) -> Vec<leakshim_schema::Record> {
         let mut records: Vec<_> = self.tally().records().collect();
-        records.sort_by_key(|(site, _)| *site);
+        records.sort_by_key(|(site, ..)| *site);
         assert_eq!(records.len(), self.blocks.len());
-        records.into_iter().map(|(_, record)| record).collect()
+        let with_owner = |(_, owner, record): (_, Option<SiteId>, _)| leakshim_schema::Record {
+            owner: owner.map(|site| site.0),
+            ..record
+        };
+        records.into_iter().map(with_owner).collect()
     }
 
     fn kinds(&self) -> Vec<Kind> {

@@ -45,7 +45,7 @@ pub fn classify(subject: &Subject<'_>, host: &Tally) -> ResourceFindings {
         .iter()
         .filter(|node| node.level == Level::Reachable);
     let held_sites: FxHashSet<SiteId> = held.map(|node| node.site.unscoped()).collect();
-    let host_origin = |(site, _): (SiteId, _)| match vendors.of_host_block(site)? {
+    let host_origin = |(site, ..): (SiteId, _, _)| match vendors.of_host_block(site)? {
         VendorCode::Driver | VendorCode::Runtime => Some((site, Origin::Driver)),
         VendorCode::Library => {
             (!held_sites.contains(&site.unscoped())).then_some((site, Origin::Library))
