@@ -7,10 +7,10 @@ use crate::os::file::open_regular;
 use crate::report::{Amount, Space};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use leakshim_schema::Unit;
-use std::collections::{BTreeMap, HashSet};
-use std::fmt::{self, Write as _};
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, hash_map};
 use std::fs::{self, Permissions};
-use std::io::{Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::rc::Rc;
@@ -55,7 +55,7 @@ impl Baseline {
             let mut file = tempfile::Builder::new()
                 .permissions(Permissions::from_mode(0o666))
                 .tempfile_in(folder_of(&path))?;
-            file.write_all(self.text(comments)?.as_bytes())?;
+            self.print(&mut BufWriter::new(&mut file), comments)?;
             if let Ok(old) = fs::metadata(&path) {
                 file.as_file().set_permissions(old.permissions())?;
             }
@@ -71,13 +71,13 @@ impl Baseline {
         let mut parser = Parser {
             version: version(first).map_err(|cause| (number, cause))?,
             entries: Vec::new(),
-            callers: HashSet::new(),
+            callers: FxHashMap::default(),
         };
         for (number, line) in lines {
             parser.line(number, line).map_err(|cause| (number, cause))?;
         }
         let comments = parser.comments(text);
-        let mut baseline = Self::default();
+        let mut entries = Vec::with_capacity(parser.entries.len());
         for Entry {
             line,
             signature,
@@ -96,23 +96,35 @@ impl Baseline {
                              to date, leave its first line as it was and use --upgrade-baseline";
                 return Err((line, anyhow!(cause)));
             }
-            // A merge of two branches may keep both versions of an entry.
-            let kept = baseline.0.entry(signature).or_default();
-            *kept = kept.most(amount);
+            entries.push((signature, amount));
         }
-        Ok((baseline, comments))
+        // A merge of two branches may keep both versions of an entry.
+        entries.sort_by(|one, other| one.0.cmp(&other.0));
+        entries.dedup_by(|(signature, amount), (earlier, kept)| {
+            (signature == earlier)
+                .then(|| *kept = kept.most(*amount))
+                .is_some()
+        });
+        Ok((Self(entries.into_iter().collect()), comments))
     }
 
     /// Every signature must have its context.
-    fn text(&self, comments: &Comments) -> Result<String, fmt::Error> {
+    fn print(&self, out: &mut impl Write, comments: &Comments) -> io::Result<()> {
         let comments = |signature: Option<&Signature>| {
-            let lines = comments.0.get(&signature.cloned()).into_iter().flatten();
-            String::from_iter(lines.map(|line| format!("{line}\n")))
+            let lines = (!comments.0.is_empty()).then(|| comments.0.get(&signature.cloned()));
+            String::from_iter(
+                lines
+                    .flatten()
+                    .into_iter()
+                    .flatten()
+                    .map(|line| format!("{line}\n")),
+            )
         };
-        let mut out = format!(
+        write!(
+            out,
             "{FORMAT_KEY} {FORMAT_VERSION}\n{BANNER}\n{}",
             comments(None)
-        );
+        )?;
         for (signature, &amount) in &self.0 {
             let (subject, comments) = (&signature.subject, comments(Some(signature)));
             writeln!(out, "\n{comments}{subject}: {}", subject.figures(amount))?;
@@ -128,7 +140,7 @@ impl Baseline {
                     .try_for_each(|test| writeln!(out, "  test {test}"))?;
             }
         }
-        Ok(out)
+        out.flush()
     }
 }
 
@@ -144,8 +156,11 @@ fn read_text(path: &Path) -> Result<String> {
         "too large for a baseline"
     );
     file.take(MAX_BYTES).read_to_end(&mut bytes)?;
-    let text = encoding::decode(&bytes).replace("\r\n", "\n");
-    Ok(text.replace('\r', "\n"))
+    let text = encoding::decode(&bytes);
+    Ok(match text.contains('\r') {
+        true => text.replace("\r\n", "\n").replace('\r', "\n"),
+        false => text,
+    })
 }
 
 /// The numbered lines that are neither blank nor comments.
@@ -177,30 +192,28 @@ struct Entry {
     amount: Amount,
 }
 
-struct Parser {
+struct Parser<'a> {
     /// That of the latest header. Two baselines may be joined with `cat`.
     version: u64,
     entries: Vec<Entry>,
-    /// Each caller is kept once, since most are in very many entries.
-    callers: HashSet<Rc<Caller>>,
+    /// By their lines. Each is parsed and kept once, since most are in very many entries.
+    callers: FxHashMap<&'a str, Rc<Caller>>,
 }
 
-impl Parser {
-    fn line(&mut self, number: usize, line: &str) -> Result<()> {
+impl<'a> Parser<'a> {
+    fn line(&mut self, number: usize, line: &'a str) -> Result<()> {
         let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        let rest = single_line(&rest.replace('\t', " "));
+        let rest = || single_line(&rest.replace('\t', " "));
         match (
             word,
             self.entries.last_mut().map(|entry| &mut entry.signature),
         ) {
-            ("at", Some(signature)) if signature.entry.is_empty() => signature.entry = rest,
+            ("at", Some(signature)) if signature.entry.is_empty() => signature.entry = rest(),
             ("by", Some(signature)) if !signature.entry.is_empty() => {
-                let parts = rest.strip_suffix(')').and_then(|it| it.rsplit_once('('));
-                let (function, file) = parts.context("expected \"by FUNCTION (FILE)\"")?;
-                let (function, file) = (single_line(function), single_line(file));
-                let new = Rc::new(Caller { function, file });
-                let caller = self.callers.get(&new).cloned().unwrap_or(new);
-                self.callers.insert(caller.clone());
+                let caller = match self.callers.entry(line) {
+                    hash_map::Entry::Occupied(known) => known.get().clone(),
+                    hash_map::Entry::Vacant(place) => place.insert(parse_caller(&rest())?).clone(),
+                };
                 signature.callers.push(caller);
             }
             ("at" | "by", _) => {
@@ -214,8 +227,8 @@ impl Parser {
                     )
                 })?;
                 match word {
-                    "program" if context.program.is_empty() => context.program = rest,
-                    "test" if context.test.is_none() => context.test = Some(rest),
+                    "program" if context.program.is_empty() => context.program = rest(),
+                    "test" if context.test.is_none() => context.test = Some(rest()),
                     _ => bail!("an entry has at most one \"{word}\" line"),
                 }
             }
@@ -224,7 +237,7 @@ impl Parser {
             }
             (FORMAT_KEY, _) => self.version = version(line)?,
             _ => {
-                let (subject, amount) = parse_heading(word, &rest).context(
+                let (subject, amount) = parse_heading(word, &rest()).context(
                     "expected a heading such as \"host lost: 40 bytes in 1 blocks\", \
                      \"handles lost: 2 handles\" or \"error mismatched_free: 1 times\"",
                 )?;
@@ -264,6 +277,13 @@ impl Parser {
         }
         comments
     }
+}
+
+fn parse_caller(text: &str) -> Result<Rc<Caller>> {
+    let parts = text.strip_suffix(')').and_then(|it| it.rsplit_once('('));
+    let (function, file) = parts.context("expected \"by FUNCTION (FILE)\"")?;
+    let (function, file) = (single_line(function), single_line(file));
+    Ok(Rc::new(Caller { function, file }))
 }
 
 /// Commas are taken only where they can be nothing but separators of thousands.
@@ -324,13 +344,13 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(seeded())]
+        #![proptest_config(seeded())]
 
-            #[test]
-            fn what_is_written_is_read_back(entries in vec(any_entry(), 0..5)) {
-                let baseline = Baseline(entries.into_iter().collect());
-                let text = baseline.text(&Comments::default()).unwrap();
-    prop_assert_eq!(Baseline::parse(&text).unwrap().0, baseline);
-            }
+        #[test]
+        fn what_is_written_is_read_back(entries in vec(any_entry(), 0..5)) {
+            let (baseline, mut text) = (Baseline(entries.into_iter().collect()), Vec::new());
+            baseline.print(&mut text, &Comments::default()).unwrap();
+            prop_assert_eq!(Baseline::parse(str::from_utf8(&text).unwrap()).unwrap().0, baseline);
         }
+    }
 }

@@ -4,11 +4,12 @@
 //! and those excuse whatever they did in the release that wrote them.
 
 use super::baseline::Baseline;
-use super::pairing::{AmountsByProcess, Pairing};
+use super::pairing::{AmountsByProcess, Pairing, most};
 use super::signature::{Signature, Subject};
 use super::signer::{self, Signer};
 use crate::findings::Site;
 use crate::report::Amount;
+use rustc_hash::FxHashMap;
 use std::collections::HashMap;
 
 /// How a site compares with the baseline, in the process that has most of its signature.
@@ -39,17 +40,12 @@ impl Comparison {
         for is_whole in [true, false] {
             let entries = baseline.iter().flat_map(|baseline| &baseline.0);
             let entries = entries.filter(|(signature, _)| signature.context.is_some() == is_whole);
-            let entries = Baseline(
-                entries
-                    .map(|(key, &amount)| (key.clone(), amount))
-                    .collect(),
-            );
-            if !entries.0.is_empty() {
+            if entries.clone().next().is_some() {
                 let sign = |site: &Site<'_>| match is_whole {
                     true => signer.whole(site),
                     false => signer.short(site),
                 };
-                comparison.pair(sites, &open, &entries, sign);
+                comparison.pair(sites, &open, entries, sign);
                 open.retain(|&index| comparison.states[index] == Some(BaselineState::New));
             }
         }
@@ -59,14 +55,15 @@ impl Comparison {
         comparison
     }
 
-    fn pair(
+    fn pair<'a>(
         &mut self,
         sites: &[Site<'_>],
         open: &[usize],
-        baseline: &Baseline,
+        entries: impl Iterator<Item = (&'a Signature, &'a Amount)>,
         mut sign: impl FnMut(&Site<'_>) -> Signature,
     ) {
-        let mut members: HashMap<Signature, Vec<usize>> = HashMap::new();
+        let mut members: FxHashMap<Signature, Vec<usize>> = FxHashMap::default();
+        members.reserve(open.len());
         for &index in open {
             members.entry(sign(&sites[index])).or_default().push(index);
         }
@@ -77,11 +74,7 @@ impl Comparison {
             )
         });
         let amounts: AmountsByProcess<'_> = amounts.collect();
-        let today = amounts
-            .iter()
-            .map(|(&signature, shares)| (signature.clone(), most(shares)));
-        let today = Baseline(today.collect());
-        let Pairing { allowed, spare, .. } = Pairing::new(baseline, &today, &amounts);
+        let Pairing { allowed, spare, .. } = Pairing::new(entries, &amounts);
         self.gone
             .extend(spare.into_iter().map(|(old, was)| (old.clone(), was)));
         for (signature, was) in allowed {
@@ -118,15 +111,9 @@ fn by_process<'a>(sites: impl Iterator<Item = &'a Site<'a>>) -> Vec<(usize, Amou
     amounts
 }
 
-fn most(shares: &[(usize, Amount)]) -> Amount {
-    shares
-        .iter()
-        .fold(Amount::default(), |most, &(_, amount)| most.most(amount))
-}
-
 /// The baseline with which these sites would just pass.
 pub fn baseline_for(sites: &[Site<'_>]) -> Baseline {
-    let (mut members, mut signer) = (HashMap::<_, Vec<_>>::new(), Signer::default());
+    let (mut members, mut signer) = (FxHashMap::<_, Vec<_>>::default(), Signer::default());
     for site in sites {
         members.entry(signer.whole(site)).or_default().push(site);
     }

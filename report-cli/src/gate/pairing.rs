@@ -11,13 +11,13 @@
 //! 4. The same signature, with any amount.
 //! 5. A similar signature in the same file, with any amount. This is for entries of version 1 alone.
 
-use super::baseline::Baseline;
 use super::signature::Signature;
 use crate::report::Amount;
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// For each site, what each process has of it.
-pub type AmountsByProcess<'a> = HashMap<&'a Signature, Vec<(usize, Amount)>>;
+pub type AmountsByProcess<'a> = FxHashMap<&'a Signature, Vec<(usize, Amount)>>;
 
 /// A site is compared with at most this many entries of version 2 that begin in one function, on
 /// either side of it in the baseline's order. There may be tens of thousands.
@@ -25,7 +25,7 @@ const NEIGHBOURS: usize = 64;
 
 pub struct Pairing<'a> {
     /// For each site that the baseline knows, the most that one process may have.
-    pub allowed: HashMap<&'a Signature, Amount>,
+    pub allowed: FxHashMap<&'a Signature, Amount>,
     /// The entries that no site has taken. No entry is taken twice.
     pub spare: BTreeMap<&'a Signature, Amount>,
     open: BTreeMap<&'a Signature, Amount>,
@@ -35,28 +35,31 @@ pub struct Pairing<'a> {
 type Links<'a> = BTreeMap<&'a Signature, BTreeSet<&'a Signature>>;
 
 impl<'a> Pairing<'a> {
-    pub fn new(
-        baseline: &'a Baseline,
-        today: &'a Baseline,
-        per_process: &AmountsByProcess<'_>,
+    pub fn new<'b: 'a>(
+        entries: impl Iterator<Item = (&'b Signature, &'b Amount)>,
+        per_process: &AmountsByProcess<'a>,
     ) -> Self {
-        let amounts = |of: &'a Baseline| of.0.iter().map(|(key, &amount)| (key, amount)).collect();
+        let (allowed, spare): (Vec<_>, Vec<_>) = entries
+            .map(|(old, &was)| -> (&'a Signature, _) { (old, was) })
+            .partition(|(old, was)| per_process.get(old).is_some_and(|it| most(it) == *was));
+        let allowed = FxHashMap::from_iter(allowed);
+        let open = per_process
+            .iter()
+            .filter(|(site, _)| !allowed.contains_key(*site));
+        let open = BTreeMap::from_iter(open.map(|(&site, shares)| (site, most(shares))));
+        let spare = BTreeMap::from_iter(spare);
+        let (baseline, today) = (spare.clone(), open.clone());
         let mut pairing = Self {
-            allowed: HashMap::new(),
-            spare: amounts(baseline),
-            open: amounts(today),
+            allowed,
+            spare,
+            open,
         };
-        for (site, amount) in &today.0 {
-            if baseline.0.get(site) == Some(amount) {
-                pairing.take(site, site);
-            }
-        }
         let links = pairing.links();
         // A site that has another file, test number or innermost frame is paired only if its amount
         // is unchanged. Otherwise a new leak could take the entry of one that was fixed.
         pairing.take_each(&links, |site, old| {
-            let is_moved = !baseline.0.contains_key(site) && !today.0.contains_key(old);
-            is_moved && today.0[site] == baseline.0[old]
+            let is_moved = !baseline.contains_key(site) && !today.contains_key(old);
+            is_moved && today[site] == baseline[old]
         });
         pairing.take_regrouped(&links, per_process);
         pairing.take_each(&links, |site, old| site == old);
@@ -151,6 +154,13 @@ impl<'a> Pairing<'a> {
     }
 }
 
+/// The most that one process has.
+pub fn most(shares: &[(usize, Amount)]) -> Amount {
+    shares
+        .iter()
+        .fold(Amount::default(), |most, &(_, amount)| most.most(amount))
+}
+
 fn sum(amounts: impl Iterator<Item = Amount>) -> Amount {
     amounts.fold(Amount::default(), Amount::plus)
 }
@@ -170,6 +180,7 @@ fn most_together(sites: &[&Signature], per_process: &AmountsByProcess<'_>) -> Am
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::gate::baseline::Baseline;
     use crate::gate::signature::tests::{any_signature, signature};
     use crate::test_support::seeded;
     use proptest::collection::btree_map;
@@ -185,7 +196,7 @@ mod tests {
     /// A run of one process.
     fn pair<'a>(old: &'a Baseline, today: &'a Baseline) -> Pairing<'a> {
         let of_one_process = |(site, &amount): (&'a Signature, _)| (site, vec![(0, amount)]);
-        Pairing::new(old, today, &today.0.iter().map(of_one_process).collect())
+        Pairing::new(old.0.iter(), &today.0.iter().map(of_one_process).collect())
     }
 
     /// The bytes that each of today's sites may have, and how many entries are left over.

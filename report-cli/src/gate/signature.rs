@@ -93,6 +93,10 @@ impl fmt::Display for Caller {
 /// Text as a baseline stores it: escaped, on one line and with single spaces, so that an editor
 /// that trims or converts white space does not change it.
 pub fn single_line(text: &str) -> String {
+    let is_word = |word: &str| !word.is_empty() && word.bytes().all(|it| it.is_ascii_graphic());
+    if text.split(' ').all(is_word) {
+        return text.to_owned();
+    }
     let text = Escaped(text).to_string().replace('\u{feff}', r"\u{feff}");
     let words: Vec<_> = text.split_whitespace().collect();
     match words.is_empty() {

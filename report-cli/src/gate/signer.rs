@@ -4,8 +4,8 @@ use super::signature::{Caller, Context, DEPTH, LeakClass, Signature, Subject, si
 use crate::findings::{Evidence, Site, is_framework};
 use crate::symbolize::glibc::{self, ThreadStart};
 use crate::symbolize::{Frame, Stack, Symbol, authorship, names};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 pub fn subject(site: &Site<'_>) -> Subject {
@@ -21,10 +21,10 @@ pub fn subject(site: &Site<'_>) -> Subject {
 #[derive(Default)]
 pub struct Signer {
     /// Equal callers are one allocation, so that they can be compared by address.
-    distinct: HashSet<Rc<Caller>>,
-    callers: HashMap<*const Symbol, Rc<Caller>>,
+    distinct: FxHashSet<Rc<Caller>>,
+    callers: FxHashMap<*const Symbol, Rc<Caller>>,
     /// By the calling frame, the function that its call names.
-    callees: HashMap<*const Symbol, Option<Rc<Caller>>>,
+    callees: FxHashMap<*const Symbol, Option<Rc<Caller>>>,
 }
 
 impl Signer {

@@ -6,6 +6,7 @@ use crate::gate::{BaselineState, Judged};
 use crate::render::Output;
 use crate::render::json::StackJson;
 use crate::symbolize::Stack;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
@@ -31,12 +32,8 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
     // There may be very many findings, so each is written as soon as it is made.
     write!(out, "{{\"findings\":[")?;
     for (index, judged) in verdict.findings.iter().enumerate() {
-        write!(
-            out,
-            "{}{}",
-            if index > 0 { "," } else { "" },
-            finding(shown, judged)
-        )?;
+        write!(out, "{}", if index > 0 { "," } else { "" })?;
+        out.write_all(&serde_json::to_vec(&finding(shown, judged))?)?;
     }
     writeln!(out, "],{}", &rest.to_string()[1..])
 }
@@ -64,7 +61,20 @@ fn line(shown: &Presentation<'_>, finding: &Finding<'_>) -> Value {
     value
 }
 
-fn finding(shown: &Presentation<'_>, judged: &Judged<'_>) -> Value {
+/// The stack is most of a finding, and is written without being made a [`Value`] first.
+#[derive(Serialize)]
+struct FindingJson {
+    #[serde(flatten)]
+    rest: Value,
+    #[serde(serialize_with = "write_stack")]
+    stack: Stack,
+}
+
+fn write_stack<S: Serializer>(stack: &Stack, serializer: S) -> Result<S::Ok, S::Error> {
+    StackJson(stack).serialize(serializer)
+}
+
+fn finding(shown: &Presentation<'_>, judged: &Judged<'_>) -> FindingJson {
     let finding = &judged.finding;
     let stack = |stack: &Stack| json!(StackJson(&stack.cut(shown.policy.num_callers.into())));
     let mut value = line(shown, finding);
@@ -89,13 +99,13 @@ fn finding(shown: &Presentation<'_>, judged: &Judged<'_>) -> Value {
         Diagnosis::MissingVirtualDestructor(_) => "missing_virtual_destructor",
         Diagnosis::SkippedDestructor => "skipped_destructor",
     }));
-    value["stack"] = match finding.lead().evidence {
-        Evidence::Growth(site) => json!(StackJson(&site.stack)),
-        _ => stack(finding.lead().stack()),
-    };
     if let Evidence::Error(_, error) = finding.lead().evidence {
         value["allocated_at"] = json!(error.allocated_at.as_ref().map(stack));
         value["freed_at"] = json!(error.freed_at.as_ref().map(stack));
     }
-    value
+    let stack = match finding.lead().evidence {
+        Evidence::Growth(site) => site.stack.clone(),
+        _ => finding.lead().stack().cut(shown.policy.num_callers.into()),
+    };
+    FindingJson { rest: value, stack }
 }
