@@ -55,7 +55,9 @@ def scan(preload: list[str], scratch: Path) -> None:
 
 def many_stacks_source(stacks: int) -> str:
     """A program that loses a block at the end of each of many paths through many functions."""
-    calls = "".join(f"step<{number}>," for number in range(FUNCTIONS))
+    # Each function has a name of its own, so that each stack is an entry of the baseline.
+    steps = "".join(f"STEP({number})" for number in range(FUNCTIONS))
+    calls = "".join(f"step_{number}," for number in range(FUNCTIONS))
     return f"""
         #include <cstdlib>
         using Step = void (*)(unsigned long, int);
@@ -65,10 +67,9 @@ def many_stacks_source(stacks: int) -> str:
             path = path * 6364136223846793005 + 1;
             depth ? steps[(path >> 33) % {FUNCTIONS}](path, depth - 1) : void(last = malloc(24));
         }}
-        template <int N> void step(unsigned long path, int depth) {{
-            go_on(path + N, depth);
-            asm volatile("");
-        }}
+        #define STEP(N) \\
+            void step_##N(unsigned long path, int depth) {{ go_on(path + N, depth); asm(""); }}
+        {steps}
         const Step steps[] = {{{calls}}};
         int main() {{
             for (unsigned long path = 0; path < {stacks}; path++) go_on(path, 10);
@@ -81,7 +82,8 @@ def report(preload: list[str], cli: str, count: int, scratch: Path) -> None:
     output("g++", "-O1", "-g", scratch / "stacks.cpp", "-o", scratch / "stacks")
     subprocess.run([*preload, "./stacks"], cwd=scratch, check=True)
     for arguments in REPORTS:
-        timed = ["/usr/bin/time", "-qf", "%e %M", "-o", "cost", cli, *arguments.split(), "dump.json"]
+        command = [cli, *arguments.split(), "dump.json"]
+        timed = ["/usr/bin/time", "-qf", "%e %M", "-o", "cost", *command]
         costs = []
         for _ in range(3):
             done = subprocess.run(timed, cwd=scratch, stdout=subprocess.DEVNULL, check=False)

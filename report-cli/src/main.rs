@@ -12,6 +12,7 @@ mod encoding;
 mod escape;
 mod findings;
 mod gate;
+mod groups;
 mod launch;
 mod load;
 mod number;

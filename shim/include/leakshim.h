@@ -266,6 +266,12 @@ LEAKSHIM_INLINE_ int leakshim_scope_begin(const char *name) {
 /* LEAKSHIM_UNKNOWN if no scope is open. */
 LEAKSHIM_INLINE_ int leakshim_scope_end(void) { LEAKSHIM_STATUS_(scope_end, (void), ()); }
 
+/* ---- Growth ---- */
+
+/* The program's steady state starts here, so --growth leaves out all that came before. The last call
+ * counts. */
+LEAKSHIM_INLINE_ int leakshim_warm_up_done(void) { LEAKSHIM_STATUS_(warm_up_done, (void), ()); }
+
 /* ---- Figures, in requested bytes ---- */
 
 /* The host's peak counts from the first call that concerns the host's usage or collector. */

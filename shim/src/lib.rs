@@ -91,7 +91,8 @@ each! { export_answered, api:
     leakshim_v1_check_header, leakshim_v1_check_footer, leakshim_v1_check_all_guards,
     leakshim_v1_add_visitor, leakshim_v1_remove_visitor, leakshim_v1_set_error_handler,
     leakshim_v1_set_gc_handler, leakshim_v1_set_soft_max, leakshim_v1_poll,
-    leakshim_v1_before_resize, leakshim_v1_refused, leakshim_v1_scope_begin, leakshim_v1_scope_end
+    leakshim_v1_before_resize, leakshim_v1_refused, leakshim_v1_scope_begin, leakshim_v1_scope_end,
+    leakshim_v1_warm_up_done
 }
 each! { export_observed, lsan:
     __lsan_disable, __lsan_enable, __lsan_ignore_object, __lsan_register_root_region,

@@ -124,11 +124,14 @@ fn scopes_change_no_record_and_no_verdict_on_growth() {
         let report = stage.scratch.summarize(&["--show-leak-kinds=all"]);
         let records = report.host.records.iter();
         let records = Vec::from_iter(records.map(|record| format!("{record:?}")));
-        let growing = dump.growth.unwrap().growing.into_iter();
-        let growing = growing.map(|it| (it.site.live, it.gained, it.held_by.len(), it.unheld));
+        let growing = report
+            .text
+            .lines()
+            .filter_map(|it| it.split_once("== Holder "));
+        let growing = growing.map(|(_, headline)| headline.to_owned());
         let errors: u64 = dump.errors.iter().map(|error| error.count).sum();
         (records, Vec::from_iter(growing), errors)
     });
     assert_eq!(named, unnamed);
-    assert_eq!((named.0.len(), named.1.len(), named.2), (5, 4, 400));
+    assert_eq!((named.0.len(), named.1.len(), named.2), (5, 1, 400));
 }

@@ -1,13 +1,35 @@
 //! Dumps of every format version stay readable, in all their optional parts.
 
 use super::{assert_has, diagnostics_sample, sample, summarize};
+use crate::support::repository;
 use leakshim_schema::Dump;
+use serde_json::Value;
+
+fn version_2() -> Value {
+    let path = repository().join("tests/samples/dump-v2.json");
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
 
 #[test]
-fn no_field_of_version_1_is_passed_over() {
-    for sample in [sample(), diagnostics_sample()] {
+fn no_field_of_any_version_is_passed_over() {
+    for sample in [sample(), diagnostics_sample(), version_2()] {
         let dump: Dump = serde_json::from_value(sample.clone()).unwrap();
         assert_eq!(serde_json::to_value(dump).unwrap(), sample);
+    }
+}
+
+#[test]
+fn the_parts_of_version_2_are_reported() {
+    let report = |format| summarize(version_2().to_string(), &["--format", format]).stdout;
+    let text = report("text") + &report("brief");
+    for part in [
+        "static data at server+0x4040 keeps growing, by a stream with each of 8 steps",
+        "judged from leakshim_warm_up_done(), after 20 allocations",
+        "A cycle",
+        "In test Server.Starts",
+        "A process died of",
+    ] {
+        assert_has(&text, part);
     }
 }
 

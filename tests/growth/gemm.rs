@@ -2,7 +2,6 @@
 
 use super::{find, items, json, passes};
 use crate::support::*;
-use leakshim_schema::Amount;
 
 const GEMM: &str = "gemm/gemm.cpp";
 const PREDICTOR: &str = "gemm/predictor.cpp";
@@ -19,7 +18,7 @@ fn the_cache_is_traced_to_its_static_and_the_lost_vectors_to_one_free() {
     let scratch = Scratch::new();
     scratch.add_gemm();
     let report = diagnose(&scratch, "./test-gemm");
-    let growing = &report["growth"]["growing"];
+    let growing = &report["growth"]["holders"][0]["lines"];
     for (marker, memory, end) in [
         (
             "kernel-source",
@@ -41,17 +40,24 @@ fn the_cache_is_traced_to_its_static_and_the_lost_vectors_to_one_free() {
             format!("static GEMM()::kernels -> map node -> {end}")
         );
     }
-    // The other two are the map's nodes and the kernels. The driver's own blocks are not listed.
-    // GCC 14 inlines the insertion twice. The nodes then have two stacks, of which neither keeps growing.
-    let last = scratch.dump().growth.unwrap().last.sites;
-    let is_some_nodes =
-        |live: Amount| live.bytes == 48 * live.blocks && (3..28).contains(&live.blocks);
-    let nodes_are_split = last.iter().any(|site| is_some_nodes(site.live));
+    let [holder] = items(&report["growth"]["holders"]) else {
+        panic!("{:#}", report["growth"]["holders"]);
+    };
     assert_eq!(
-        items(growing).len(),
-        6 - usize::from(nodes_are_split),
-        "{growing:#}"
+        holder["message"],
+        "static GEMM()::kernels keeps growing, by 43,129 bytes, 16,384 bytes of device memory, a \
+         module and a stream with each of 30 steps"
     );
+    // The other two are the map's nodes and the kernels. The driver's own blocks are not listed.
+    assert_eq!(items(&holder["lines"]).len(), 6);
+    let verdict = scratch
+        .cli(&["gate", "--fail-on-growth", "dump.json"])
+        .finish();
+    let finding = verdict
+        .stdout
+        .split("\n\n")
+        .find(|it| it.contains("keeps growing"));
+    assert!(finding.unwrap().lines().count() < 25, "{}", verdict.stdout);
 
     let last_sample = scratch.dump().growth.unwrap().samples.pop().unwrap();
     let spaces = Vec::from_iter(last_sample.sites.iter().map(|site| site.space));
@@ -122,14 +128,14 @@ fn what_only_the_last_end_of_a_context_frees_has_grown() {
     scratch.add_driver();
     scratch.compile("growth/contexts.c", &["-lcuda"]);
     let report = diagnose(&scratch, "./contexts");
-    let [site] = items(&report["growth"]["growing"]) else {
-        panic!("{:#}", report["growth"]["growing"]);
+    let [held, lost] = items(&report["growth"]["holders"]) else {
+        panic!("{:#}", report["growth"]["holders"]);
     };
-    assert!(site["blocks"] == 60 && site["unheld"]["blocks"] == 30);
-    assert_eq!(site["held_by"][0]["root"], "global buffers");
+    assert!(held["root"] == "global buffers" && held["lines"][0]["blocks"] == 30);
+    assert!(lost["fate"] == "lost" && lost["lines"][0]["unheld"]["blocks"] == 30);
 
     let mut renewing = scratch.preloaded("./contexts");
     renewing.arg("renew").env("LEAKSHIM_GROWTH", "1");
     renewing.finish().assert_success();
-    assert_eq!(scratch.dump().growth.unwrap().growing, []);
+    assert!(items(&json(&scratch, &[])["growth"]["holders"]).is_empty());
 }

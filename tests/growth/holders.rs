@@ -50,9 +50,7 @@ fn every_kind_of_root_is_named_with_and_without_optimisation() {
     }
     let text = scratch.summarize(&[]).text;
     let (_, section) = text.split_once("GROWTH SUMMARY:").unwrap();
-    assert!(
-        section.contains("Site 1 of 9: 100,000 bytes in 100 blocks, growing by 1,000 bytes a step")
-    );
+    assert!(section.contains("Holder 1 of 6: static remember()::entries keeps growing, by 1,"));
     assert!(section.contains(CACHED) && section.matches("SUMMARY:").count() == 1);
 }
 

@@ -1,6 +1,7 @@
 //! The opt-in diagnostics: growth, holders, causes, snapshots and the heap limit.
 
 mod causes;
+mod corpus;
 mod gemm;
 mod holders;
 mod limits;

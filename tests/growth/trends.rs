@@ -1,5 +1,6 @@
 //! What counts as growth, the timeline and the peak, and the gate's verdict on them.
 
+use super::{items, json};
 use crate::support::*;
 use leakshim_schema::{Growth, Space};
 
@@ -15,6 +16,16 @@ fn growth(scratch: &Scratch, pattern: &str, rounds: u32, seed: u32) -> Growth {
     scratch.dump().growth.expect("growth was recorded")
 }
 
+/// What became of each holder that grew.
+fn fates(scratch: &Scratch, pattern: &str, rounds: u32, seed: u32) -> Vec<String> {
+    growth(scratch, pattern, rounds, seed);
+    let report = json(scratch, &[]);
+    let holders = items(&report["growth"]["holders"]).iter();
+    holders
+        .map(|it| it["fate"].as_str().unwrap().to_owned())
+        .collect()
+}
+
 #[test]
 fn growth_of_any_shape_is_told_from_what_levels_off() {
     let growing = "steady slow bursts noisy under-teeth after-warm-up late doubling reallocated \
@@ -27,17 +38,23 @@ fn growth_of_any_shape_is_told_from_what_levels_off() {
     for (patterns, should_grow) in [(growing, true), (level, false)] {
         for pattern in patterns.split_whitespace() {
             for (seed, rounds) in [(1, 777), (2, 1300), (3, 5000)] {
-                let found = growth(&scratch, pattern, rounds, seed).growing;
+                let mut found = fates(&scratch, pattern, rounds, seed);
+                found.retain(|fate| fate == "kept");
                 assert_eq!(
-                    !found.is_empty(),
-                    should_grow,
-                    "{pattern} {rounds} {seed}: {found:#?}"
+                    found.len(),
+                    usize::from(should_grow),
+                    "{pattern} {rounds} {seed}"
                 );
             }
         }
     }
-    for (pattern, sites) in [("waiting-for-requests", 1), ("pool-then-waiting", 0)] {
-        assert_eq!(growth(&scratch, pattern, 0, 0).growing.len(), sites);
+    for (pattern, fate) in [
+        ("waiting-for-requests", "kept"),
+        ("pool-then-waiting", "kept"),
+        ("pool-then-compute", "used"),
+        ("released", "freed"),
+    ] {
+        assert_eq!(fates(&scratch, pattern, 1000, 0), [fate], "{pattern}");
     }
 }
 
@@ -89,7 +106,7 @@ fn the_gate_fails_on_growth_only_when_asked_and_knows_it_in_a_baseline() {
     let line = marked(PATTERNS, "queue").number;
     assert!(
         log.contains(&format!(
-            "patterns.cpp:{line}: error: 49,900 bytes in 499 blocks, growing"
+            "patterns.cpp:{line}: error: static queue keeps growing, by 10"
         )),
         "{log}"
     );

@@ -22,7 +22,9 @@ fn places(stage: &Stage, dump: &Dump) -> Vec<String> {
         let path = &dump.modules[module as usize].path;
         let file = path.rsplit('/').next().unwrap();
         if !matches!(file, "struck" | "libplugin.so") {
-            return file.split(['.', '-']).next().unwrap().to_owned();
+            // Before glibc 2.34, `raise` may be libpthread's.
+            let library = file.split(['.', '-']).next().unwrap();
+            return library.replace("libpthread", "libc");
         }
         let mut command = stage.scratch.command("addr2line");
         command.args(["-fe", path, &format!("{address:x}")]);

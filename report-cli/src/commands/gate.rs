@@ -115,7 +115,7 @@ fn gate(arguments: &Arguments) -> Result<Outcome> {
     }
     let settings = arguments.settings.clone();
     let settings = settings.deep_enough_for(analysis_options.policy.num_callers);
-    let settings = settings.with_growth_if(arguments.rules.fail_on_growth);
+    let settings = settings.with_growth_if(arguments.rules.fail_on_growth.is_some());
     let mut run = Watched::run(&arguments.command, settings, arguments.marks_in.as_deref())?;
     run.settle(arguments.wait, |process| {
         arguments.rules.allows(process) || arguments.rules.ignores(process)

@@ -130,7 +130,11 @@ impl<'a> Finding<'a> {
             .filter(|site| !has_owner || !is_held(site))
         {
             let at = site.attribution(policy);
-            let key = (site.space_and_kind(), Place::from(at.frame(at.owner)));
+            let key = (
+                site.space(),
+                site.space_and_kind(),
+                Place::from(at.frame(at.owner)),
+            );
             let position = *positions.entry(key).or_insert(lines.len());
             lines.resize_with(lines.len().max(position + 1), Vec::new);
             lines[position].push(*site);

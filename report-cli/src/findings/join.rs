@@ -4,8 +4,9 @@
 use super::site::{Evidence, Site};
 use crate::report::attribution::{Attribution, Place};
 use crate::report::causes::Cause;
+use crate::report::growth::Fate;
 use crate::report::labels::{self, Role};
-use crate::report::{Error, Policy, Report, Space};
+use crate::report::{Error, Policy, Report};
 use crate::symbolize::{Stack, StackKey, names};
 use crate::union_find::UnionFind;
 use leakshim_schema::{Fault, Kind};
@@ -38,7 +39,10 @@ enum Key<'a> {
     Misused(Discriminant<Fault>, Place<'a>, Option<Place<'a>>),
     /// The line that made objects which are deleted through their base class.
     Derived(Place<'a>),
-    Growth(Space, Vec<Place<'a>>),
+    /// The identity of the root that keeps growing.
+    Growth(Fate, &'a str),
+    /// The line whose blocks grew, where their holder is not known.
+    Grown(Place<'a>),
     Crash(i32, Place<'a>),
 }
 
@@ -132,13 +136,11 @@ impl<'a, 'p> Rules<'a, 'p> {
                 (kind, _) => vec![Key::Line(kind, line(&site.attribution(self.policy)))],
             },
             Evidence::Error(_, error) => self.of_error(error),
-            Evidence::Growth(growing) => {
-                let callers = growing.stack.frames().skip(1);
-                vec![Key::Growth(
-                    growing.space,
-                    callers.map(Place::from).collect(),
-                )]
-            }
+            Evidence::Growth(holder, growing) => match (&holder.root, holder.fate) {
+                (Some(root), fate) => vec![Key::Growth(fate, &root.identity)],
+                (None, Fate::Lost) => self.of_lost(&growing.stack),
+                (None, _) => vec![Key::Grown(line(&site.attribution(self.policy)))],
+            },
             Evidence::Crash(crash) => vec![Key::Crash(
                 crash.signal,
                 line(&site.attribution(self.policy)),

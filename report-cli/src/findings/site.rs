@@ -4,7 +4,7 @@ use super::test_names::TestNames;
 use crate::report::attribution::Attribution;
 use crate::report::causes::Cause;
 use crate::report::cycles::Cycle;
-use crate::report::growth::GrowingSite;
+use crate::report::growth::{GrowingHolder, GrowingSite};
 use crate::report::{Amount, Crash, Error, LossRecord, Part, Policy, Report, Space};
 use crate::symbolize::Stack;
 use leakshim_schema::Kind;
@@ -15,7 +15,7 @@ pub enum Evidence<'a> {
     Leak(Space, &'a LossRecord, &'a Part),
     /// Memcheck's context, and one of its parts.
     Error(&'a Error, &'a Error),
-    Growth(&'a GrowingSite),
+    Growth(&'a GrowingHolder, &'a GrowingSite),
     Crash(&'a Crash),
 }
 
@@ -38,7 +38,7 @@ impl<'a> Site<'a> {
         match self.evidence {
             Evidence::Leak(.., part) => &part.stack,
             Evidence::Error(_, part) => &part.stack,
-            Evidence::Growth(site) => &site.stack,
+            Evidence::Growth(_, site) => &site.stack,
             Evidence::Crash(crash) => &crash.stack,
         }
     }
@@ -48,9 +48,18 @@ impl<'a> Site<'a> {
         let times = |blocks| Amount { bytes: 0, blocks };
         match self.evidence {
             Evidence::Leak(.., part) => part.direct,
-            Evidence::Growth(site) => site.live,
+            Evidence::Growth(_, site) => site.live,
             Evidence::Error(_, part) => times(part.count),
             Evidence::Crash(_) => times(1),
+        }
+    }
+
+    /// For a leak or for growth.
+    pub fn space(&self) -> Option<Space> {
+        match self.evidence {
+            Evidence::Leak(space, ..) => Some(space),
+            Evidence::Growth(_, site) => Some(site.space),
+            Evidence::Error(..) | Evidence::Crash(_) => None,
         }
     }
 
@@ -85,7 +94,13 @@ impl<'a> Site<'a> {
                 Attribution { owner, ..made }
             }
             Evidence::Error(..) => Attribution::of_release(stack, wrappers),
-            Evidence::Growth(_) => Attribution::innermost(stack, wrappers),
+            Evidence::Growth(..) => {
+                let made = Attribution::of_allocation(stack, wrappers);
+                Attribution {
+                    owner: made.maker,
+                    ..made
+                }
+            }
             Evidence::Crash(_) => Attribution::innermost(stack, &[]),
         }
     }
@@ -135,9 +150,10 @@ pub fn sites<'a>(reports: &[&'a Report], is_wanted: impl Fn(Space, Kind) -> bool
                 .iter()
                 .for_each(|part| add(Evidence::Error(error, part), None));
         }
-        report
-            .growing()
-            .for_each(|site| add(Evidence::Growth(site), None));
+        for holder in report.growing() {
+            let judged = holder.sites.iter().filter(|site| site.is_judged);
+            judged.for_each(|site| add(Evidence::Growth(holder, site), None));
+        }
         report
             .crash
             .iter()

@@ -11,9 +11,9 @@ pub struct Rules {
     /// Kinds that fail for device memory, pinned memory and handles [default: as for the host]
     #[arg(long, value_name = "KINDS")]
     pub errors_for_device_leak_kinds: Option<Kinds>,
-    /// Fail on a site that keeps growing, even if it is freed at exit; implies --growth
-    #[arg(long)]
-    pub fail_on_growth: bool,
+    /// Fail on memory that keeps growing, even if it is freed at exit; implies --growth
+    #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "kept")]
+    pub fail_on_growth: Option<FailOnGrowth>,
     /// Also fail on these, which are otherwise notes
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub fail_on: Vec<FailOn>,
@@ -36,6 +36,14 @@ pub struct Rules {
 pub enum FailOn {
     /// A process that died of SIGSEGV, SIGABRT or the like
     Crash,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
+pub enum FailOnGrowth {
+    /// What is still there when main returns, as with the bare flag
+    Kept,
+    /// Also what is freed on the way out, such as a local of main
+    All,
 }
 
 impl Rules {

@@ -11,7 +11,7 @@ use std::rc::Rc;
 pub fn subject(site: &Site<'_>) -> Subject {
     match site.evidence {
         Evidence::Leak(space, record, _) => Subject::Leak(space, LeakClass::of(record.kind)),
-        Evidence::Growth(site) => Subject::Leak(site.space, LeakClass::Growing),
+        Evidence::Growth(_, site) => Subject::Leak(site.space, LeakClass::Growing),
         Evidence::Error(error, _) => Subject::Error(error.fault_name()),
         Evidence::Crash(_) => Subject::Error("crash".to_owned()),
     }
@@ -33,7 +33,7 @@ impl Signer {
         let stack = match site.evidence {
             Evidence::Leak(_, record, _) => &record.stack,
             Evidence::Error(error, _) => &error.stack,
-            Evidence::Growth(_) | Evidence::Crash(_) => site.stack(),
+            Evidence::Growth(..) | Evidence::Crash(_) => site.stack(),
         };
         let frames = authorship::frames(stack);
         let own = own_positions(stack, &frames);

@@ -2,11 +2,12 @@
 
 use super::baseline::Baseline;
 use super::comparison::{self, BaselineState, Comparison};
-use super::rules::{FailOn, Rules};
+use super::rules::{FailOn, FailOnGrowth, Rules};
 use super::signature::{LeakClass, Signature, Subject};
 use super::tools::Tools;
 use crate::findings::{self, Evidence, Finding, Site};
 use crate::pipeline::{Analysis, Unchecked};
+use crate::report::growth::Fate;
 use crate::report::{Amount, Policy, Report, Space};
 use leakshim_schema::Kind;
 use std::cmp::Reverse;
@@ -100,7 +101,7 @@ impl<'a> Verdict<'a> {
         }
         for report in reports
             .iter()
-            .filter(|report| rules.fail_on_growth && report.growth.is_none())
+            .filter(|report| rules.fail_on_growth.is_some() && report.growth.is_none())
         {
             let path = report.path.display();
             verdict.obstacles.push(format!(
@@ -116,6 +117,13 @@ impl<'a> Verdict<'a> {
         let is_wanted =
             |space, kind| fails(space, kind, policy, rules) || policy.shows(space, kind);
         let mut sites = findings::sites(self.reports, is_wanted);
+        // Growth that nothing holds is judged as the leak that it is, unless that kind is let pass.
+        sites.retain(|site| match site.evidence {
+            Evidence::Growth(_, it) => !it.leak.is_some_and(|kind| {
+                fails(it.space, kind, policy, rules) || rules.fail_on_growth.is_none()
+            }),
+            _ => true,
+        });
         let causes = findings::causes(&mut sites, policy);
         let tools = match rules.judge_all {
             true => Tools::none(),
@@ -250,7 +258,11 @@ fn standing(site: &Site<'_>, tools: &Tools, policy: &Policy, rules: &Rules) -> S
         _ if tools.excuse(site) => return Standing::OfTool,
         Evidence::Leak(space, record, _) => fails(space, record.kind, policy, rules),
         Evidence::Error(..) => true,
-        Evidence::Growth(_) => rules.fail_on_growth,
+        Evidence::Growth(holder, _) => match holder.fate {
+            Fate::Kept | Fate::Lost => rules.fail_on_growth.is_some(),
+            Fate::Freed => rules.fail_on_growth == Some(FailOnGrowth::All),
+            Fate::Used => false,
+        },
     };
     if fails {
         Standing::Fails

@@ -7,6 +7,7 @@ use leakshim_schema::{Dump, Frame, HeldFrom, SiteAmount};
 /// the longest path that can be opened, even if no byte of it is UTF-8.
 const MAX_NAME_BYTES: usize = 16 << 10;
 /// A report repeats a holder's path for each of its steps. The shim records at most 16.
+const MAX_PER_HISTORY: usize = 64;
 const MAX_PATH_STEPS: u8 = 64;
 
 pub fn dump(dump: &Dump) -> Result<()> {
@@ -126,6 +127,14 @@ fn diagnostics(dump: &Dump) -> Result<()> {
         }
         sites(&mut growth.growing.iter().map(|growing| &growing.site))?;
         held_by.extend(growth.growing.iter().flat_map(|growing| &growing.held_by));
+        for history in growth.histories.iter().flat_map(|run| &run.sites) {
+            stack(history.site.stack)?;
+            ensure!(
+                history.held_by.len().max(history.course.windows.len()) <= MAX_PER_HISTORY,
+                "a site's history has more than {MAX_PER_HISTORY} windows or holders"
+            );
+            held_by.extend(&history.held_by);
+        }
     }
     let mut held_by = held_by.into_iter();
     held_by.try_for_each(|index| in_range("holder", index, &dump.holders))

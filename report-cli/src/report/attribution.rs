@@ -263,7 +263,7 @@ impl<'a> Attribution<'a> {
 }
 
 /// A line of source, whose copies by inlining and unrolling are all the same, in any process.
-#[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Place<'a> {
     /// The file, the line and the function's own name.
     Line(&'a str, u32, &'a str),

@@ -1,10 +1,13 @@
 //! The paths by which blocks are held, named only when they are asked for.
 
+use super::attribution::Place;
 use super::{Amount, LossRecord, Policy, Space, labels};
 use crate::symbolize::{Frame, Object, Stack, StackKey, Stacks, Storage, authorship};
 use leakshim_schema::{Dump, HeldFrom, Holder, HolderIndex, Kind, ThreadName};
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 #[derive(Default)]
@@ -21,14 +24,37 @@ struct Node {
     stack: Stack,
     /// For a root in a module's data.
     place: Option<(Rc<Object>, u64)>,
+    /// For the first step of a path.
+    root: OnceCell<Rc<Root>>,
+}
+
+/// What a path starts from.
+#[derive(Eq)]
+pub struct Root {
+    /// `static GEMM()::kernels`, or `the stack of the main thread`.
+    pub name: String,
+    /// The variable's whole name, if it is one.
+    pub variable: Option<String>,
+    /// Equal for one variable in every thread and process. Roots without a name, such as locals, are
+    /// told apart by the code that allocated the block that they point to.
+    pub identity: String,
+}
+
+impl PartialEq for Root {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+}
+
+impl Hash for Root {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity.hash(state);
+    }
 }
 
 /// One way from a root to some of a site's blocks.
 pub struct Path {
-    /// `static GEMM()::kernels`, or `the stack of the main thread`.
-    pub root: String,
-    /// The variable's whole name, if the root is one.
-    pub variable: Option<String>,
+    pub root: Rc<Root>,
     /// The blocks in between, from the root on.
     pub steps: Vec<Step>,
     /// The site's own blocks that are held in this way.
@@ -89,6 +115,7 @@ impl Holders {
                 }
                 _ => None,
             },
+            root: OnceCell::new(),
         };
         let mut holders = Self {
             nodes: dump.holders.iter().map(node).collect(),
@@ -123,7 +150,7 @@ impl Holders {
         for path in indices.iter().map(|&index| self.path(index)) {
             let is_alike = |other: &&mut Path| {
                 let mut pairs = other.steps.iter().zip(&path.steps);
-                other.root == path.root
+                other.root.name == path.root.name
                     && other.steps.len() == path.steps.len()
                     && pairs.all(|(one, other)| {
                         one.is_named() && one.label == other.label || one.key() == other.key()
@@ -165,17 +192,28 @@ impl Holders {
             steps.push(outer);
         }
         steps.reverse();
-        let (root, variable) = self.root(node);
         let end = steps.pop().expect("a path has its own site");
         Path {
-            root,
-            variable,
+            root: self.root_of(index),
             steps,
             end,
         }
     }
 
-    fn root(&self, node: &Node) -> (String, Option<String>) {
+    /// How much of its site is held in this way.
+    pub fn amount(&self, index: HolderIndex) -> Amount {
+        self.nodes[index as usize].holder.site.live
+    }
+
+    pub fn root_of(&self, index: HolderIndex) -> Rc<Root> {
+        let mut node = &self.nodes[index as usize];
+        while let HeldFrom::Blocks(parent) = node.holder.from {
+            node = &self.nodes[parent as usize];
+        }
+        node.root.get_or_init(|| Rc::new(self.root(node))).clone()
+    }
+
+    fn root(&self, node: &Node) -> Root {
         let storage = match node.holder.from {
             HeldFrom::ThreadLocal(..) => Storage::ThreadLocal,
             _ => Storage::Static,
@@ -205,7 +243,17 @@ impl Holders {
             }
             HeldFrom::Mapping(_, name) => format!("the mapping of {name}"),
         };
-        (root, variable.map(|variable| variable.name))
+        let binary = place.map(|(object, _)| object.build_id().unwrap_or(&object.path));
+        let kind = std::mem::discriminant(&node.holder.from);
+        let code = variable
+            .is_none()
+            .then(|| node.stack.frames().nth(1).map(Place::from));
+        let address = variable.as_ref().map(|variable| variable.address);
+        Root {
+            name: root,
+            identity: format!("{kind:?} {binary:?} {address:?} {code:?}"),
+            variable: variable.map(|variable| variable.name),
+        }
     }
 
     fn thread(&self, ThreadName { tid, name }: &ThreadName) -> String {

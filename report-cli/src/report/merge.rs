@@ -1,6 +1,6 @@
 //! The reports of many processes as one, with each site once.
 
-use super::growth::GrowingSite;
+use super::growth::GrowingHolder;
 use super::{Amount, Error, LossRecord, Report, Section, Space};
 use crate::symbolize::{CallSite, Stack};
 use std::collections::{BTreeMap, HashMap};
@@ -27,7 +27,7 @@ pub struct Merged<'a> {
     pub sections: Vec<MergedSection>,
     pub errors: Vec<(Error, Vec<Share>)>,
     /// Each as the first process that has it saw it.
-    pub growing: Vec<(&'a GrowingSite, Vec<Share>)>,
+    pub growing: Vec<(&'a GrowingHolder, Vec<Share>)>,
 }
 
 impl<'a> Merged<'a> {
@@ -134,14 +134,16 @@ fn errors(reports: &[&Report]) -> Vec<(Error, Vec<Share>)> {
     errors
 }
 
-fn growing<'a>(reports: &[&'a Report]) -> Vec<(&'a GrowingSite, Vec<Share>)> {
-    let (mut sites, mut places) = (Vec::new(), HashMap::new());
+fn growing<'a>(reports: &[&'a Report]) -> Vec<(&'a GrowingHolder, Vec<Share>)> {
+    let (mut holders, mut places) = (Vec::new(), HashMap::new());
     for (process, report) in reports.iter().enumerate() {
-        for site in report.growing() {
-            let place = *places.entry(key(&site.stack)).or_insert(sites.len());
-            sites.extend((place == sites.len()).then(|| (site, Vec::new())));
-            add_share(&mut sites[place].1, process, site.live);
+        for holder in report.growing() {
+            let root = holder.root.as_ref().map(|root| &root.identity);
+            let owner = root.ok_or_else(|| key(&holder.sites[0].stack));
+            let place = *places.entry((holder.fate, owner)).or_insert(holders.len());
+            holders.extend((place == holders.len()).then(|| (holder, Vec::new())));
+            add_share(&mut holders[place].1, process, holder.gained());
         }
     }
-    sites
+    holders
 }

@@ -17,6 +17,7 @@ mod process;
 mod records;
 mod suppress;
 
+pub use cuda::describe as describe_resource;
 pub use errors::Error;
 pub use kinds::{KINDS, Kinds, kind_name};
 pub use merge::{Merged, Share};

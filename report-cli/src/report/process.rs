@@ -89,11 +89,15 @@ impl Report {
         let policy = &*policy;
         let section = |(space, heap)| Section::new(space, heap, &dump, stacks, policy);
         let sections: Vec<Section> = dump.heaps().map(section).collect();
-        let growth = dump.growth.as_ref();
+        let (growth, holders) = (
+            dump.growth.as_ref(),
+            holders::Holders::new(&dump, stacks, policy),
+        );
         Self {
-            growth: growth.map(|growth| growth::Growth::new(growth, stacks, policy)),
+            growth: growth
+                .map(|growth| growth::Growth::new(growth, &sections, stacks, &holders, policy)),
             pressure: growth::pressure(&dump, stacks, policy),
-            holders: holders::Holders::new(&dump, stacks, policy),
+            holders,
             causes: causes::collect(&dump, &sections, stacks, policy),
             cycles: cycles::collect(&dump, stacks),
             crash: Crash::of(&dump, stacks),
@@ -156,7 +160,8 @@ impl Report {
             .sections
             .iter()
             .flat_map(|section| section.shown(policy));
-        let growing = self.growing().map(|site| &site.stack);
+        let growing = self.growing().flat_map(|holder| &holder.lines);
+        let growing = growing.map(|line| &line.stack);
         let pressure = self.pressure.iter().map(|pressure| &pressure.stack);
         let records = records.flat_map(|record| {
             record
@@ -168,10 +173,18 @@ impl Report {
         errors.chain(records).chain(growing).chain(pressure)
     }
 
-    /// The growing sites that are not suppressed, those that gained most first.
-    pub fn growing(&self) -> impl Iterator<Item = &growth::GrowingSite> {
-        let sites = self.growth.iter().flat_map(|growth| &growth.growing);
-        sites.filter(|site| site.suppressed.is_none())
+    /// The holders that grew and are not suppressed, whatever became of them.
+    pub fn growing(&self) -> impl Iterator<Item = &growth::GrowingHolder> {
+        let holders = self.growth.iter().flat_map(|growth| &growth.holders);
+        holders.filter(|holder| !holder.is_suppressed())
+    }
+
+    /// The sites of those that were still growing in the end, those that gained most first.
+    pub fn growing_sites(&self) -> Vec<&growth::GrowingSite> {
+        let holders = self.growing().filter(|it| it.fate <= growth::Fate::Lost);
+        let mut sites = Vec::from_iter(holders.flat_map(|holder| &holder.sites));
+        sites.sort_by_key(|site| std::cmp::Reverse((site.gained.bytes, site.gained.blocks)));
+        sites
     }
 
     /// The cause of this record, which may be one that was merged from several processes'.

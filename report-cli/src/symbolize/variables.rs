@@ -13,6 +13,7 @@ pub enum Storage {
 #[derive(Clone, Debug)]
 pub struct Variable {
     pub name: String,
+    pub address: u64,
     /// Other files can refer to it.
     pub is_global: bool,
 }
@@ -63,6 +64,7 @@ impl Variables {
             .filter(|name| !name.is_empty());
         (entry.place.0 == storage && address - entry.place.1 < entry.size).then(|| Variable {
             name: demangle(name.unwrap_or(entry.name)),
+            address: entry.place.1,
             is_global: entry.is_global,
         })
     }

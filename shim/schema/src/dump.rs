@@ -6,8 +6,10 @@ use crate::{
 };
 use serde::{Deserialize, Serialize};
 
-/// The version that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest version. An older reader would see no growth in a dump that has histories.
+pub const FORMAT_VERSION: u32 = 2;
+/// The version of a dump that has none, which older readers can still judge.
+pub const PLAIN_FORMAT_VERSION: u32 = 1;
 
 /// The first key of every dump, by which a dump is told from other files.
 pub const FORMAT_KEY: &str = "leakshim_dump";

@@ -1,15 +1,7 @@
 //! How the heaps changed while the program ran.
 
-use crate::{Amount, HolderIndex, SiteAmount, Space, StackIndex, is_default};
+use crate::{Amount, Histories, HolderIndex, Moment, SiteAmount, Space, StackIndex, is_default};
 use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
-pub struct Moment {
-    /// How many allocations there had been, in all spaces together.
-    pub allocs: u64,
-    /// Microseconds since the shim started.
-    pub micros: u64,
-}
 
 /// What was live at one moment. The runtimes' own blocks count, as they do in Massif.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -38,7 +30,12 @@ pub struct Growth {
     /// That was just before exit handlers and static destructors ran, rather than at the check.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_before_exit: bool,
+    /// In version 1, where the shim judged each site.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub growing: Vec<GrowingSite>,
+    /// From version 2 on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub histories: Option<Histories>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]

@@ -26,6 +26,14 @@ impl Amount {
         }
     }
 
+    /// Neither figure goes below zero.
+    pub fn less(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.saturating_sub(other.bytes),
+            blocks: self.blocks.saturating_sub(other.blocks),
+        }
+    }
+
     /// The larger of each figure.
     pub fn most(self, other: Self) -> Self {
         Self {

@@ -4,7 +4,6 @@
 #include <string.h>
 
 static void *volatile sink;
-static void *kept[60 * 48];
 
 static void lose(size_t bytes) {
     sink = malloc(bytes);
@@ -13,12 +12,13 @@ static void lose(size_t bytes) {
 
 #define TEN(x) x x x x x x x x x x
 
-// Sixty sites, each of which keeps 48 blocks of 64 bytes.
+#define KEEP { static void *volatile kept[48]; kept[step] = malloc(64); }
+
+// Sixty variables, each of which keeps 48 blocks of 64 bytes.
 static void grow(void) {
-    void **next = kept;
     for (int step = 0; step < 48; step++) {
-        TEN(*next++ = malloc(64); *next++ = malloc(64); *next++ = malloc(64);)
-        TEN(*next++ = malloc(64); *next++ = malloc(64); *next++ = malloc(64);)
+        TEN(KEEP KEEP KEEP KEEP KEEP KEEP)
+        free(sink = malloc(8));
     }
 }
 

@@ -6,7 +6,7 @@ from pages import KIB, MIB, build_faults, dump_page, losing, run_page, sample
 from playwright.sync_api import Page, expect
 
 
-def check_a_large_leak_is_above_many_small_growing_sites(page: Page) -> None:
+def check_a_large_leak_is_above_many_small_growing_holders(page: Page) -> None:
     page.goto(run_page("--growth", build_faults(), "grow", str(191 * MIB)))
     expect(page.locator("#kinds .growing")).to_have_text("growing 60")
     first = page.locator("#records summary").first

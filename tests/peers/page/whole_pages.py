@@ -17,9 +17,12 @@ def width(page: Page, function: str) -> float:
 
 def check_gemm(page: Page) -> None:
     page.goto(run_page("--growth", "--explain", build_gemm()))
-    expect(page.locator("#verdict")).to_contain_text("growing site")
+    expect(page.locator("#verdict")).to_contain_text("1 growing holder")
     for memory in ["Host heap", "Device", "Handles"]:
-        expect(page.get_by_role("img", name=f"{memory} over time")).to_be_visible()
+        for part in ["#timeline", "#holder-timelines"]:
+            chart = page.locator(part).get_by_role("img", name=f"{memory} over time")
+            expect(chart).to_be_visible()
+    expect(page.locator("#holder-timelines .holder")).to_contain_text("GEMM()::kernels")
     first = page.locator("#records details:has(.growing)").first
     first.click()
     expect(first.locator(".holder").first).to_contain_text("kernels")

@@ -2,9 +2,10 @@
 
 use super::stack::StackJson;
 use crate::render::text::explained::describe;
-use crate::render::text::growth::{growth_headline, pressure_headline};
+use crate::render::text::growing::{headline, site_headline};
+use crate::render::text::growth::pressure_headline;
 use crate::report::causes::Cause;
-use crate::report::growth::{GrowingSite, Growth, Pressure, PressureEvent, State};
+use crate::report::growth::{GrowingHolder, GrowingSite, Growth, Pressure, PressureEvent, State};
 use crate::report::holders::{Path, Step};
 use crate::report::{Report, Space};
 use serde_json::{Map, Value, json};
@@ -37,8 +38,8 @@ pub fn paths(paths: &[Path]) -> Vec<Value> {
     let path = |path: &Path| {
         json!({
             "path": describe(path),
-            "root": path.root,
-            "variable": path.variable,
+            "root": path.root.name,
+            "variable": path.root.variable,
             "bytes": path.end.live.bytes,
             "blocks": path.end.live.blocks,
             "through": path.steps.iter().map(step).collect::<Value>(),
@@ -64,7 +65,7 @@ fn growth(report: &Report, growth: &Growth) -> Value {
     let site = |site: &GrowingSite| {
         json!({
             "memory": site.space,
-            "message": growth_headline(site),
+            "message": site_headline(site),
             "bytes": site.live.bytes,
             "blocks": site.live.blocks,
             "gained": site.gained,
@@ -77,6 +78,18 @@ fn growth(report: &Report, growth: &Growth) -> Value {
             "unheld": site.unheld,
         })
     };
+    let holder = |holder: &GrowingHolder| {
+        let root = holder.root.as_ref();
+        json!({
+            "root": root.map(|root| &root.name),
+            "variable": root.and_then(|root| root.variable.as_ref()),
+            "fate": holder.fate,
+            "message": headline(holder),
+            "steps": holder.steps,
+            "lines": holder.lines.iter().map(site).collect::<Value>(),
+            "timelines": holder.timelines,
+        })
+    };
     let peaks = growth
         .peaks
         .iter()
@@ -86,7 +99,9 @@ fn growth(report: &Report, growth: &Growth) -> Value {
         "peaks": peaks.collect::<std::collections::BTreeMap<Space, _>>(),
         "last": state(&growth.last),
         "is_before_exit": growth.is_before_exit,
-        "growing": report.growing().map(site).collect::<Value>(),
+        "growing": report.growing_sites().into_iter().map(site).collect::<Value>(),
+        "holders": report.growing().map(holder).collect::<Value>(),
+        "warm_up_done": growth.warm_up_done,
     })
 }
 

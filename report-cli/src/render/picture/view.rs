@@ -33,7 +33,10 @@ fn site_key(stack: &Stack, policy: &Policy) -> StackKey {
 
 impl<'a> Viewer<'a> {
     pub fn new(report: &'a Report, policy: &'a Policy) -> Self {
-        let growing = report.growing().map(|site| site_key(&site.stack, policy));
+        let growing = report
+            .growing_sites()
+            .into_iter()
+            .map(|site| site_key(&site.stack, policy));
         let mut lost = HashMap::new();
         for section in report.sections.iter().filter(|_| report.growth.is_some()) {
             let records = section.records.iter().rev();

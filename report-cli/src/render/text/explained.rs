@@ -195,7 +195,7 @@ pub fn held_by(log: &mut Log<'_, '_>, paths: &[Path]) -> io::Result<()> {
 /// `static GEMM()::kernels -> map node -> Kernel -> 16,384 device bytes, 30 times`
 pub fn describe(path: &Path) -> String {
     let arrow = |step: &Step| if step.skips { " -> ... -> " } else { " -> " };
-    let mut text = path.root.clone();
+    let mut text = path.root.name.clone();
     for step in &path.steps {
         text += arrow(step);
         text += &step.label;

@@ -1,12 +1,12 @@
-//! The sections on snapshots, heap limits, peaks and growth.
+//! The sections on snapshots, heap limits and peaks.
 
-use super::explained::{held_by, place};
+use super::explained::place;
 use super::log::{Commas, Log};
 use super::section::amount;
 use crate::escape::Escaped;
 use crate::render::colour::Style;
-use crate::report::growth::{GrowingSite, Growth, Moment, Pressure, PressureEvent, State};
-use crate::report::{Report, Space};
+use crate::report::growth::{Growth, Moment, Pressure, PressureEvent, State};
+use crate::report::{Policy, Report};
 use crate::signal_name;
 use leakshim_schema::{Ending, Reason, Unit};
 use std::io;
@@ -36,7 +36,12 @@ pub fn snapshot(log: &mut Log<'_, '_>, report: &Report) -> io::Result<()> {
     log.blank()
 }
 
-pub fn sections(log: &mut Log<'_, '_>, report: &Report, verbose: bool) -> io::Result<()> {
+pub fn sections(
+    log: &mut Log<'_, '_>,
+    report: &Report,
+    policy: &Policy,
+    verbose: bool,
+) -> io::Result<()> {
     heap_limit(log, report)?;
     let Some(growth) = &report.growth else {
         return Ok(());
@@ -45,7 +50,8 @@ pub fn sections(log: &mut Log<'_, '_>, report: &Report, verbose: bool) -> io::Re
         peaks(log, growth)?;
     }
     if verbose || report.growing().next().is_some() {
-        growing(log, report, growth)?;
+        let holders = report.growing().map(|holder| (report, holder, None));
+        super::growing::section(log, &[report], holders.collect(), policy)?;
     }
     Ok(())
 }
@@ -121,77 +127,6 @@ fn peaks(log: &mut Log<'_, '_>, growth: &Growth) -> io::Result<()> {
             let live = amount(space, growth.last.total(space));
             log.line(format_args!("   {noun} before exit handlers: {live}"))?;
         }
-    }
-    log.blank()
-}
-
-/// The line that introduces a growing site in every format.
-pub fn growth_headline(site: &GrowingSite) -> String {
-    let unit = match site.space.info().unit {
-        Unit::Count { plural, .. } => plural,
-        Unit::Bytes if site.gained.bytes == 0 => "blocks",
-        Unit::Bytes => "bytes",
-    };
-    let figure = |rate: f64| match rate {
-        ..10.0 if rate.fract() != 0.0 => format!("{rate:.2}"),
-        _ => Commas(rate.round() as u64).to_string(),
-    };
-    let kind = match site.space != Space::Host && site.space.has_bytes() {
-        true => format!(" of {}", site.space.info().name),
-        false => String::new(),
-    };
-    let per_step = figure(site.gain() as f64 / site.steps.max(1) as f64);
-    let per_second = site
-        .per_second()
-        .map(|rate| format!(", {} a second", figure(rate)));
-    format!(
-        "{}{kind}, growing by {per_step} {unit} a step over {} steps{}",
-        amount(site.space, site.live),
-        Commas(site.steps),
-        per_second.unwrap_or_default(),
-    )
-}
-
-pub fn stack_and_holders(
-    log: &mut Log<'_, '_>,
-    report: &Report,
-    site: &GrowingSite,
-) -> io::Result<()> {
-    const NOTHING: &str = " held by nothing that the program can reach";
-    log.stack(&site.stack)?;
-    log.line(format_args!(" allocated in {}", place(site.allocated_in())))?;
-    let paths = report.holders.paths(&site.held_by);
-    match paths.is_empty() {
-        _ if !report.is_complete() => {}
-        true => log.line(NOTHING)?,
-        // One block may be in a thread that was stopped half-way through allocating it.
-        false if site.unheld.blocks > 1 => {
-            let unheld = amount(site.space, site.unheld);
-            log.line(format_args!("{NOTHING}: {unheld}"))?;
-        }
-        false => {}
-    }
-    held_by(log, &paths)?;
-    log.blank()
-}
-
-fn growing(log: &mut Log<'_, '_>, report: &Report, growth: &Growth) -> io::Result<()> {
-    log.styled(Style::Heading, "GROWTH SUMMARY:")?;
-    let shown = report.growing().count();
-    for (site, rank) in report.growing().zip(1..) {
-        log.line(format_args!(
-            "Site {rank} of {shown}: {}",
-            growth_headline(site)
-        ))?;
-        stack_and_holders(log, report, site)?;
-    }
-    match growth.growing.len() - shown {
-        0 if shown > 0 => return Ok(()),
-        0 => log.line("   no growth")?,
-        hidden => log.line(format_args!(
-            "   suppressed: {} sites",
-            Commas(hidden as u64)
-        ))?,
     }
     log.blank()
 }

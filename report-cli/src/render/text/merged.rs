@@ -1,7 +1,7 @@
 //! Many processes' reports as one, in Memcheck's form, with each site once.
 
 use super::log::{CommandLine, Commas, Log};
-use super::{explained, growth, notices, section, suppressions};
+use super::{explained, growing, growth, notices, section, suppressions};
 use crate::escape::Escaped;
 use crate::render::colour::Style;
 use crate::render::{Document, Output};
@@ -63,7 +63,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     }
     let log = &mut Log::new(out, pid);
     if !merged.growing.is_empty() || verbose && reports.iter().all(|it| it.growth.is_some()) {
-        growing(log, &merged)?;
+        growing(log, &merged, policy)?;
     }
     if document.options.show_error_list {
         for line in suppressions::listed(reports, policy) {
@@ -101,22 +101,14 @@ fn preamble(log: &mut Log<'_, '_>, reports: &[&Report]) -> io::Result<()> {
     log.blank()
 }
 
-/// Each site has the figures of the first process in which it grew.
-fn growing(log: &mut Log<'_, '_>, merged: &Merged<'_>) -> io::Result<()> {
-    log.styled(Style::Heading, "GROWTH SUMMARY:")?;
-    let mut sites = Vec::from_iter(&merged.growing);
-    sites.sort_by_key(|(site, _)| Reverse((site.gained.bytes, site.gained.blocks)));
-    for ((site, shares), rank) in sites.iter().zip(1..) {
-        log.line(format_args!("Seen {}", spread(merged.reports, shares)))?;
-        let (count, headline) = (sites.len(), growth::growth_headline(site));
-        log.line(format_args!("Site {rank} of {count}: {headline}"))?;
-        growth::stack_and_holders(log, merged.reports[shares[0].process], site)?;
-    }
-    if sites.is_empty() {
-        log.line("   no growth")?;
-        log.blank()?;
-    }
-    Ok(())
+/// Each holder has the figures of the first process in which it grew.
+fn growing(log: &mut Log<'_, '_>, merged: &Merged<'_>, policy: &Policy) -> io::Result<()> {
+    let mut holders = Vec::from_iter(merged.growing.iter().map(|(holder, shares)| {
+        let seen = format!("Seen {}", spread(merged.reports, shares));
+        (merged.reports[shares[0].process], *holder, Some(seen))
+    }));
+    holders.sort_by_cached_key(|(_, holder, _)| (holder.fate, Reverse(holder.gained().bytes)));
+    growing::section(log, merged.reports, holders, policy)
 }
 
 /// For example `in 2 of 8 processes: rank 0 (node1), rank 5 (node2)`.

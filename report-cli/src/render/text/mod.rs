@@ -1,6 +1,7 @@
 //! Memcheck's text format.
 
 pub mod explained;
+pub mod growing;
 pub mod growth;
 pub mod log;
 pub mod merged;
@@ -148,7 +149,7 @@ fn process(
         )?;
         log.blank()?;
     }
-    growth::sections(log, report, verbose)?;
+    growth::sections(log, report, policy, verbose)?;
     if verbose || options.show_error_list {
         error_summary(log, report, policy, options)?;
     }

@@ -7,8 +7,9 @@ use crate::findings::{Diagnosis, Evidence, Finding};
 use crate::gate::{self, BaselineState, Judged};
 use crate::number::Commas;
 use crate::render::text::log::CommandLine;
-use crate::render::text::{explained, merged};
+use crate::render::text::{explained, growing, merged};
 use crate::report::attribution::Attribution;
+use crate::report::growth::GrowingHolder;
 use crate::symbolize::{Stack, names};
 use leakshim_schema::Fault;
 
@@ -18,6 +19,7 @@ const OTHER_FRAMES: usize = 3;
 /// How many tests, other lines and members of a cycle are named.
 const MAX_TESTS: usize = 3;
 const MAX_LINES: usize = 4;
+const MAX_GROWING_LINES: usize = 6;
 const MAX_MEMBERS: usize = 6;
 const MAX_COMMAND_CHARACTERS: usize = 160;
 
@@ -44,7 +46,7 @@ impl Presentation<'_> {
         let mut related: Vec<_> = match lead.evidence {
             Evidence::Leak(_, record, _) => record.cuda.related().collect(),
             Evidence::Error(_, error) => error.related().collect(),
-            Evidence::Growth(_) | Evidence::Crash(_) => Vec::new(),
+            Evidence::Growth(..) | Evidence::Crash(_) => Vec::new(),
         };
         let holder = lead.cause.and_then(|cause| cause.holders.first());
         if let Some(holder) = holder.filter(|_| lead.cycle().is_none()) {
@@ -81,8 +83,14 @@ impl Presentation<'_> {
     /// The remarks that say what went wrong, and in which tests.
     pub(super) fn explanation(&self, finding: &Finding<'_>) -> Vec<String> {
         let mut lines = self.diagnosis(finding);
-        lines.extend(self.other_lines(finding));
-        lines.extend(holder(finding));
+        if let Evidence::Growth(growing, _) = finding.lead().evidence {
+            lines.extend(holder(finding));
+            lines.extend(self.growing_lines(growing));
+            lines.extend(growing::advice(finding.lead().report, growing));
+        } else {
+            lines.extend(self.other_lines(finding));
+            lines.extend(holder(finding));
+        }
         lines.extend(tests(finding));
         lines
     }
@@ -168,6 +176,17 @@ impl Presentation<'_> {
         lines
     }
 
+    /// What the holder has from each line.
+    fn growing_lines(&self, holder: &GrowingHolder) -> Vec<String> {
+        let listed = holder.lines.iter().take(MAX_GROWING_LINES).map(|line| {
+            let place = self.allocating_line(&line.stack);
+            format!("It has {} from {place}", growing::size(line))
+        });
+        let rest = holder.lines.len().saturating_sub(MAX_GROWING_LINES);
+        let rest = (rest > 0).then(|| format!("And more from {}", counted(rest, "line", "lines")));
+        listed.chain(rest).collect()
+    }
+
     fn processes(&self, finding: &Finding<'_>) -> Vec<String> {
         let (mut lines, reports) = (Vec::new(), self.verdict.reports);
         if reports.len() > 1 {
@@ -209,7 +228,7 @@ fn holder(finding: &Finding<'_>) -> Option<String> {
     let holders = &finding.lead().report.holders;
     let paths = match finding.lead().evidence {
         Evidence::Leak(_, record, _) => holders.of_record(record),
-        Evidence::Growth(site) => holders.paths(&site.held_by),
+        Evidence::Growth(holder, _) => holders.paths(&holder.lines[0].held_by),
         Evidence::Error(..) | Evidence::Crash(_) => return None,
     };
     Some(format!(

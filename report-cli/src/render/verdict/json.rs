@@ -99,12 +99,16 @@ fn finding(shown: &Presentation<'_>, judged: &Judged<'_>) -> FindingJson {
         Diagnosis::MissingVirtualDestructor(_) => "missing_virtual_destructor",
         Diagnosis::SkippedDestructor => "skipped_destructor",
     }));
+    if let Evidence::Growth(holder, _) = finding.lead().evidence {
+        value["holder"] = json!(holder.root.as_ref().map(|root| &root.name));
+        value["fate"] = json!(holder.fate);
+    }
     if let Evidence::Error(_, error) = finding.lead().evidence {
         value["allocated_at"] = json!(error.allocated_at.as_ref().map(stack));
         value["freed_at"] = json!(error.freed_at.as_ref().map(stack));
     }
     let stack = match finding.lead().evidence {
-        Evidence::Growth(site) => site.stack.clone(),
+        Evidence::Growth(_, site) => site.stack.clone(),
         _ => finding.lead().stack().cut(shown.policy.num_callers.into()),
     };
     FindingJson { rest: value, stack }

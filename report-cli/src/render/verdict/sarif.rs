@@ -116,7 +116,7 @@ fn rule(finding: &Finding<'_>) -> Value {
             "What was allocated here had not been released when the program ended.",
             vec!["reliability", "external/cwe/cwe-401"],
         ),
-        Evidence::Growth(_) => (
+        Evidence::Growth(..) => (
             "What is allocated here kept piling up for as long as the program ran.",
             vec!["reliability", "external/cwe/cwe-770"],
         ),

@@ -123,7 +123,7 @@ fn finding(out: &mut Output<'_>, shown: &Presentation<'_>, judged: &Judged<'_>) 
         .map(|(number, code)| format!("{number:>6} | {code}"));
     let entries = finding.sites.iter().filter_map(|site| match site.evidence {
         Evidence::Leak(_, record, _) => record.generated_suppression(shown.policy),
-        Evidence::Growth(site) => site.generated_suppression(shown.policy),
+        Evidence::Growth(_, site) => site.generated_suppression(shown.policy),
         Evidence::Error(error, _) => error.generated_suppression(shown.policy),
         Evidence::Crash(_) => None,
     });

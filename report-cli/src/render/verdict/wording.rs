@@ -2,11 +2,11 @@
 //! so each is one harmless line.
 
 use crate::escape::Escaped;
-use crate::findings::{Evidence, Finding, Total};
+use crate::findings::{Evidence, Finding, Site, Total};
 use crate::gate::{Budget, CoverageGap};
 use crate::render::text::log::{CommandLine, Commas};
-use crate::render::text::{growth, section};
-use crate::report::{Space, kind_name};
+use crate::render::text::{growing, section};
+use crate::report::{Amount, Space, kind_name};
 use crate::signal_name;
 use crate::symbolize::{Frame, names};
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ const MAX_NAME_CHARACTERS: usize = 100;
 pub fn rule(finding: &Finding<'_>) -> String {
     match finding.lead().evidence {
         Evidence::Leak(space, record, _) => format!("{}-{}", space.key(), kind_name(record.kind)),
-        Evidence::Growth(site) => format!("{}-growing", site.space.key()),
+        Evidence::Growth(_, site) => format!("{}-growing", site.space.key()),
         Evidence::Error(error, _) => error.fault_name().replace('_', "-"),
         Evidence::Crash(_) => "crash".to_owned(),
     }
@@ -29,7 +29,7 @@ pub fn title(finding: &Finding<'_>) -> String {
         Evidence::Leak(space, record, _) => {
             format!("{} {}", space.info().name, section::verdict(record.kind))
         }
-        Evidence::Growth(site) => format!("{} growing", site.space.info().name),
+        Evidence::Growth(_, site) => format!("{} growing", site.space.info().name),
         Evidence::Error(..) | Evidence::Crash(_) => rule(finding).replace('-', " "),
     };
     let mut letters = title.chars();
@@ -41,10 +41,16 @@ pub fn title(finding: &Finding<'_>) -> String {
 pub fn total(finding: &Finding<'_>) -> Option<Total> {
     match finding.lead().evidence {
         Evidence::Leak(space, record, _) => Some(finding.total(space, record.kind)),
-        Evidence::Growth(site) => Some(Total {
-            direct: site.live,
-            indirect_bytes: 0,
-        }),
+        Evidence::Growth(_, lead) => {
+            let is_alike = |site: &&Site<'_>| {
+                (site.process, site.space()) == (finding.lead().process, Some(lead.space))
+            };
+            let amounts = finding.sites.iter().filter(is_alike).map(Site::amount);
+            Some(Total {
+                direct: amounts.fold(Amount::default(), Amount::plus),
+                indirect_bytes: 0,
+            })
+        }
         Evidence::Error(..) | Evidence::Crash(_) => None,
     }
 }
@@ -80,7 +86,7 @@ pub fn headline(finding: &Finding<'_>) -> String {
                 + &name.unwrap_or_default()
                 + if is_alike { &tags } else { "" }
         }
-        Evidence::Growth(site) => growth::growth_headline(site),
+        Evidence::Growth(holder, _) => growing::headline(holder),
         Evidence::Error(_, error) => repeated(error.headline()),
         Evidence::Crash(crash) => repeated(format!(
             "A process died of {}",

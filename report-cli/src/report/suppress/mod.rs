@@ -13,5 +13,6 @@ mod parse;
 pub use entry::Suppression;
 pub use generate::GeneratedSuppression;
 pub(super) use held::hide_held;
+pub use matcher::Matcher;
 pub use options::{Generate, Suppressions};
 pub use parse::SuppressionFile;

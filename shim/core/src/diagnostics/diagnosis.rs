@@ -1,7 +1,7 @@
 //! What the opt-in diagnostics add to a check. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
-use super::growth::verdict::{self, GrowthVerdict};
+use super::growth::survey::{self, Survey};
 use super::holders::Holders;
 use super::last_holder::{self, LastHolder};
 use crate::config;
@@ -18,27 +18,33 @@ use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Diagnosis {
-    /// Unless growth was judged before the exit handlers.
-    pub verdict: Option<GrowthVerdict>,
-    pub holders: Holders,
+    /// Unless one was made before the exit handlers.
+    pub survey: Option<Survey>,
+    found_holders: Holders,
+    earlier_holders: Option<&'static Holders>,
     pub losses: BTreeMap<(Space, SiteId, LastHolder), Amount>,
 }
 
 impl Diagnosis {
     pub fn begin(world: &World, sites: &Sites, inventory: Option<&Inventory>) -> Self {
-        let is_due = config::get().growth && !verdict::is_settled();
+        let is_due = config::get().growth && !survey::is_settled();
         Self {
-            verdict: is_due.then(|| GrowthVerdict::new(world, sites, inventory)),
+            survey: is_due.then(|| Survey::new(world, sites, inventory)),
             ..Self::default()
         }
     }
 
     /// Uses the blocks' reachability, so it comes before they are classified.
     pub fn find_holders(&mut self, subject: &Subject<'_>) {
-        if config::get().growth || config::get().explain {
-            self.holders = Holders::search(subject);
+        self.earlier_holders = survey::unchanged_holders();
+        if self.earlier_holders.is_none() && (config::get().growth || config::get().explain) {
+            self.found_holders = Holders::search(subject);
             subject.blocks.reset();
         }
+    }
+
+    pub fn holders(&self) -> &Holders {
+        self.earlier_holders.unwrap_or(&self.found_holders)
     }
 
     /// Comes once everything is classified.

@@ -3,15 +3,15 @@
 use super::stacks::StackTable;
 use crate::config;
 use crate::diagnostics::diagnosis::Diagnosis;
-use crate::diagnostics::growth::sites::{Counters, Live, TopSites};
+use crate::diagnostics::growth::sites::{Live, Site, TopSites};
+use crate::diagnostics::growth::survey::{self, Survey};
 use crate::diagnostics::growth::totals::{ARE_PARTIAL, peak_allocs, weight};
-use crate::diagnostics::growth::verdict::{self, GrowthVerdict};
 use crate::diagnostics::growth::{pressure, timeline};
 use crate::diagnostics::holders::{Holders, Parent, Root, Step};
 use crate::scan::sites::Sites;
 use leakshim_schema::{
-    Amount, Dump, GrowingSite, Growth, HeldFrom, Holder, HolderIndex, Loss, Moment, Pressure,
-    SiteAmount, Space, State,
+    Amount, Dump, FORMAT_VERSION, Growth, HeldFrom, Histories, History, Holder, HolderIndex, Loss,
+    Moment, Pressure, SiteAmount, Space, State,
 };
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -24,12 +24,15 @@ pub fn add(dump: &mut Dump, diagnosis: &Diagnosis, sites: &Sites, stacks: &mut S
         holders: Vec::new(),
         written: FxHashMap::default(),
     };
-    dump.held_by = writer.holders(&diagnosis.holders, &diagnosis.holders.chief);
-    dump.growth = match (&diagnosis.verdict, verdict::before_exit()) {
-        (Some(verdict), _) => Some(writer.growth(verdict, &diagnosis.holders, false)),
-        (None, Some((verdict, holders))) => Some(writer.growth(verdict, holders, true)),
+    dump.held_by = writer.holders(diagnosis.holders(), &diagnosis.holders().chief);
+    dump.growth = match (&diagnosis.survey, survey::before_exit()) {
+        (Some(survey), _) => Some(writer.growth(survey, diagnosis.holders(), false)),
+        (None, Some((survey, holders))) => Some(writer.growth(survey, holders, true)),
         (None, None) => None,
     };
+    if dump.growth.is_some() {
+        dump.leakshim_dump = FORMAT_VERSION;
+    }
     for (&(space, stack, holder), &amount) in &diagnosis.losses {
         dump.losses.push(Loss {
             site: writer.site(Live {
@@ -46,7 +49,7 @@ pub fn add(dump: &mut Dump, diagnosis: &Diagnosis, sites: &Sites, stacks: &mut S
         dump.pressure = writer.pressure(sites);
     }
     dump.holders = writer.holders;
-    if config.growth && verdict::is_too_late() {
+    if config.growth && survey::is_too_late() {
         dump.notes.push("growth could be judged only after the static destructors, so a cache that they freed is not listed".into());
     }
     if ARE_PARTIAL.load(Relaxed) {
@@ -96,21 +99,16 @@ impl Writer<'_, '_> {
         }
     }
 
-    fn growth(
-        &mut self,
-        verdict: &GrowthVerdict,
-        holders: &Holders,
-        is_before_exit: bool,
-    ) -> Growth {
+    fn growth(&mut self, survey: &Survey, holders: &Holders, is_before_exit: bool) -> Growth {
         let samples = timeline::samples();
         let mut moments: Vec<_> = samples
             .iter()
             .map(|(at, _)| *at)
-            .chain([verdict.at, timeline::now()])
+            .chain([survey.at.moment(), timeline::now()])
             .collect();
         moments.sort_by_key(|moment| moment.allocs);
         let mut growth = Growth {
-            last: self.whole_state(verdict.at, verdict.sites.clone()),
+            last: self.whole_state(survey.at.moment(), survey.sites.clone()),
             is_before_exit,
             ..Growth::default()
         };
@@ -120,40 +118,48 @@ impl Writer<'_, '_> {
             .collect();
         for space in Space::ALL {
             if let Some(allocs) = peak_allocs(space) {
-                let mut sites = verdict::live_sites(Counters::at_peak);
+                let mut sites = survey::live_sites(Site::at_peak);
                 sites.retain(|live| live.space == space);
                 growth
                     .peaks
                     .insert(space, self.whole_state(estimate(&moments, allocs), sites));
             }
         }
+        growth.histories = Some(Histories {
+            from: survey.from,
+            is_warm: survey.is_warm,
+            until: survey.at,
+            sites: survey::before_drain(|earlier| self.histories(survey, holders, earlier)),
+        });
+        growth
+    }
+
+    /// A site that has mostly been freed gets the holders that it had `earlier`.
+    fn histories(
+        &mut self,
+        survey: &Survey,
+        holders: &Holders,
+        earlier: Option<&Holders>,
+    ) -> Vec<History> {
         let mut held: FxHashMap<_, Amount> = FxHashMap::default();
         for step in &holders.steps {
             *held.entry(step.live.site).or_default() += step.live.amount;
         }
-        let less = |one: Amount, other: Amount| Amount {
-            bytes: one.bytes.saturating_sub(other.bytes),
-            blocks: one.blocks.saturating_sub(other.blocks),
-        };
-        for (live, past) in &verdict.growing {
-            let [_, (last_rise, _)] = past.last_rises;
-            growth.growing.push(GrowingSite {
+        let histories = survey.courses.iter().map(|(live, resource, course)| {
+            let is_drained = weight(live.amount) < weight(course.high).div_ceil(2);
+            let earlier = earlier.filter(|it| is_drained && !it.of(live.site).is_empty());
+            let holders = earlier.unwrap_or(holders);
+            History {
                 site: self.site(*live),
-                gained: less(live.amount, past.start_amount),
-                since: Moment {
-                    allocs: past.start,
-                    micros: past.start_stamp.elapsed,
-                },
-                until: Moment {
-                    allocs: last_rise,
-                    micros: past.last_rise_stamp.elapsed,
-                },
-                steps: past.rises,
+                resource: *resource,
+                course: course.clone(),
                 held_by: self.holders(holders, holders.of(live.site)),
-                unheld: less(live.amount, held.remove(&live.site).unwrap_or_default()),
-            });
-        }
-        growth
+                unheld: live
+                    .amount
+                    .less(held.remove(&live.site).unwrap_or_default()),
+            }
+        });
+        histories.collect()
     }
 
     fn holders(&mut self, holders: &Holders, steps: &[u32]) -> Vec<HolderIndex> {

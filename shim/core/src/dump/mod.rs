@@ -14,7 +14,7 @@ use crate::scan::stop::World;
 use crate::sys::kernel;
 use crate::{events, unwind};
 use findings::Findings;
-use leakshim_schema::{Dump, Ending, Error, FORMAT_VERSION, Process};
+use leakshim_schema::{Dump, Ending, Error, PLAIN_FORMAT_VERSION, Process};
 use stacks::StackTable;
 
 /// Checks the process, whose other threads `world` has stopped. `struck` has the addresses of the
@@ -45,7 +45,7 @@ pub fn make(
         left_behind: Vec::from_iter(left_behind(error).map(|&site| stacks.index_of(site))),
     });
     let mut dump = Dump {
-        leakshim_dump: FORMAT_VERSION,
+        leakshim_dump: PLAIN_FORMAT_VERSION,
         checker_pid: kernel::tid() as u32,
         process,
         ending,

@@ -4,7 +4,7 @@
 //! end: a caller says how much room it has for one.
 
 use crate::allocator::{self, ALLOCATOR, Allocator};
-use crate::diagnostics::collector;
+use crate::diagnostics::{collector, growth};
 use crate::events::callbacks::{Callback, CallbackFn};
 use crate::events::{error_handler, usage, visitors, watchers};
 use crate::gaps::Gap;
@@ -80,6 +80,7 @@ functions! {
     leakshim_v1_ignore_end => |_, _| { ignored::end_scope(); Status::Ok };
     leakshim_v1_scope_begin => |[name, ..], _| begin_scope(name);
     leakshim_v1_scope_end => |_, _| end_scope();
+    leakshim_v1_warm_up_done => |_, _| { growth::watcher::end_warm_up(true); Status::Ok };
     leakshim_v1_get_usage => |given, _| get_usage(given);
     leakshim_v1_reset_peak => |[space, ..], _| reset_peak(space);
     leakshim_v1_requested_size => |[block, ..], _| requested_size(block).unwrap_or(0);

@@ -2,6 +2,7 @@
 //! calls `exit` without passing a hook. May run in a signal handler and in a `vfork` child.
 
 use crate::config;
+use crate::diagnostics::growth::watcher;
 use crate::glibc::next::Next;
 use crate::lifecycle::{self, diagnostics};
 use crate::sys::arch::{Call, call_and_then};
@@ -32,9 +33,12 @@ pub extern "C" fn start_main(call: &mut Call) -> usize {
 
 #[unsafe(naked)]
 extern "C" fn around_main() {
+    extern "C" fn before_main() {
+        watcher::end_warm_up(false);
+    }
     extern "C" fn after_main(status: i32) -> i32 {
         diagnostics::before_exit();
         status
     }
-    call_and_then!(MAIN, after_main)
+    call_and_then!(before_main, MAIN, after_main)
 }

@@ -2,7 +2,7 @@
 //! anywhere, a signal handler that interrupted malloc included, and needs very little stack.
 
 pub use super::requester::Requester;
-use super::stopped_run::StoppedRun;
+use super::stopped_run::{Occasion, StoppedRun};
 use super::{locks, process, struck, turn};
 use crate::scan::sites::Sites;
 use crate::scan::stop::World;
@@ -77,12 +77,25 @@ pub fn snapshot(
 /// Runs `work` inside a check, writes nothing, and lets the program go on. [`describe`] gives it
 /// the totals.
 pub fn with_threads_stopped(requester: Requester<'_>, work: &dyn Fn(World)) -> Result<(), Refusal> {
+    run_unwritten(requester, Occasion::GoesOn, work)
+}
+
+/// The same while the other threads run, for work that may be a little wrong or not be done at all.
+pub fn beside_threads(requester: Requester<'_>, work: &dyn Fn(World)) {
+    let _ = run_unwritten(requester, Occasion::Unnoticed, work);
+}
+
+fn run_unwritten(
+    requester: Requester<'_>,
+    occasion: Occasion,
+    work: &dyn Fn(World),
+) -> Result<(), Refusal> {
     while_running(&|registers| {
         let is_done = Cell::new(false);
         let run = StoppedRun {
             requester,
             registers,
-            is_last: false,
+            occasion,
             work: &|world| {
                 work(world);
                 is_done.set(true);
@@ -157,7 +170,11 @@ fn write_dump(
     let run = StoppedRun {
         requester,
         registers,
-        is_last,
+        occasion: if is_last {
+            Occasion::Last
+        } else {
+            Occasion::GoesOn
+        },
         work: &work,
         conclude: &conclude,
     };

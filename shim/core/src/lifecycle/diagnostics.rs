@@ -1,9 +1,10 @@
-//! Switches on the diagnostics that the settings ask for. Runs at start-up, and on the way to `exit`.
+//! Switches on the diagnostics that the settings ask for. Runs at start-up, inside `free`, and
+//! on the way to `exit`.
 
 use super::check::{self, Requester};
 use super::soft_max;
 use crate::config;
-use crate::diagnostics::growth::{verdict, watcher};
+use crate::diagnostics::growth::{survey, watcher};
 use crate::diagnostics::{holders, last_holder};
 
 pub fn start() {
@@ -19,16 +20,25 @@ pub fn start() {
         soft_max::start(limit);
     }
     if config.growth || config.soft_max.is_some() {
-        watcher::start(config.growth);
+        watcher::start(config.growth.then_some(&(before_drain as watcher::Search)));
     }
 }
 
-/// Static destructors are about to free the caches that grew, so growth is judged now.
+/// The program goes on after this, so its other threads are not disturbed.
+fn before_drain(block: usize) {
+    if !survey::is_settled() {
+        check::beside_threads(Requester::Allocating(block), &|world| {
+            survey::note_drain(&world, &check::sites())
+        });
+    }
+}
+
+/// Static destructors are about to free the caches that grew, so their histories end now.
 pub fn before_exit() {
-    if config::get().growth && !verdict::is_settled() {
-        // If this is refused, the last check judges instead, and says that it was late.
+    if config::get().growth && !survey::is_settled() {
+        // If this is refused, the last check does it instead, and says that it was late.
         let _ = check::with_threads_stopped(Requester::Hook, &|world| {
-            verdict::settle(&world, &check::sites())
+            survey::settle(&world, &check::sites())
         });
     }
 }

@@ -43,7 +43,7 @@ fn check_at_end(status: c_int, put_back: fn()) -> bool {
 }
 
 extern "C" fn after_exit_handlers(status: c_int, _: *mut c_void) {
-    crate::diagnostics::growth::verdict::note_exit_handlers();
+    crate::diagnostics::growth::survey::note_exit_handlers();
     if check_at_end(status, add_exit_handler) {
         // SAFETY: this is the flush with which `exit` would have gone on.
         unsafe { fcloseall() };

@@ -134,6 +134,7 @@ pub fn become_child() {
     super::marks::forked_from(PID.load(Relaxed));
     take_identity();
     super::turn::reset();
+    crate::diagnostics::growth::watcher::forget_parent();
     IS_FIRST.store(false, Relaxed);
     IS_FORKED.store(true, Relaxed);
 }

@@ -12,7 +12,7 @@ use crate::unwind::full_walk::Cursor;
 pub enum Requester<'a> {
     /// The program called the shim.
     Hook,
-    /// The program called the shim, which has yet to hand it this block.
+    /// The program called the shim, which has yet to hand it this block, or to free it.
     Allocating(usize),
     /// The program called `exit`, which called the shim.
     ExitHandler,

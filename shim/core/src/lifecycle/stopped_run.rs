@@ -21,11 +21,19 @@ static COORDINATOR_STACK: Reserve<{ 64 << 10 }> = Reserve::new();
 static TASK_STACK: Reserve<{ 32 << 10 }> = Reserve::new();
 static WORK_STACK: Reserve<{ 256 << 10 }> = Reserve::new();
 
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Occasion {
+    Last,
+    GoesOn,
+    /// The other threads are left running.
+    Unnoticed,
+}
+
 pub struct StoppedRun<'a> {
     pub requester: Requester<'a>,
     /// Captured in a frame that lasts as long as the run.
     pub registers: Registers,
-    pub is_last: bool,
+    pub occasion: Occasion,
     /// Runs with the check's heap. Traced threads go on as soon as it drops the world.
     pub work: &'a dyn Fn(World),
     /// Runs afterwards in the requesting thread, on a roomy stack, and learns whether the work came
@@ -46,14 +54,22 @@ impl StoppedRun<'_> {
     }
 
     fn coordinate(&self) -> bool {
+        let is_unnoticed = self.occasion == Occasion::Unnoticed;
         let job = Job {
             work: self.work,
-            target: Target::this_process(),
+            target: match is_unnoticed {
+                true => Target::this_process().left_running(),
+                false => Target::this_process(),
+            },
             requester: live_state(self.requester, self.registers),
             is_done: Cell::new(false),
         };
-        let _parking = job.target.listed_as.map(|_| Parking::open(self.is_last));
-        job.run_in_own_task() || job.run(false)
+        let _parking = job
+            .target
+            .listed_as
+            .map(|_| Parking::open(self.occasion == Occasion::Last));
+        // In this thread, the work would borrow the signal handlers of those that are running.
+        job.run_in_own_task() || !job.target.has_running_threads && job.run(false)
     }
 }
 

@@ -83,6 +83,12 @@ impl Subject<'_> {
         stack.is_some_and(|stack| stack.is_drivers)
     }
 
+    /// Whether the stack of a thread, live or finished, ends in this span.
+    pub fn has_thread_stack(&self, span: &Span) -> bool {
+        let mut stacks = self.registry.stacks.values();
+        stacks.any(|stack| span.contains(&stack.span.end.wrapping_sub(1)))
+    }
+
     /// The mappings that the vendor's code made, and the stacks and TCBs of its threads.
     pub fn drivers_mappings(&self) -> impl Iterator<Item = Span> {
         let owned = self

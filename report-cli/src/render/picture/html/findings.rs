@@ -55,7 +55,7 @@ fn finding(tables: &mut Tables, shown: &Presentation<'_>, judged: &Judged<'_>) -
         related: related.collect(),
         kind: match finding.lead().evidence {
             Evidence::Leak(_, record, _) => kind_name(record.kind),
-            Evidence::Growth(_) => "growing",
+            Evidence::Growth(..) => "growing",
             Evidence::Error(..) => "error",
             Evidence::Crash(_) => "crash",
         },

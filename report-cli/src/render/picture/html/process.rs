@@ -4,6 +4,7 @@ use super::records::{PageRecord, records};
 use super::tables::{Index, Tables, escaped};
 use crate::render::options::Moment;
 use crate::render::picture::view::{Viewer, WeightedStack, timeline};
+use crate::render::text::growing;
 use crate::render::text::log::CommandLine;
 use crate::report::{KINDS, Policy, Report, Space, kind_name};
 use crate::signal_name;
@@ -24,6 +25,8 @@ pub struct PageProcess {
     has_crashed: bool,
     sections: Vec<Value>,
     timelines: Vec<Value>,
+    /// The holders that grew, each with timelines of its own.
+    holders: Vec<Value>,
     views: Vec<View>,
     records: Vec<PageRecord>,
 }
@@ -64,6 +67,7 @@ pub fn process(
         },
         sections: sections.collect(),
         timelines: timelines(report, policy),
+        holders: holders(report),
         views: views(tables, report, policy),
         records: records(tables, report),
     }
@@ -133,6 +137,19 @@ fn about(report: &Report) -> Vec<String> {
         .chain(&dump.notes)
         .map(escaped)
         .collect()
+}
+
+fn holders(report: &Report) -> Vec<Value> {
+    const MOST: usize = 100;
+    let drawn = report.growing().filter(|it| !it.timelines.is_empty());
+    let holders = drawn.take(MOST).map(|holder| {
+        let timelines = holder.timelines.iter().map(|(space, points)| {
+            let point = |&(allocs, live)| json!({"allocs": allocs, "live": live, "growing": live});
+            json!({"memory": space, "points": points.iter().map(point).collect::<Value>()})
+        });
+        json!({"headline": growing::headline(holder), "timelines": timelines.collect::<Value>()})
+    });
+    holders.collect()
 }
 
 fn timelines(report: &Report, policy: &Policy) -> Vec<Value> {

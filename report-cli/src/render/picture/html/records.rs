@@ -1,9 +1,11 @@
-//! The rows of the page's list of records: errors, growing sites and loss records.
+//! The rows of the page's list of records: errors, growing holders and loss records.
 
 use super::tables::{Index, PageStack, Tables, escaped};
 use crate::render::text::explained;
-use crate::render::text::growth::{growth_headline, pressure_headline};
+use crate::render::text::growing;
+use crate::render::text::growth::pressure_headline;
 use crate::render::text::section::headline;
+use crate::report::growth::Fate;
 use crate::report::holders::Path;
 use crate::report::{Amount, Report, Space, kind_name};
 use crate::symbolize::Stack;
@@ -50,7 +52,7 @@ fn holders(tables: &mut Tables, paths: &[Path]) -> Vec<Index> {
         .collect()
 }
 
-/// Errors, growing sites, and the moments at which memory ran short.
+/// Errors, growing holders, and the moments at which memory ran short.
 fn events(tables: &mut Tables, report: &Report) -> Vec<PageRecord> {
     let mut records = Vec::new();
     for error in report.shown_errors() {
@@ -81,15 +83,19 @@ fn events(tables: &mut Tables, report: &Report) -> Vec<PageRecord> {
             )
         });
     }
-    for site in report.growing() {
+    for holder in report
+        .growing()
+        .filter(|it| it.fate <= Fate::Lost && !it.is_leak())
+    {
+        let site = &holder.lines[0];
         records.push(PageRecord {
             space: Some(site.space),
             holders: holders(tables, &report.holders.paths(&site.held_by)),
             ..new_record(
                 tables,
                 "growing",
-                site.live,
-                &growth_headline(site),
+                holder.gained(),
+                &growing::headline(holder),
                 &site.stack,
             )
         });

@@ -1,4 +1,5 @@
-// One small chart for each kind of memory, against the number of allocations so far.
+// One small chart for each kind of memory, in the whole process and in each holder that grew, against
+// the number of allocations so far.
 
 function shape(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -13,7 +14,9 @@ function drawChart(box, { memory, points }) {
   const width = box.clientWidth, top = 6, floor = 86;
   const peak = points.reduce((a, b) => (b.live > a.live ? b : a));
   const end = points[points.length - 1];
-  const x = (point) => 4 + ((width - 8) * point.allocs) / Math.max(end.allocs, 1);
+  // A holder's chart has no clock, and begins with its first block.
+  const isTimed = end.micros !== undefined, start = isTimed ? 0 : points[0].allocs;
+  const x = (point) => 4 + ((width - 8) * (point.allocs - start)) / Math.max(end.allocs - start, 1);
   const y = (value) => floor - ((floor - top) * value) / Math.max(peak.live, 1);
   const line = (field) => points.map((point) => `${x(point)},${y(point[field])}`).join(" ");
   const area = (field) => shape("polygon", { class: `area ${field}`, points: `4,${floor} ${line(field)} ${x(end)},${floor}` });
@@ -24,9 +27,9 @@ function drawChart(box, { memory, points }) {
     area("live"), area("growing"),
     shape("polyline", { class: "edge", points: line("live") }),
     shape("circle", { cx: x(peak), cy: y(peak.live), r: 3.5 }),
-    shape("text", { x: 4, y: floor + 14 }, "0"),
+    shape("text", { x: 4, y: floor + 14 }, start.toLocaleString("en")),
     shape("text", { x: x(end), y: floor + 14, "text-anchor": "end" },
-      `${counted(end.allocs, "allocation")}, ${duration(end.micros)}`),
+      counted(end.allocs, "allocation") + (isTimed ? `, ${duration(end.micros)}` : "")),
     cursor);
   const caption = element("span", "dim");
   const rest = () => {
@@ -37,7 +40,8 @@ function drawChart(box, { memory, points }) {
   chart.onpointermove = (event) => {
     const distance = (point) => Math.abs(x(point) - event.clientX + chart.getBoundingClientRect().left);
     const point = points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
-    caption.textContent = `${weighed(memory, point.live)} at ${duration(point.micros)}`;
+    caption.textContent = `${weighed(memory, point.live)} ` +
+      (isTimed ? `at ${duration(point.micros)}` : `after ${counted(point.allocs, "allocation")}`);
     for (const name of ["x1", "x2"]) cursor.setAttribute(name, x(point));
     cursor.setAttribute("visibility", "visible");
   };
@@ -45,11 +49,19 @@ function drawChart(box, { memory, points }) {
   box.append(element("h3", "", headingOf(memory), " ", caption), chart);
 }
 
+function drawCharts(row, timelines) {
+  const boxes = timelines.map(() => element("div"));
+  fill(row, boxes);
+  timelines.forEach((timeline, index) => drawChart(boxes[index], timeline));
+}
+
 function drawTimeline(process) {
-  const boxes = process.timelines.map(() => element("div"));
-  fill(byId("timeline"), boxes);
-  process.timelines.forEach((timeline, index) => drawChart(boxes[index], timeline));
-  byId("timeline-note").textContent = boxes.length
-    ? "What was live as the program ran. Growing sites are purple."
+  drawCharts(byId("timeline"), process.timelines);
+  const rows = process.holders.map(() => element("div", "cards charts"));
+  fill(byId("holder-timelines"), process.holders.flatMap(({ headline }, index) =>
+    [element("p", "holder", headline), rows[index]]));
+  process.holders.forEach(({ timelines }, index) => drawCharts(rows[index], timelines));
+  byId("timeline-note").textContent = process.timelines.length
+    ? "What was live as the program ran. What keeps growing is purple."
     : "This dump has none. Run with --growth to record one.";
 }

@@ -32,7 +32,7 @@ function phrase({ leaks, growing, errors, crashes, kills }) {
     crashes.length && `crashed with ${crashes.join(", ")}`,
     kills.length && `killed by ${kills.join(", ")}`,
     leaks.length && `leaked ${leaks.map(amount).join(", ")}`,
-    growing.length && counted(growing.length, "growing site") + (growingBytes ? ` with ${size(growingBytes)}` : ""),
+    growing.length && counted(growing.length, "growing holder") + (growingBytes ? ` with ${size(growingBytes)}` : ""),
     errors && counted(errors, "error"),
   ].filter(Boolean);
   if (!parts.length) return "no leaks or errors";

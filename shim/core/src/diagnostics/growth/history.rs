@@ -1,247 +1,309 @@
-//! The past of each site that has had more than one block, in a fixed space. May run anywhere.
+//! The past of one site: its steps, and its size over time. May run anywhere.
 //!
-//! A site's life is cut into windows, and each keeps the least that was live during it: its floor.
-//! Whatever comes and goes leaves the floors level. When the windows run out, pairs are merged.
-//!
-//! Threads update a history without waiting for each other. A lost update leaves one floor a little
-//! high or one rise uncounted, and no verdict rests on a single one.
+//! A *step* is an allocation that takes the site to a new high. Sizes are
+//! [weights](super::totals::weight). Threads update a history without waiting for each other. A lost
+//! update leaves one floor a little high or one step uncounted, and no verdict rests on a single one.
 
-use super::stamp::{SharedStamp, Stamp};
-use super::totals::{self, ARE_PARTIAL, weight};
-use crate::sys::sparse::{Lazy, Zeroed};
-use leakshim_schema::Amount;
+use super::clock::{self, SharedClocks};
+use super::totals::{self, weight};
+use super::windows::Windows;
+use leakshim_schema::{Amount, Clocks, Course};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-const WINDOWS: usize = 16;
-const CHUNK: usize = 1 << 10;
-const CHUNKS: usize = 1 << 8;
+/// In a run of some length, a block that is freed this soon is not worth a window.
+const SHORT_LIFE: u64 = 16;
+const LONG_RUN: u64 = 4096;
 
-#[repr(C, align(64))]
-struct History {
+/// How often every history has been told to begin anew, and when that last was.
+static GENERATION: AtomicU32 = AtomicU32::new(1);
+pub(super) static RESTARTED: SharedClocks = SharedClocks::new();
+
+/// Each history begins anew when its present window ends.
+pub(super) fn restart_all() {
+    RESTARTED.set(clock::refresh());
+    GENERATION.fetch_add(1, Relaxed);
+}
+
+/// The part that every allocation and release reads.
+pub(super) struct Bounds {
     window_end: AtomicU64,
     floor: AtomicU64,
     high: AtomicU64,
-    previous_high: AtomicU64,
-    rises: AtomicU64,
-    last_rise: AtomicU64,
-    previous_rise: AtomicU64,
-    start: AtomicU64,
-    last_rise_stamp: SharedStamp,
-    start_stamp: SharedStamp,
-    start_amount: [AtomicU64; 2],
-    start_releases: AtomicU32,
-    last_rise_releases: AtomicU32,
-    is_turning: AtomicBool,
-    past_windows: AtomicU32,
-    past_floors: [AtomicU64; WINDOWS],
+    /// A release that leaves less than this may be the start of the site's end.
+    alarm: AtomicU64,
 }
 
-// SAFETY: every field is an atomic number or flag.
-unsafe impl Zeroed for History {}
-
-static HISTORIES: [Lazy<History, CHUNK>; CHUNKS] = [const { Lazy::new() }; CHUNKS];
-static COUNT: AtomicU32 = AtomicU32::new(0);
-
-/// Zero, or a history's index plus one.
-pub(super) struct HistoryId(AtomicU32);
-
-impl HistoryId {
+impl Bounds {
+    /// Whether [`History::allocated`] must hear of it.
     #[inline(always)]
-    fn get(&self) -> Option<&'static History> {
-        let index = self.0.load(Acquire).checked_sub(1)? as usize;
-        Some(&HISTORIES[index / CHUNK % CHUNKS].get()?[index % CHUNK])
+    pub fn is_passed_by_allocation(&self, now: u64, level: u64) -> bool {
+        now >= self.window_end.load(Relaxed) || level > self.high.load(Relaxed)
+    }
+
+    /// Whether [`History::released`] must hear of it.
+    #[inline(always)]
+    pub fn is_passed_by_release(&self, now: u64, level: u64) -> bool {
+        let is_passed = now >= self.window_end.load(Relaxed) || level < self.alarm.load(Relaxed);
+        if !is_passed {
+            self.lower_floor(level);
+        }
+        is_passed
+    }
+
+    #[inline(always)]
+    pub fn lower_floor(&self, level: u64) {
+        if level < self.floor.load(Relaxed) {
+            self.floor.store(level, Relaxed);
+        }
+    }
+
+    pub fn end_window(&self) {
+        self.window_end.store(0, Relaxed);
+    }
+
+    /// For a run that keeps no histories.
+    pub fn lift(&self) {
+        self.window_end.store(u64::MAX, Relaxed);
+        self.high.store(u64::MAX, Relaxed);
+    }
+}
+
+pub(super) struct Details {
+    steps: AtomicU64,
+    blocks_at_high: AtomicU64,
+    /// The time and the height of the last step but one.
+    previous_step: [AtomicU64; 2],
+    last_step: SharedClocks,
+    first_step: SharedClocks,
+    base: [AtomicU64; 2],
+    window_start: AtomicU64,
+    window_length: AtomicU64,
+    windows: Windows,
+    generation: AtomicU32,
+    is_turning: AtomicBool,
+    has_released: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct History<'a>(pub &'a Bounds, pub &'a Details);
+
+/// A release that took a site below what it has lately had.
+pub(super) struct Fall {
+    /// The site had never given anything back.
+    pub is_first: bool,
+}
+
+impl History<'_> {
+    fn is_current(self) -> bool {
+        self.1.generation.load(Relaxed) == GENERATION.load(Relaxed)
     }
 
     #[cold]
-    fn begin(&self, amount: Amount) -> Option<&'static History> {
-        let take = |count| ((count as usize) < CHUNKS * CHUNK).then_some(count + 1);
-        let index = COUNT.fetch_update(Relaxed, Relaxed, take).ok()? as usize;
-        let history = &HISTORIES[index / CHUNK].get_or_map()?[index % CHUNK];
-        let now = totals::allocs();
+    fn begin(self, base: Amount) {
+        let Self(bounds, details) = self;
+        details.generation.store(GENERATION.load(Relaxed), Relaxed);
+        details.windows.clear();
+        details.has_released.store(false, Relaxed);
         for (field, value) in [
-            (&history.start, now),
-            (&history.last_rise, now),
-            (&history.window_end, now + 1),
-            (&history.floor, weight(amount)),
-            (&history.high, weight(amount)),
-            (&history.start_amount[0], amount.bytes),
-            (&history.start_amount[1], amount.blocks),
+            (&details.steps, 0),
+            (&details.base[0], base.bytes),
+            (&details.base[1], base.blocks),
+            (&details.blocks_at_high, base.blocks),
+            (&details.window_start, RESTARTED.allocs.load(Relaxed)),
+            (&details.window_length, 1),
+            (&bounds.window_end, 0),
+            (&bounds.floor, weight(base)),
+            (&bounds.high, weight(base)),
         ] {
             field.store(value, Relaxed);
         }
-        history.start_stamp.set(Stamp::recent());
-        history.start_releases.store(totals::releases(), Relaxed);
-        self.0.store(index as u32 + 1, Release);
-        Some(history)
     }
-}
 
-/// An allocation has added `gain` to the weight of a site, which had been `before`.
-#[inline(always)]
-pub(super) fn follow(id: &HistoryId, before: Amount, gain: i64) {
-    let history = match id.get() {
-        Some(history) => history,
-        None if before.blocks == 0 => return,
-        None => match id.begin(before) {
-            Some(history) => history,
-            None => return ARE_PARTIAL.store(true, Relaxed),
-        },
-    };
-    // Only an allocation makes a site larger, so it is always smallest just before one.
-    let (low, now) = (weight(before), totals::allocs());
-    if low < history.floor.load(Relaxed) {
-        history.floor.store(low, Relaxed);
-    }
-    if now >= history.window_end.load(Relaxed) {
-        history.turn(now, low);
-    }
-    let height = low.wrapping_add_signed(gain);
-    if height > history.high.load(Relaxed) {
-        history.rise(now, height);
-    }
-}
-
-/// The finished windows, and the floor of the present one.
-struct Windows {
-    floors: [u64; WINDOWS],
-    count: usize,
-    length: u64,
-    floor: u64,
-}
-
-impl Windows {
-    /// Goes on to the window that has `age` in it. Those in between saw no allocation.
-    fn advance(&mut self, age: u64, level: u64) {
-        while age >= (self.count as u64 + 1) * self.length {
-            self.floors[self.count] = std::mem::replace(&mut self.floor, level);
-            self.count += 1;
-            if self.count == WINDOWS {
-                self.count /= 2;
-                self.length *= 2;
-                for index in 0..self.count {
-                    self.floors[index] = self.floors[2 * index].min(self.floors[2 * index + 1]);
-                }
-            }
+    /// Returns whether it was a step.
+    #[inline]
+    pub fn allocated(self, now: u64, before: Amount, after: Amount) -> bool {
+        if !self.is_current() {
+            self.begin(before);
         }
-    }
-}
-
-impl History {
-    fn windows(&self) -> Windows {
-        let count = self.past_windows.load(Relaxed) as usize % WINDOWS;
-        let span = self
-            .window_end
-            .load(Relaxed)
-            .saturating_sub(self.start.load(Relaxed));
-        Windows {
-            floors: self.past_floors.each_ref().map(|floor| floor.load(Relaxed)),
-            count,
-            length: (span / (count as u64 + 1)).max(1),
-            floor: self.floor.load(Relaxed),
+        if now >= self.0.window_end.load(Relaxed) {
+            self.turn(now, weight(before), weight(after));
         }
+        let is_step = weight(after) > self.0.high.load(Relaxed);
+        if is_step {
+            self.step(now, after);
+        }
+        is_step
     }
 
+    pub fn released(self, now: u64, before: Amount, after: Amount) -> Option<Fall> {
+        if !self.is_current() {
+            self.begin(before);
+        }
+        let has_fallen = weight(after) < self.0.alarm.load(Relaxed);
+        // The fall gets a window of its own, so that it does not erase the climb before it.
+        if now >= self.0.window_end.load(Relaxed) || has_fallen && self.is_climbing(now) {
+            self.turn(now, weight(before), weight(after));
+        }
+        self.0.lower_floor(weight(after));
+        has_fallen.then(|| {
+            self.0.alarm.store(0, Relaxed);
+            let is_first = !self.1.has_released.swap(true, Relaxed);
+            Fall { is_first }
+        })
+    }
+
+    /// Closes the present window, and opens one at an event that changed the site's level.
     #[cold]
-    fn turn(&self, now: u64, level: u64) {
-        if self.is_turning.swap(true, Acquire) {
+    fn turn(self, now: u64, before: u64, after: u64) {
+        let Self(bounds, details) = self;
+        if details.is_turning.swap(true, Acquire) {
             return;
         }
-        let (mut windows, start) = (self.windows(), self.start.load(Relaxed));
-        windows.advance(now.saturating_sub(start), level);
-        for (stored, floor) in self.past_floors.iter().zip(windows.floors) {
-            stored.store(floor, Relaxed);
+        let (start, floor) = (
+            details.window_start.load(Relaxed),
+            bounds.floor.load(Relaxed),
+        );
+        let mut length = details.window_length.load(Relaxed);
+        let is_passing = after == 0 && now >= LONG_RUN && now.saturating_sub(start) <= SHORT_LIFE;
+        if details.windows.is_empty() && (before == 0 || is_passing) {
+            // Most sites never keep anything, and so need no room for windows.
+            length = length.max(self.age(now) / 16);
+        } else {
+            length = details.windows.push([start, floor, before], length);
         }
-        self.floor.store(windows.floor, Relaxed);
-        self.past_windows.store(windows.count as u32, Relaxed);
-        let end = start + (windows.count as u64 + 1) * windows.length;
-        self.window_end.store(end, Relaxed);
-        self.is_turning.store(false, Release);
+        details.window_start.store(now, Relaxed);
+        details.window_length.store(length, Relaxed);
+        bounds.floor.store(after, Relaxed);
+        bounds.window_end.store(now.saturating_add(length), Relaxed);
+        if bounds.alarm.load(Relaxed) != u64::MAX {
+            bounds.alarm.store(floor.min(before), Relaxed);
+        }
+        details.is_turning.store(false, Release);
     }
 
     #[inline]
-    fn rise(&self, now: u64, height: u64) {
-        let replace = |field: &AtomicU64, earlier: &AtomicU64, value| {
-            earlier.store(field.load(Relaxed), Relaxed);
-            field.store(value, Relaxed);
-        };
-        replace(&self.high, &self.previous_high, height);
-        replace(&self.last_rise, &self.previous_rise, now);
-        let rises = self.rises.load(Relaxed) + 1;
-        self.rises.store(rises, Relaxed);
-        // A site that has risen very often is placed well enough by every sixteenth time.
-        if rises < 1 << 10 || rises.is_multiple_of(16) {
-            self.last_rise_stamp.set(Stamp::recent());
-            self.last_rise_releases.store(totals::releases(), Relaxed);
+    fn step(self, now: u64, amount: Amount) {
+        let Self(bounds, details) = self;
+        let [time, height] = &details.previous_step;
+        time.store(details.last_step.allocs.load(Relaxed), Relaxed);
+        height.store(bounds.high.load(Relaxed), Relaxed);
+        bounds.high.store(weight(amount), Relaxed);
+        details.blocks_at_high.store(amount.blocks, Relaxed);
+        let steps = details.steps.load(Relaxed) + 1;
+        details.steps.store(steps, Relaxed);
+        // A site that has risen very often is timed well enough by every sixteenth step.
+        if steps < 1 << 10 || steps.is_multiple_of(16) {
+            details.last_step.set(clock::recent());
+            if steps == 1 {
+                details.first_step.set(details.last_step.get());
+            }
+        }
+        details.last_step.allocs.store(now, Relaxed);
+        details
+            .last_step
+            .releases
+            .store(totals::releases(), Relaxed);
+        if amount.blocks == 1 || !details.has_released.load(Relaxed) {
+            bounds.alarm.store(u64::MAX, Relaxed);
         }
     }
-}
 
-/// A site's history up to the present. Sizes are weights, and times are counts of allocations.
-pub struct Past {
-    /// From `start` on, the present window's last.
-    pub floors: Vec<u64>,
-    /// The length of each floor's window.
-    pub window: u64,
-    pub start: u64,
-    pub start_stamp: Stamp,
-    pub start_amount: Amount,
-    /// What [`totals::releases`] gave at `start`.
-    pub start_releases: u32,
-    /// How often the site has reached a new high.
-    pub rises: u64,
-    /// The time and the height of the last rise but one, and of the last.
-    pub last_rises: [(u64, u64); 2],
-    pub last_rise_stamp: Stamp,
-    pub last_rise_releases: u32,
-}
-
-/// With `now` for what the site has at present. Uses the private heap.
-pub(super) fn past(id: &HistoryId, now: Amount) -> Option<Past> {
-    let history = id.get()?;
-    let read = |field: &AtomicU64| field.load(Relaxed);
-    let (mut windows, start) = (history.windows(), read(&history.start));
-    let level = weight(now);
-    windows.floor = windows.floor.min(level);
-    windows.advance(totals::allocs().saturating_sub(start), level);
-    let [bytes, blocks] = history.start_amount.each_ref().map(read);
-    Some(Past {
-        floors: [&windows.floors[..windows.count], &[windows.floor]].concat(),
-        window: windows.length,
-        start,
-        start_stamp: history.start_stamp.get(),
-        start_amount: Amount { bytes, blocks },
-        start_releases: history.start_releases.load(Relaxed),
-        rises: read(&history.rises),
-        last_rises: [
-            (read(&history.previous_rise), read(&history.previous_high)),
-            (read(&history.last_rise), read(&history.high)),
-        ],
-        last_rise_stamp: history.last_rise_stamp.get(),
-        last_rise_releases: history.last_rise_releases.load(Relaxed),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::sys::testing::seeded;
-    use proptest::collection::vec;
-    use proptest::prelude::*;
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn each_window_keeps_the_least_that_was_live_in_it(levels in vec(0..1000_u64, 1..400)) {
-            let mut windows = Windows { floors: [0; WINDOWS], count: 0, length: 1, floor: levels[0] };
-            for (&level, age) in levels.iter().zip(0..) {
-                windows.advance(age, level);
-                windows.floor = windows.floor.min(level);
-            }
-            let expected = levels.chunks(windows.length as usize).map(|window| *window.iter().min().unwrap());
-            let found = [&windows.floors[..windows.count], &[windows.floor]].concat();
-            prop_assert_eq!(found, Vec::from_iter(expected));
+    /// Since its first step.
+    pub fn age(self, now: u64) -> u64 {
+        match self.1.steps.load(Relaxed) {
+            0 => 0,
+            _ => now.saturating_sub(self.1.first_step.allocs.load(Relaxed)),
         }
+    }
+
+    /// Since its last step.
+    pub fn rest(self, now: u64) -> u64 {
+        now.saturating_sub(self.1.last_step.allocs.load(Relaxed))
+    }
+
+    /// A rough and generous form of the rules by which `report-cli` judges.
+    pub fn is_climbing(self, now: u64) -> bool {
+        let pause = now.saturating_sub(self.1.previous_step[0].load(Relaxed));
+        let pause = pause.saturating_sub(self.rest(now));
+        self.1.steps.load(Relaxed) >= 6 && self.rest(now) <= self.age(now) / 4 + pause * 5 / 2
+    }
+
+    /// Carries on the history of a site whose only block has been replaced by this site's only block.
+    pub fn succeed(self, earlier: Self, now: u64, [replaced, level]: [u64; 2]) {
+        let (Self(bounds, details), old) = (self, earlier.1);
+        if !earlier.is_current() || old.is_turning.swap(true, Acquire) {
+            return;
+        }
+        if !details.is_turning.swap(true, Acquire) {
+            let read = |field: &AtomicU64| field.load(Relaxed);
+            let has_risen = level > replaced;
+            let (high, steps) = (read(&earlier.0.high), old.steps.swap(0, Relaxed));
+            let last = [read(&old.last_step.allocs), high];
+            let previous = if has_risen {
+                last
+            } else {
+                old.previous_step.each_ref().map(read)
+            };
+            for (field, value) in details.previous_step.iter().zip(previous) {
+                field.store(value, Relaxed);
+            }
+            if !has_risen {
+                details.last_step.set(old.last_step.get());
+            }
+            if steps > 0 {
+                details.first_step.set(old.first_step.get());
+            }
+            details.steps.store(steps + u64::from(has_risen), Relaxed);
+            details.windows.take_from(&old.windows);
+            let (start, length) = (read(&old.window_start), read(&old.window_length));
+            details.window_start.store(start, Relaxed);
+            details.window_length.store(length, Relaxed);
+            bounds
+                .window_end
+                .store(read(&earlier.0.window_end), Relaxed);
+            bounds
+                .floor
+                .store(earlier.0.floor.swap(0, Relaxed), Relaxed);
+            bounds.alarm.store(u64::MAX, Relaxed);
+            earlier.0.alarm.store(0, Relaxed);
+            details.is_turning.store(false, Release);
+            if now >= read(&bounds.window_end) {
+                self.turn(now, replaced, level);
+            }
+        }
+        old.is_turning.store(false, Release);
+    }
+
+    /// With `live` for what the site has at present. Uses the private heap.
+    pub fn course(self, live: Amount) -> Option<Course> {
+        let Self(bounds, details) = self;
+        let read = |field: &AtomicU64| field.load(Relaxed);
+        self.is_current().then_some(())?;
+        let [bytes, blocks] = details.base.each_ref().map(read);
+        let (high, blocks_at_high) = (read(&bounds.high), read(&details.blocks_at_high));
+        let floor = read(&bounds.floor).min(weight(live));
+        let present = [read(&details.window_start), floor, weight(live)];
+        let steps = read(&details.steps);
+        let when = |clocks: &SharedClocks| {
+            if steps == 0 {
+                Clocks::default()
+            } else {
+                clocks.get()
+            }
+        };
+        Some(Course {
+            base: Amount { bytes, blocks },
+            high: Amount {
+                bytes: high.saturating_sub(blocks_at_high),
+                blocks: blocks_at_high,
+            },
+            steps,
+            first_step: when(&details.first_step),
+            last_step: when(&details.last_step),
+            previous_step: details.previous_step.each_ref().map(read),
+            window_length: read(&details.window_length),
+            windows: details.windows.iter().chain([present]).collect(),
+        })
     }
 }

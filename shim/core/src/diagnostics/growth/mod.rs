@@ -1,14 +1,17 @@
-//! Follows what is live, by site and over time, and judges which sites keep growing.
+//! Follows what is live, by site and over time. `report-cli` judges from that what keeps growing,
+//! since only it knows where one variable ends and the next begins.
 //!
 //! Time is the number of allocations so far, which is the same on every run of a program and stands
 //! still while it idles.
 
+pub mod clock;
+mod drain;
 mod history;
 pub mod pressure;
 pub mod sites;
-pub mod stamp;
+mod succession;
+pub mod survey;
 pub mod timeline;
 pub mod totals;
-mod trend;
-pub mod verdict;
 pub mod watcher;
+mod windows;

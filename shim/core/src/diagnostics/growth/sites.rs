@@ -4,7 +4,7 @@
 //! a site first changes after a peak, it saves the figures that it had until then. A site that has not
 //! changed since the last peak still has its figures from that peak.
 
-use super::history::HistoryId;
+use super::history::{Bounds, Details, History};
 use super::totals::{ARE_PARTIAL, Counter, LEVELS, weight};
 use crate::events::watchers::Space;
 use crate::sys::sparse::{Lazy, Zeroed};
@@ -13,25 +13,41 @@ use leakshim_schema::Amount;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
-pub struct Counters {
+/// All that most allocations and releases touch, in one cache line.
+#[repr(C, align(64))]
+struct Counters {
     bytes: Counter,
     blocks: Counter,
-    bytes_at_peak: Counter,
-    blocks_at_peak: Counter,
+    bounds: Bounds,
     peak_number: AtomicU32,
-    pub(super) history: HistoryId,
     space: AtomicU8,
 }
 
-// SAFETY: every field is an atomic number.
-unsafe impl Zeroed for Counters {}
+const CHUNK: usize = 1 << 10;
 
-const CHUNK: usize = 1 << 12;
+#[repr(C)]
+struct Chunk {
+    counters: [Counters; CHUNK],
+    /// Bytes and blocks.
+    at_peak: [[Counter; 2]; CHUNK],
+    details: [Details; CHUNK],
+}
+
+// SAFETY: every field is an atomic number or flag.
+unsafe impl Zeroed for Chunk {}
+
 /// The unknown stack has a site in each space, and these come first.
 const UNKNOWN_SITES: usize = Space::ALL.len();
 const CHUNKS: usize = ((1 << SiteId::BITS) + UNKNOWN_SITES).div_ceil(CHUNK);
 
-static SITES: [Lazy<Counters, CHUNK>; CHUNKS] = [const { Lazy::new() }; CHUNKS];
+static SITES: [Lazy<Chunk, 1>; CHUNKS] = [const { Lazy::new() }; CHUNKS];
+
+/// The records of one site.
+#[derive(Clone, Copy)]
+pub struct Site {
+    chunk: &'static Chunk,
+    index: usize,
+}
 
 /// The figures of one site.
 #[derive(Clone, Copy)]
@@ -61,68 +77,110 @@ fn amount(bytes: i64, blocks: i64) -> Amount {
     }
 }
 
-impl Counters {
+impl Site {
     #[inline(always)]
-    pub(super) fn of(space: Space, site: SiteId) -> Option<&'static Self> {
+    pub(super) fn at(index: usize) -> Option<Self> {
+        let [chunk] = SITES.get(index / CHUNK)?.get()?;
+        Some(Self { chunk, index })
+    }
+
+    /// A host site, unless it needs the care of [`Self::of`].
+    #[inline(always)]
+    pub(super) fn known(site: SiteId) -> Option<Self> {
+        (site.0 != SiteId::UNKNOWN.0).then(|| Self::at(site.0 as usize + UNKNOWN_SITES))?
+    }
+
+    #[inline(always)]
+    pub(super) fn of(space: Space, site: SiteId) -> Option<Self> {
         let index = match site.unscoped() {
             SiteId::UNKNOWN => space as usize,
             known => known.0 as usize + UNKNOWN_SITES,
         };
-        let Some(chunk) = SITES[index / CHUNK].get_or_map() else {
+        let Some([chunk]) = SITES[index / CHUNK].get_or_map() else {
             ARE_PARTIAL.store(true, Relaxed);
             return None;
         };
-        let counters = &chunk[index % CHUNK];
+        let site = Self { chunk, index };
         if space != Space::Host {
-            counters.space.store(space as u8, Relaxed);
+            site.counters().space.store(space as u8, Relaxed);
         }
-        Some(counters)
+        Some(site)
     }
 
-    /// Returns what was live before.
+    pub(super) fn index(self) -> usize {
+        self.index
+    }
+
+    #[inline(always)]
+    fn counters(self) -> &'static Counters {
+        &self.chunk.counters[self.index % CHUNK]
+    }
+
+    #[inline(always)]
+    pub(super) fn bounds(self) -> &'static Bounds {
+        &self.counters().bounds
+    }
+
+    #[inline(always)]
+    pub(super) fn history(self) -> History<'static> {
+        History(self.bounds(), &self.chunk.details[self.index % CHUNK])
+    }
+
+    /// Returns the new weight.
     #[inline(always)]
     pub(super) fn change<const IS_SHARED: bool>(
-        &self,
+        self,
         peak_number: u32,
         bytes: i64,
         blocks: i64,
-    ) -> Amount {
-        let bytes = self.bytes.add::<IS_SHARED>(bytes);
-        let blocks = self.blocks.add::<IS_SHARED>(blocks);
-        if self.peak_number.load(Relaxed) != peak_number {
-            self.peak_number.store(peak_number, Relaxed);
-            self.bytes_at_peak.set(bytes);
-            self.blocks_at_peak.set(blocks);
+    ) -> u64 {
+        let counters = self.counters();
+        let old_bytes = counters.bytes.add::<IS_SHARED>(bytes);
+        let old_blocks = counters.blocks.add::<IS_SHARED>(blocks);
+        if counters.peak_number.load(Relaxed) != peak_number {
+            counters.peak_number.store(peak_number, Relaxed);
+            let [bytes, blocks] = &self.chunk.at_peak[self.index % CHUNK];
+            bytes.set(old_bytes);
+            blocks.set(old_blocks);
         }
-        amount(bytes, blocks)
+        let level = old_bytes + bytes + old_blocks + blocks;
+        (if IS_SHARED { level.max(0) } else { level }) as u64
     }
 
-    pub fn space(&self) -> Space {
-        Space::ALL[usize::from(self.space.load(Relaxed)) % Space::ALL.len()]
+    pub fn space(self) -> Space {
+        Space::ALL[usize::from(self.counters().space.load(Relaxed)) % Space::ALL.len()]
     }
 
     #[inline(always)]
-    pub fn now(&self) -> Amount {
-        amount(self.bytes.get(), self.blocks.get())
+    pub fn now(self) -> Amount {
+        amount(self.counters().bytes.get(), self.counters().blocks.get())
     }
 
-    pub fn at_peak(&self) -> Amount {
+    pub fn at_peak(self) -> Amount {
         let last_peak = LEVELS[self.space() as usize].peak_number.load(Relaxed);
-        match self.peak_number.load(Relaxed) == last_peak {
-            true => amount(self.bytes_at_peak.get(), self.blocks_at_peak.get()),
+        let [bytes, blocks] = &self.chunk.at_peak[self.index % CHUNK];
+        match self.counters().peak_number.load(Relaxed) == last_peak {
+            true => amount(bytes.get(), blocks.get()),
             false => self.now(),
+        }
+    }
+
+    pub fn with(self, amount: Amount) -> Live {
+        Live {
+            space: self.space(),
+            site: SiteId::of_stack(self.index.saturating_sub(UNKNOWN_SITES) as u32),
+            amount,
         }
     }
 }
 
 /// Every site that may have been used.
-pub fn all() -> impl Iterator<Item = (SiteId, &'static Counters)> {
+pub fn all() -> impl Iterator<Item = Site> {
     let count = depot::next_id().0 as usize + UNKNOWN_SITES;
     let chunks = SITES.iter().zip((0..count).step_by(CHUNK));
-    let chunks = chunks.filter_map(|(chunk, first)| Some((chunk.get()?, first)));
+    let chunks = chunks.filter_map(|(chunk, first)| Some((&chunk.get()?[0], first)));
     chunks.flat_map(move |(chunk, first)| {
-        let site = |index: usize| SiteId::of_stack(index.saturating_sub(UNKNOWN_SITES) as u32);
-        (first..count).map(site).zip(chunk)
+        (first..count.min(first + CHUNK)).map(move |index| Site { chunk, index })
     })
 }
 
@@ -153,9 +211,10 @@ impl TopSites {
 
     /// Fills in an empty list, for one space or for all.
     pub fn take(&mut self, only: Option<Space>) {
-        all().for_each(|(site, counters)| {
-            let (space, amount) = (counters.space(), counters.now());
-            if amount.blocks == 0 || only.is_some_and(|only| only != space) {
+        let live = all().filter(|site| site.counters().blocks.get() > 0);
+        live.for_each(|site| {
+            let (space, amount) = (site.space(), site.now());
+            if only.is_some_and(|only| only != space) {
                 return;
             }
             self.totals[space as usize] += amount;
@@ -164,11 +223,7 @@ impl TopSites {
             if largest.last().is_some_and(is_smaller) {
                 let place = largest.partition_point(|other| !is_smaller(other));
                 largest[place..].rotate_right(1);
-                largest[place] = Live {
-                    space,
-                    site,
-                    amount,
-                };
+                largest[place] = site.with(amount);
             }
         });
     }

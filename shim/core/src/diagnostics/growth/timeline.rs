@@ -1,7 +1,7 @@
 //! Samples of the heaps, evenly spaced however long the program runs. May run inside malloc.
 
 use super::sites::TopSites;
-use super::{stamp, totals};
+use super::{clock, totals};
 use crate::sys::lock::{self, Lock, RawLock};
 use leakshim_schema::Moment;
 use std::sync::atomic::AtomicU64;
@@ -29,7 +29,11 @@ static TIMELINE: Lock<Timeline> = Lock::new(Timeline {
     length: 0,
     thinnings: 0,
 });
-static DUE_AT: AtomicU64 = AtomicU64::new(0);
+static DUE_AT: AtomicU64 = AtomicU64::new(u64::MAX);
+
+pub(super) fn start() {
+    DUE_AT.store(0, Relaxed);
+}
 
 pub fn lock() -> &'static RawLock {
     TIMELINE.raw()
@@ -43,7 +47,7 @@ pub(super) fn is_due(allocs: u64) -> bool {
 pub fn now() -> Moment {
     Moment {
         allocs: totals::allocs(),
-        micros: stamp::elapsed(),
+        micros: clock::elapsed(),
     }
 }
 

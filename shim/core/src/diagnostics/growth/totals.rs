@@ -76,10 +76,9 @@ pub fn allocs() -> u64 {
     ALLOCS.get() as u64
 }
 
-/// Of all sites. The count wraps around.
 #[inline]
-pub fn releases() -> u32 {
-    RELEASES.get() as u32
+pub fn releases() -> u64 {
+    RELEASES.get() as u64
 }
 
 /// How many allocations there had been at the peak, if the space has been used.

@@ -3,6 +3,7 @@
 //! The search goes breadth first from one kind of root after another, the easiest to name first, so
 //! that each block is reached once and by a short path. Paths are kept by site and not by block.
 
+mod meetings;
 mod origins;
 mod paths;
 
@@ -17,6 +18,7 @@ use crate::scan::sites::AllocatedBy;
 use crate::scan::tracer::{Order, Targets, Tracer, Word, Worklist};
 use crate::scan::{Subject, heuristics};
 use crate::unwind::SiteId;
+use meetings::Meetings;
 use origins::Origin;
 use paths::Paths;
 
@@ -34,6 +36,7 @@ impl Holders {
             subject,
             targets,
             paths: Paths::default(),
+            meetings: Meetings::default(),
             is_reached: vec![
                 false;
                 subject
@@ -87,6 +90,7 @@ struct Search<'a> {
     subject: &'a Subject<'a>,
     targets: &'a AnyBlock<'a>,
     paths: Paths,
+    meetings: Meetings,
     /// For each of the inventory's items. Paths end at those.
     is_reached: Vec<bool>,
     /// Blocks met through an interior pointer, which wait until no better path is left.
@@ -108,7 +112,7 @@ impl Search<'_> {
                     let root = |paths: &mut Paths, site| {
                         paths.root(address, site, || origin.root_at(address))
                     };
-                    self.visit(value, *trust, root, worklist);
+                    self.visit(value, *trust, None, root, worklist);
                 },
             );
         }
@@ -116,15 +120,23 @@ impl Search<'_> {
 
     fn follow(&mut self, tracer: &mut Tracer<'_, Parent>) {
         tracer.follow(self.targets, |word, worklist| {
-            self.visit(word.value, Trust::All, |_, _| word.tag, worklist)
+            self.visit(
+                word.value,
+                Trust::All,
+                Some(word.tag),
+                |_, _| word.tag,
+                worklist,
+            )
         });
     }
 
+    /// `from` is the step that the word lies in, unless it lies in a root.
     #[inline(always)]
     fn visit(
         &mut self,
         word: usize,
         trust: Trust,
+        from: Option<Parent>,
         parent: impl Fn(&mut Paths, SiteId) -> Parent,
         worklist: &mut Worklist<'_, Parent>,
     ) {
@@ -146,13 +158,19 @@ impl Search<'_> {
                 }
             }
         }
-        let is_usable = |found: &BlockRef| {
-            found.reachability() != Reachability::Reachable
-                && trust.admits(word, &found.block, sites)
-        };
-        let Some(found) = blocks.find(word).filter(is_usable) else {
+        let Some(found) = blocks.find(word) else {
             return;
         };
+        if found.reachability() == Reachability::Reachable {
+            if let Some(Parent::Step(from)) = from {
+                self.meetings
+                    .meet(from, &found.block, &mut self.paths, sites);
+            }
+            return;
+        }
+        if !trust.admits(word, &found.block, sites) {
+            return;
+        }
         // The driver has its own copy of every address, and is not what anyone is looking for.
         if vendors
             .as_ref()
@@ -191,6 +209,7 @@ impl Search<'_> {
             AllocatedBy::System => parent,
             _ => self.paths.add(parent, &found.block.into()),
         };
+        self.meetings.remember(found.block.address, parent, step);
         worklist.add_block(found.block.span(), step);
     }
 }

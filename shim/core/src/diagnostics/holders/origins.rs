@@ -203,11 +203,11 @@ pub(super) fn by_rank(subject: &Subject<'_>) -> [Vec<Origin>; 5] {
     let rest = all.without(named.flat_map(|(.., spans)| spans.clone()).collect());
     for mapping in memory.mappings() {
         let name = String::from_utf8_lossy(&mapping.name).into_owned();
-        others.push(rest.origin(
-            Root::Mapping(mapping.span.start, name),
-            0,
-            mapping.span.clone(),
-        ));
+        let root = match subject.has_thread_stack(&mapping.span) && !world.is_stopped() {
+            true => Root::Stack(ThreadName::default()),
+            false => Root::Mapping(mapping.span.start, name),
+        };
+        others.push(rest.origin(root, 0, mapping.span.clone()));
     }
     let mut starting = rest.origin(Root::Stack(ThreadName::default()), 0, 0..0);
     starting.add_words(subject, |source| source == Source::NewThreads);

@@ -58,6 +58,10 @@ pub(super) struct Paths {
     children: FxHashMap<(Parent, SiteId, bool), u32>,
     /// In the present origin, how many roots lead to each site, the latest, and the latest word.
     roots_of_site: FxHashMap<SiteId, (u32, u32, usize)>,
+    /// For each step, its root.
+    origins: Vec<u32>,
+    /// For each root, itself or one that stands for it.
+    stand_ins: Vec<u32>,
 }
 
 impl Paths {
@@ -72,6 +76,7 @@ impl Paths {
         if *count < if is_close { FEW_ROOTS } else { MANY_ROOTS } {
             (*count, *latest) = (*count + 1, self.found.roots.len() as u32);
             self.found.roots.push(new());
+            self.stand_ins.push(*latest);
         }
         Parent::Root(*latest)
     }
@@ -121,6 +126,10 @@ impl Paths {
                     site: block.site,
                     amount: Amount::default(),
                 };
+                self.origins.push(match parent {
+                    Parent::Root(root) => root,
+                    Parent::Step(step) => self.origins[step as usize],
+                });
                 self.found.steps.push(Step {
                     live,
                     parent,
@@ -131,7 +140,40 @@ impl Paths {
             })
     }
 
-    pub fn finish(self) -> Holders {
+    #[inline(always)]
+    pub fn live(&self, step: u32) -> Live {
+        self.found.steps[step as usize].live
+    }
+
+    fn stand_in(&mut self, root: u32) -> u32 {
+        let mut last = root;
+        while self.stand_ins[last as usize] != last {
+            last = self.stand_ins[last as usize];
+        }
+        self.stand_ins[root as usize] = last;
+        last
+    }
+
+    fn root_of(&mut self, step: u32) -> u32 {
+        self.stand_in(self.origins[step as usize])
+    }
+
+    pub fn are_apart(&mut self, one: u32, other: u32) -> bool {
+        one != other && self.root_of(one) != self.root_of(other)
+    }
+
+    /// The root of the first step stands for that of the second from now on.
+    pub fn join(&mut self, one: u32, other: u32) {
+        let (kept, replaced) = (self.root_of(one), self.root_of(other));
+        self.stand_ins[replaced as usize] = kept;
+    }
+
+    pub fn finish(mut self) -> Holders {
+        for step in 0..self.found.steps.len() {
+            if let Parent::Root(root) = self.found.steps[step].parent {
+                self.found.steps[step].parent = Parent::Root(self.stand_in(root));
+            }
+        }
         let mut found = self.found;
         let live = |&step: &u32| found.steps[step as usize].live;
         let mut all: Vec<u32> = (0..found.steps.len() as u32).collect();

@@ -26,8 +26,10 @@ const MAX_ROUNDS: usize = 100;
 pub struct Target {
     pub pid: i32,
     pub tid: i32,
-    /// The process's number in `/proc`, unless it has no other thread.
+    /// The process's number in `/proc`, unless it has no other thread to stop.
     pub listed_as: Option<i32>,
+    /// It has others, which are not to be stopped.
+    pub has_running_threads: bool,
 }
 
 impl Target {
@@ -38,6 +40,15 @@ impl Target {
             pid,
             tid: kernel::tid(),
             listed_as: (!is_alone).then(|| procfs::own_number().unwrap_or(pid)),
+            has_running_threads: false,
+        }
+    }
+
+    pub fn left_running(self) -> Self {
+        Self {
+            listed_as: None,
+            has_running_threads: self.listed_as.is_some(),
+            ..self
         }
     }
 }
@@ -63,7 +74,10 @@ impl World {
         };
         world.threads.push(requester);
         let Some(process) = target.listed_as else {
-            world.is_fully_listed = true;
+            world.is_fully_listed = !target.has_running_threads;
+            world
+                .threads
+                .extend(target.has_running_threads.then(ThreadState::unplaced));
             return world;
         };
         let mut seen = BTreeSet::new();

@@ -238,18 +238,23 @@ macro_rules! around_handler {
     };
 }
 
-/// The body of a naked function that calls the function in the static `$target` with its own
-/// arguments, and returns what `$after` makes of the result. Exceptions and `pthread_exit` pass.
+/// The body of a naked function that calls `$before`, then the function in the static `$target` with
+/// its own three arguments, and returns what `$after` makes of the result. Exceptions and
+/// `pthread_exit` pass.
 macro_rules! call_and_then {
-    ($target:path, $after:path) => {
+    ($before:path, $target:path, $after:path) => {
         std::arch::naked_asm!(
             ".cfi_startproc",
+            "push rdi; push rsi; push rdx; .cfi_adjust_cfa_offset 24",
+            "call {before}",
+            "pop rdx; pop rsi; pop rdi; .cfi_adjust_cfa_offset -24",
             "push 0; .cfi_adjust_cfa_offset 8",
             "call [rip + {target}]",
             "pop rcx; .cfi_adjust_cfa_offset -8",
             "mov rdi, rax",
             "jmp {after}",
             ".cfi_endproc",
+            before = sym $before,
             target = sym $target,
             after = sym $after,
         )
