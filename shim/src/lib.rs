@@ -10,8 +10,8 @@
 //! | `export_observed` | Gets the registers, and names a function to jump to |
 
 use leakshim_core::hooks::{
-    api, constructor, context, cuda, cxx, dl, exec, exit, lsan, malloc, mapping, process, signal,
-    thread, unwind_tables,
+    api, constructor, context, cuda, cxx, dl, exec, exit, locking, lsan, malloc, mapping, process,
+    signal, statistics, thread, unwind_tables,
 };
 use leakshim_core::{
     PrivateHeap, export_answered, export_observed, export_or_defer, export_plain,
@@ -43,6 +43,12 @@ each! { export_with_caller 1, malloc: malloc, free, valloc, pvalloc }
 each! { export_with_caller 2, malloc: calloc, realloc, aligned_alloc, memalign }
 each! { export_with_caller 3, malloc: reallocarray, posix_memalign }
 each! { export_plain, malloc: malloc_usable_size }
+each! { export_plain, statistics: mallinfo, mallinfo2, malloc_trim }
+each! { export_plain, locking: mlockall }
+// glibc's other names for these, by which a block of the slabs could reach it.
+export_with_caller!("cfree", 1, malloc::free);
+export_with_caller!("__libc_free", 1, malloc::libc_free);
+export_with_caller!("__libc_realloc", 2, malloc::libc_realloc);
 each! { export_or_defer, cxx:
     _Znwm, _Znam, _ZnwmRKSt9nothrow_t, _ZnamRKSt9nothrow_t, _ZnwmSt11align_val_t,
     _ZnamSt11align_val_t, _ZnwmSt11align_val_tRKSt9nothrow_t, _ZnamSt11align_val_tRKSt9nothrow_t

@@ -53,6 +53,22 @@ const SETTINGS: &[Setting] = &[
         validate: |value| settings::parse_bytes(&value.to_string_lossy()).map(drop),
     },
     Setting {
+        flag: "allocator",
+        variable: settings::ALLOCATOR,
+        value_name: "WHICH",
+        help: "auto, or system to forward every block to the program's allocator [default: auto]",
+        alone: None,
+        validate: |value| settings::parse_allocator(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
+        flag: "keep-going",
+        variable: settings::KEEP_GOING,
+        value_name: "1|0",
+        help: "Skip an invalid free once it is recorded, rather than abort as glibc would",
+        alone: Some("1"),
+        validate: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
         flag: "growth",
         variable: settings::GROWTH,
         value_name: "1|0",
@@ -147,6 +163,12 @@ impl ShimSettings {
         if (has(settings::SIGNAL) || has(settings::SOFT_MAX)) && !has(settings::OUT) {
             self.0.insert(settings::OUT, "dump.json".into());
         }
+        self
+    }
+
+    /// As Valgrind does after an invalid free.
+    pub fn keeping_going(mut self) -> Self {
+        self.0.extend([(settings::KEEP_GOING, "1".into())]);
         self
     }
 

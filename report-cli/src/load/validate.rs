@@ -69,7 +69,15 @@ pub fn dump(dump: &Dump) -> Result<()> {
         stack(error.stack)?;
         error.allocated_at.map_or(Ok(()), stack)?;
         error.freed_at.map_or(Ok(()), stack)?;
+        error
+            .earlier_life
+            .into_iter()
+            .flatten()
+            .try_for_each(stack)?;
         add(&mut count, error.count)?;
+    }
+    for &frame in dump.recursions.values().flatten() {
+        in_range("frame", frame, &dump.frames)?;
     }
     diagnostics(dump)
 }

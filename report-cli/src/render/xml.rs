@@ -186,15 +186,16 @@ impl ReportWriter<'_> {
 
     fn error(&mut self, error: &Error, policy: &Policy) -> io::Result<()> {
         self.start_error(match error.fault {
-            Fault::MismatchedFree | Fault::MismatchedSize(_) => "MismatchedFree",
-            Fault::InvalidDeviceFree(_) => "InvalidFree",
-            Fault::DeviceOverrun(_) | Fault::DeviceUnderrun(_) | Fault::DeviceWriteAfterFree(_) => {
-                "InvalidWrite"
-            }
+            _ if error.fault.is_mismatch() => "MismatchedFree",
+            Fault::InvalidFree(_) | Fault::InvalidDeviceFree(_) => "InvalidFree",
+            _ => "InvalidWrite",
         })?;
         self.xml.leaf("what", error.headline())?;
         self.stack(&error.stack)?;
         self.related(error.related())?;
+        error
+            .whereabouts()
+            .map_or(Ok(()), |line| self.xml.leaf("auxwhat", line))?;
         self.generated_suppression(error.generated_suppression(policy))?;
         self.xml.end()
     }

@@ -5,7 +5,7 @@ use super::suppress::{GeneratedSuppression, Suppression};
 use super::{cuda, mismatch};
 use crate::number::Commas;
 use crate::symbolize::{Stack, Stacks, authorship};
-use leakshim_schema::{BadFree, Damage, Dump, Fault};
+use leakshim_schema::{BadFree, BadPointer, Damage, Dump, Fault};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -19,6 +19,8 @@ pub struct Error {
     pub stack: Stack,
     pub allocated_at: Option<Stack>,
     pub freed_at: Option<Stack>,
+    /// Where an earlier block at the same address was allocated and freed.
+    pub earlier_life: Option<[Stack; 2]>,
     /// The entry that matched.
     pub suppressed: Option<Arc<Suppression>>,
     /// The stacks of the lost blocks that the block pointed to when it was wrongly released.
@@ -58,6 +60,13 @@ impl Error {
         match &self.fault {
             Fault::MismatchedFree => MISMATCH.to_owned(),
             Fault::MismatchedSize(size) => format!("{MISMATCH} with the wrong size, {size}"),
+            Fault::MismatchedAlignment => format!("{MISMATCH} with the wrong alignment"),
+            Fault::InvalidFree(_) => "Invalid free() / delete / delete[] / realloc()".to_owned(),
+            Fault::HeapOverrun(damage) => format!("Heap buffer overrun: {}", describe(damage)),
+            Fault::HeapUnderrun(damage) => format!("Heap buffer underrun: {}", describe(damage)),
+            Fault::HeapWriteAfterFree(_) => {
+                "Heap buffer written after free, in its first 8 bytes".to_owned()
+            }
             Fault::InvalidDeviceFree(problem) => {
                 format!("Invalid device free: {}", explain(*problem))
             }
@@ -71,23 +80,57 @@ impl Error {
         }
     }
 
-    /// The stacks that follow the error's own, each with the line that introduces it.
-    pub fn related(&self) -> impl Iterator<Item = (String, &Stack)> {
+    /// It was not found by a call of the program's, and so its stack is that of its block.
+    fn has_stack_of_block(&self) -> bool {
+        self.allocated_at
+            .as_ref()
+            .is_some_and(|it| it.key() == self.stack.key())
+    }
+
+    /// What is known of the address where no stack says it.
+    pub fn whereabouts(&self) -> Option<String> {
+        let place = match self.fault {
+            Fault::InvalidFree(BadPointer::Stack) => "is on this thread's stack".to_owned(),
+            Fault::InvalidFree(BadPointer::Global) => {
+                "is in the data or code of a loaded file".to_owned()
+            }
+            Fault::InvalidFree(BadPointer::Unknown) => {
+                "is not stack'd, malloc'd or (recently) free'd".to_owned()
+            }
+            _ if self.has_stack_of_block() => {
+                format!("{} that was alloc'd here", self.place_in_block())
+            }
+            _ => return None,
+        };
+        Some(format!("Address 0x{:x} {place}", self.address))
+    }
+
+    fn place_in_block(&self) -> String {
         let offset = match &self.fault {
-            Fault::InvalidDeviceFree(BadFree::Interior(offset)) => i128::from(*offset),
+            Fault::InvalidFree(BadPointer::Freed(offset) | BadPointer::Interior(offset))
+            | Fault::InvalidDeviceFree(BadFree::Interior(offset)) => i128::from(*offset),
             other => other.damage().map_or(0, |damage| damage.offset.into()),
         };
+        let is_overrun = matches!(self.fault, Fault::DeviceOverrun(_) | Fault::HeapOverrun(_));
         let (distance, side) = match offset {
             ..0 => (-offset, "before"),
-            _ if matches!(self.fault, Fault::DeviceOverrun(_)) => {
+            _ if is_overrun || offset >= self.size.max(1).into() => {
                 (offset - i128::from(self.size), "after")
             }
             _ => (offset, "inside"),
         };
-        let (address, distance, size) = (self.address, Commas(distance as u64), Commas(self.size));
-        let place =
-            format!("Address 0x{address:x} is {distance} bytes {side} a block of size {size}");
+        let (distance, size) = (Commas(distance as u64), Commas(self.size));
+        format!("is {distance} bytes {side} a block of size {size}")
+    }
+
+    /// The stacks that follow the error's own, each with the line that introduces it.
+    pub fn related(&self) -> impl Iterator<Item = (String, &Stack)> {
+        let place = format!("Address 0x{:x} {}", self.address, self.place_in_block());
         let lines = match (&self.freed_at, &self.fault) {
+            (None, Fault::InvalidFree(BadPointer::Freed(_))) => [
+                String::new(),
+                format!("{place} free'd, which was alloc'd at"),
+            ],
             (None, _) => [String::new(), format!("{place} alloc'd")],
             (_, Fault::InvalidDeviceFree(BadFree::Reclaimed)) => {
                 [format!("{place} reclaimed"), ALLOCATED.into()]
@@ -95,10 +138,21 @@ impl Error {
             _ => [format!("{place} free'd"), ALLOCATED.into()],
         };
         let stacks = lines.into_iter().zip([&self.freed_at, &self.allocated_at]);
-        stacks.filter_map(|(line, stack)| Some((line, stack.as_ref()?)))
+        let stacks = stacks.filter_map(|(line, stack)| Some((line, stack.as_ref()?)));
+        let earlier = self
+            .earlier_life
+            .iter()
+            .flat_map(|[allocated_at, freed_at]| {
+                [
+                    (REUSED.to_owned(), freed_at),
+                    ("That block was alloc'd at".to_owned(), allocated_at),
+                ]
+            });
+        stacks.filter(|_| !self.has_stack_of_block()).chain(earlier)
     }
 }
 
+const REUSED: &str = "The address was reused, so a stale pointer may be at fault. An earlier block there was free'd at";
 const ALLOCATED: &str = "Block was alloc'd at";
 
 fn explain(problem: BadFree) -> String {
@@ -155,6 +209,7 @@ pub(super) fn collect(dump: &Dump, stacks: &Stacks, policy: &Policy) -> Vec<Erro
             stack: whole(error.stack),
             allocated_at: error.allocated_at.map(whole),
             freed_at: error.freed_at.map(whole),
+            earlier_life: error.earlier_life.map(|life| life.map(shown)),
             suppressed: None,
             left_behind: error.left_behind.iter().copied().map(whole).collect(),
             parts: Vec::new(),

@@ -16,9 +16,14 @@ pub struct CallSite {
     pub offset: u64,
     pub object: Option<Rc<Object>>,
     symbols: OnceCell<Rc<[Symbol]>>,
+    /// If this is the marker of a folded stack, the calls that it may stand for.
+    pub recursion: Option<Rc<[Rc<CallSite>]>>,
 }
 
 impl CallSite {
+    /// The name of the marker of a folded stack.
+    pub const RECURSION: &str = "(recursion)";
+
     /// Innermost first, and never empty.
     pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
         let symbols = self.symbols.get_or_init(|| match &self.object {
@@ -52,6 +57,7 @@ impl CallSite {
             offset,
             object: self.object.clone(),
             symbols: OnceCell::new(),
+            recursion: None,
         }
     }
 
@@ -130,6 +136,7 @@ impl Stack {
             offset: 0,
             object: None,
             symbols: symbols.into(),
+            recursion: None,
         };
         Self {
             sites: Rc::new([Rc::new(site)]),
@@ -205,10 +212,22 @@ impl Stacks {
                 offset,
                 object: module.map(|index| objects[index].clone()),
                 symbols,
+                recursion: None,
             })
         };
         let unnamed = |frame| site(frame, OnceCell::new());
-        let sites: Vec<Rc<CallSite>> = dump.frames.iter().map(unnamed).collect();
+        let mut sites: Vec<Rc<CallSite>> = dump.frames.iter().map(unnamed).collect();
+        for index in (0..sites.len()).filter(|&index| dump.frames[index].0.is_none()) {
+            if let Some(members) = dump.recursions.get(&sites[index].offset) {
+                let members = members.iter().map(|&frame| sites[frame as usize].clone());
+                let symbols: Rc<[Symbol]> = Rc::new([Symbol::named(CallSite::RECURSION)]);
+                sites[index] = Rc::new(CallSite {
+                    symbols: symbols.into(),
+                    recursion: Some(members.filter(|it| it.recursion.is_none()).collect()),
+                    ..sites[index].elsewhere(sites[index].offset)
+                });
+            }
+        }
 
         let scopes: Vec<Rc<str>> = dump.scopes.iter().map(|it| it.as_str().into()).collect();
         let mut entries = HashMap::new();

@@ -14,6 +14,10 @@ pub struct Config {
     pub unwinder: Unwinder,
     /// `None` for the default, which shrinks as the program goes on.
     pub quarantine: Option<usize>,
+    /// The next allocator serves every block.
+    pub forwards_all: bool,
+    /// An invalid free is skipped, as under Valgrind, and does not abort.
+    pub survives_invalid_frees: bool,
     pub growth: bool,
     pub explain: bool,
     /// The signal that asks for a snapshot.
@@ -35,6 +39,8 @@ static DEFAULT: Config = Config {
     depth: settings::DEFAULT_DEPTH,
     unwinder: Unwinder::Fast,
     quarantine: None,
+    forwards_all: true,
+    survives_invalid_frees: false,
     growth: false,
     explain: false,
     signal: None,
@@ -71,6 +77,10 @@ pub fn load() {
         )
         .map(|n| n as usize)),
         has_sanitizer,
+        forwards_all: read_text(settings::ALLOCATOR, settings::parse_allocator) == Some(true)
+            || has_sanitizer,
+        survives_invalid_frees: read_text(settings::KEEP_GOING, settings::parse_switch)
+            .unwrap_or_default(),
         growth: read_text(settings::GROWTH, settings::parse_switch).unwrap_or_default(),
         explain: read_text(settings::EXPLAIN, settings::parse_switch).unwrap_or_default(),
         signal: read_text(settings::SIGNAL, settings::parse_signal),

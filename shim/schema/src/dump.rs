@@ -5,6 +5,7 @@ use crate::{
     Process, Space, Stack, StackIndex, UncheckedBuffers,
 };
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// The newest version. An older reader would see no growth in a dump that has histories.
 pub const FORMAT_VERSION: u32 = 2;
@@ -33,6 +34,9 @@ pub struct Dump {
     pub modules: Vec<Module>,
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
+    /// By its number, the frames of each group of recursive calls that a folded stack leaves out.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub recursions: BTreeMap<u64, Vec<u32>>,
     /// Each name that the program gave to `leakshim_scope_begin`, once, in order of time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scopes: Vec<String>,

@@ -21,7 +21,7 @@ mod stack;
 pub use cuda::{BadFree, CudaDetails, Damage, Nvidia, Origin, Resource, UncheckedBuffers};
 use defaults::is_default;
 pub use dump::{Dump, FORMAT_KEY, FORMAT_VERSION, PLAIN_FORMAT_VERSION, Verification};
-pub use error::{Error, Fault};
+pub use error::{BadPointer, Error, Fault};
 pub use growth::{GrowingSite, Growth, Pressure, PressureEvent, State};
 pub use heap::{Amount, Heap, Heuristic, Kind, Record, SiteAmount};
 pub use history::{Clocks, Course, Histories, History, Moment};

@@ -5,6 +5,8 @@ pub const OUT: &str = "LEAKSHIM_OUT";
 pub const DEPTH: &str = "LEAKSHIM_DEPTH";
 pub const UNWIND: &str = "LEAKSHIM_UNWIND";
 pub const QUARANTINE: &str = "LEAKSHIM_QUARANTINE";
+pub const ALLOCATOR: &str = "LEAKSHIM_ALLOCATOR";
+pub const KEEP_GOING: &str = "LEAKSHIM_KEEP_GOING";
 pub const GROWTH: &str = "LEAKSHIM_GROWTH";
 pub const EXPLAIN: &str = "LEAKSHIM_EXPLAIN";
 pub const SIGNAL: &str = "LEAKSHIM_SIGNAL";
@@ -41,6 +43,15 @@ pub fn parse_unwinder(text: &str) -> Result<Unwinder, Accepted> {
         "reference" => Ok(Unwinder::Reference),
         "verify" => Ok(Unwinder::Verify),
         _ => Err("fast, reference or verify"),
+    }
+}
+
+/// Whether every block is forwarded to the program's allocator.
+pub fn parse_allocator(text: &str) -> Result<bool, Accepted> {
+    match text.to_ascii_lowercase().as_str() {
+        "auto" => Ok(false),
+        "system" => Ok(true),
+        _ => Err("auto or system"),
     }
 }
 

@@ -26,7 +26,8 @@ pub struct Module {
 /// A module's index and an address in its ELF file; or no module and a run-time address.
 ///
 /// The address is ready to be looked up: it is the return address minus one, or the very
-/// instruction that a signal interrupted.
+/// instruction that a signal interrupted. A key of [`Dump::recursions`](crate::Dump::recursions),
+/// with no module, stands for the calls that a folded stack leaves out.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
 pub struct Frame(pub Option<u32>, pub u64);
 

@@ -11,7 +11,7 @@ use crate::pipeline::Analysis;
 use crate::render::{Colour, Format, Invocation};
 use crate::report::Report;
 use anyhow::{Result, ensure};
-use leakshim_schema::{Ending, Fault};
+use leakshim_schema::Ending;
 use options::{Options, Request};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal, Write};
@@ -95,8 +95,9 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
         .map(sink::Destination::open)
         .transpose()?;
 
-    let settings =
-        ShimSettings::default().deep_enough_for(options.analysis_options.policy.num_callers);
+    let settings = ShimSettings::default()
+        .keeping_going()
+        .deep_enough_for(options.analysis_options.policy.num_callers);
     let start = Instant::now();
     let descendants = match (options.tracing.follows_exec, options.error_exitcode) {
         (false, _) => Descendants::Unnoticed,
@@ -173,13 +174,11 @@ fn adapt(analysis: &mut Analysis, options: &Options) {
     let notes: Vec<_> = std::iter::once(DISCLAIMER.to_owned())
         .chain(ignored_options)
         .collect();
-    let is_mismatch =
-        |fault: &Fault| matches!(fault, Fault::MismatchedFree | Fault::MismatchedSize(_));
     for report in &mut analysis.reports {
         report.dump.notes.splice(..0, notes.iter().cloned());
         report
             .errors
-            .retain(|error| options.show_mismatched_frees || !is_mismatch(&error.fault));
+            .retain(|error| options.show_mismatched_frees || !error.fault.is_mismatch());
     }
     // Tools such as CTest search the log only for Valgrind's own lines, so they would miss this
     // one. They do show stderr to the user.

@@ -10,7 +10,7 @@ use crate::report::{
     Amount, Error, ErrorSummary, KINDS, LossRecord, Merged, Policy, Report, Section, Space,
     Suppression, Use, kind_name,
 };
-use leakshim_schema::{Damage, Ending, Fault, Heuristic, Kind, Process, Resource, Verification};
+use leakshim_schema::{Damage, Ending, Heuristic, Kind, Process, Resource, Verification};
 use serde::Serialize;
 use stack::Hex;
 pub use stack::StackJson;
@@ -229,7 +229,7 @@ fn sites<'a>(merged: &'a Merged<'_>, policy: &'a Policy) -> Vec<SiteJson<'a>> {
 
 #[derive(Serialize)]
 struct ErrorJson<'a> {
-    kind: &'static str,
+    kind: String,
     message: String,
     count: u64,
     address: Hex,
@@ -247,14 +247,7 @@ struct ErrorJson<'a> {
 
 fn error<'a>(error: &'a Error, policy: &Policy) -> ErrorJson<'a> {
     ErrorJson {
-        kind: match error.fault {
-            Fault::MismatchedFree => "mismatched_free",
-            Fault::MismatchedSize(_) => "mismatched_size",
-            Fault::InvalidDeviceFree(_) => "invalid_device_free",
-            Fault::DeviceOverrun(_) => "device_overrun",
-            Fault::DeviceUnderrun(_) => "device_underrun",
-            Fault::DeviceWriteAfterFree(_) => "device_write_after_free",
-        },
+        kind: error.fault_name(),
         message: error.headline(),
         count: error.count,
         address: Hex(error.address),

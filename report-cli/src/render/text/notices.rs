@@ -44,6 +44,9 @@ pub fn caveats(log: &mut Log<'_, '_>, report: &Report, verbose: bool) -> io::Res
 pub fn error(log: &mut Log<'_, '_>, error: &Error) -> io::Result<()> {
     log.styled(Style::Alarm, error.headline())?;
     log.stack(&error.stack)?;
+    error
+        .whereabouts()
+        .map_or(Ok(()), |line| log.line(format_args!(" {line}")))?;
     log.related(error.related())?;
     log.blank()
 }

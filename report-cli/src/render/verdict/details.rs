@@ -91,6 +91,9 @@ impl Presentation<'_> {
             lines.extend(self.other_lines(finding));
             lines.extend(holder(finding));
         }
+        if let Evidence::Error(_, error) = finding.lead().evidence {
+            lines.extend(error.whereabouts());
+        }
         lines.extend(tests(finding));
         lines
     }

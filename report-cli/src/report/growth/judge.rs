@@ -239,11 +239,22 @@ impl<'a> Judge<'a> {
     fn is_outvoted(&self, group: &[usize], fate: Fate, holder: &[usize]) -> bool {
         let array = self.climb(group);
         let (middle, end) = (array.time_at(1, 2), array.last_step.allocs);
-        let pause = array.last_steps.map_or(0, |[before, _]| end.saturating_sub(before[0]));
+        let usual = end.saturating_sub(array.first_step.allocs) / array.steps.max(1);
+        let last = array
+            .last_steps
+            .map_or(0, |[before, _]| end.saturating_sub(before[0]));
+        let pause = usual.max(last);
         holder.iter().any(|&index| {
-            let Part { history, series, .. } = &self.parts[index];
+            let Part {
+                history, series, ..
+            } = &self.parts[index];
             history.course.steps / 4 >= array.steps
-                && history.course.last_step.allocs.saturating_add(pause.saturating_mul(2)) >= end
+                && history
+                    .course
+                    .last_step
+                    .allocs
+                    .saturating_add(pause.saturating_mul(3))
+                    >= end
                 && series.at(middle) > 0.0
                 && series.most(middle, end) >= series.at(middle) * 1.25
                 && series.least(middle, end) >= series.at(middle) * 0.9

@@ -112,7 +112,11 @@ impl Climb {
             false => self.life().releases < self.life().allocs / 4,
         };
         // The rest of the round in which the last step came is not later work.
-        let round = if climbs { self.life().allocs / self.steps } else { 0 };
+        let round = if climbs {
+            self.life().allocs / self.steps
+        } else {
+            0
+        };
         let later = rest.allocs.saturating_sub(round.saturating_mul(2));
         is_fill && (later.min(rest.releases) >= 16 || climbs && is_little && later > 2)
     }

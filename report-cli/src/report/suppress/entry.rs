@@ -49,13 +49,9 @@ pub(super) enum Reported<'a> {
 impl Target {
     /// The broadest target that takes in a fault.
     pub(super) fn of(fault: &Fault) -> Self {
-        match fault {
-            Fault::MismatchedFree | Fault::MismatchedSize(_) | Fault::InvalidDeviceFree(_) => {
-                Self::Free
-            }
-            Fault::DeviceOverrun(_) | Fault::DeviceUnderrun(_) | Fault::DeviceWriteAfterFree(_) => {
-                Self::Guard
-            }
+        match fault.damage() {
+            Some(_) => Self::Guard,
+            None => Self::Free,
         }
     }
 

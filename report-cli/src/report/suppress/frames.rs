@@ -137,6 +137,45 @@ impl<'a> StackComparison<'a> {
         self.matches(&pattern.lines, callers(false))
             || could_lose.get() && self.matches(&pattern.lines, callers(true))
             || self.normalized().is_some_and(matches_normalized)
+            || self.matches_across_fold(&pattern.lines)
+    }
+
+    /// A folded stack has lost calls that the pattern may name. So after its marker, whatever the
+    /// marker may stand for is left out on both sides.
+    fn matches_across_fold(&self, lines: &[Location]) -> bool {
+        let (sites, thread) = (self.stack.callers(), self.thread());
+        let Some(marker) = sites.iter().position(|site| site.recursion.is_some()) else {
+            return false;
+        };
+        let (inner, outer) = sites.split_at(marker + 1);
+        let frames = |sites: &'a [std::rc::Rc<CallSite>]| {
+            Vec::from_iter(sites.iter().flat_map(|site| site.frames()))
+        };
+        let fits = |line: &Location, frame| line.fits(&ValgrindFrame::Caller(frame), thread);
+        let inner = frames(inner);
+        (1..lines.len()).any(|count| {
+            let head = [
+                &lines[..count],
+                &[Location::Function(CallSite::RECURSION.into())],
+            ]
+            .concat();
+            if !self.matches(
+                &[&head[..], &[Location::Ellipsis]].concat(),
+                inner.iter().copied(),
+            ) {
+                return false;
+            }
+            let members = frames(sites[marker].recursion.as_deref().unwrap_or_default());
+            let recurs = |line: &Location| {
+                *line != Location::Ellipsis && members.iter().any(|&it| fits(line, it))
+            };
+            let (dropped, rest): (Vec<_>, Vec<_>) =
+                lines[count..].iter().cloned().partition(recurs);
+            let outer = frames(outer)
+                .into_iter()
+                .filter(|&it| !dropped.iter().any(|line| fits(line, it)));
+            self.matches(&[head, rest].concat(), inner.iter().copied().chain(outer))
+        })
     }
 
     fn thread(&self) -> ThreadStart<'a> {
@@ -257,7 +296,9 @@ impl LsanPattern {
 
     /// The shim's own path is no part of the program, and has words such as `lib` and `cache`.
     pub fn occurs_at(&self, site: &CallSite, is_shim: bool) -> bool {
-        site.frames().any(|frame| {
+        let folded = site.recursion.iter().flat_map(|members| members.iter());
+        let sites = std::iter::once(site).chain(folded.map(|member| &**member));
+        sites.flat_map(CallSite::frames).any(|frame| {
             let qualified = frame.symbol.qualified_name();
             let names = [
                 frame.symbol.function.as_deref(),

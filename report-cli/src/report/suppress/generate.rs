@@ -33,7 +33,13 @@ impl GeneratedSuppression {
             Reported::Error(_) => ("Memcheck:Free", None),
         };
         let mut locations = allocator(stack.function());
-        locations.extend(stack.frames_to_main().skip(1).map(caller));
+        // Past the marker of a folded stack, frames are missing here and there.
+        let callers = stack.frames_to_main().skip(1);
+        locations.extend(
+            callers
+                .take_while(|it| it.site.recursion.is_none())
+                .map(caller),
+        );
         locations.dedup_by(|next, line| line == ELLIPSIS && next == ELLIPSIS);
         Self {
             kind,

@@ -5,11 +5,15 @@ use super::forwarding;
 use crate::config;
 use crate::sys::arch::{PAGE, zero_vectors};
 use crate::sys::{Span, WORD, kernel, pages};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Above this it pays to ask the kernel which pages have ever been touched.
-pub const LARGE: usize = 16 * PAGE;
+const LARGE: usize = 4 * PAGE;
+/// Above this it pays to give pages back rather than to fill them.
+const HUGE: usize = 256 * PAGE;
 
-/// Zeroes a small glibc block.
+/// Zeroes a slot.
 ///
 /// # Safety
 /// `block` must have `usable` writable bytes, which is 8 more than a non-zero multiple of 16.
@@ -35,6 +39,12 @@ pub unsafe fn small(block: usize, usable: usize) {
     }
 }
 
+/// Remembers spans that were wholly resident, since a buffer that is in steady use keeps coming back.
+fn memo_of(span: &Span) -> &'static AtomicUsize {
+    static MEMOS: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
+    &MEMOS[span.start / PAGE % MEMOS.len()]
+}
+
 /// Fills `span` without paging in what is still fresh from the kernel.
 ///
 /// # Safety
@@ -46,6 +56,7 @@ pub unsafe fn any(span: Span) {
         match span.len() {
             0 => {}
             1..LARGE => fill(span),
+            _ if memo_of(&span).load(Relaxed) == span.start ^ span.len() << 32 => fill(span),
             _ => resident_part(span),
         }
     }
@@ -69,7 +80,7 @@ unsafe fn resident_part(span: Span) {
         fill(span.start..whole.start);
         fill(whole.end..span.end);
         // Where the kernel will not say which pages were touched, it can still drop them all.
-        let is_cheaper = !pages::is_residency_known() && whole.len() >= 16 * LARGE;
+        let is_cheaper = !pages::is_residency_known() && whole.len() >= HUGE;
         let is_own = forwarding::is_glibc() && config::get().fill == 0;
         if is_cheaper && is_own && pages::advise(whole.clone(), libc::MADV_DONTNEED) {
             return;
@@ -78,6 +89,13 @@ unsafe fn resident_part(span: Span) {
             let batch = start..whole.end.min(start + BATCH * PAGE);
             let mut resident = [1; BATCH];
             let _ = kernel::resident_pages(batch.clone(), &mut resident);
+            if whole.len() < HUGE
+                && resident[..batch.len() / PAGE]
+                    .iter()
+                    .all(|page| page & 1 != 0)
+            {
+                memo_of(&span).store(span.start ^ span.len() << 32, Relaxed);
+            }
             let mut next = start;
             for run in resident[..batch.len() / PAGE].chunk_by(|a, b| a & 1 == b & 1) {
                 let pages = next..next + run.len() * PAGE;
@@ -103,7 +121,7 @@ unsafe fn wipe_pages(span: Span) {
         let is_blank = |page: &&[usize]| page.iter().fold(0, |all, word| all | word) == 0;
         let blank = words.rchunks(PAGE / WORD).take_while(is_blank).count() * PAGE;
         fill(span.start..span.end - blank);
-        if blank >= 16 * LARGE {
+        if blank >= HUGE {
             pages::advise(span.end - blank..span.end, libc::MADV_DONTNEED);
         }
     }

@@ -1,12 +1,13 @@
 //! Serves blocks from the next allocator, which is glibc's unless the program brings its own, and
 //! finds out what may be assumed of that one. May run anywhere once started.
 
-use super::bins::SMALL;
-use super::interface::{AlignedFn, Allocator};
+use super::quarantine::Outlet;
+use super::slabs::{self, Slab, youth};
+use crate::config;
 use crate::glibc::next::{self, Next};
 use crate::glibc::tls::StaticTls;
-use crate::glibc::{self, link_map, loader, malloc};
-use crate::sys::{Span, WORD, kernel};
+use crate::glibc::{self, loader, malloc};
+use crate::sys::{Span, WORD, kernel, pages, peek};
 use crate::unwind::modules::{self, Role};
 use once_cell::race::OnceBox;
 use std::sync::atomic::AtomicBool;
@@ -39,9 +40,19 @@ pub static FUNCTIONS: &[&Next] = &[
     &REALLOCARRAY,
 ];
 
+/// One of libc's functions for aligned blocks. They differ in which alignments they refuse.
+#[derive(Clone, Copy)]
+pub enum AlignedFn {
+    AlignedAlloc(usize),
+    Memalign(usize),
+    Valloc,
+    Pvalloc,
+}
+
+/// Each method means what the C function of its name does. Blocks are addresses, and zero is none.
 pub struct Forwarding;
 
-/// The allocator that serves the program.
+/// The next allocator.
 pub const ALLOCATOR: Forwarding = Forwarding;
 
 /// # Safety
@@ -52,20 +63,20 @@ unsafe fn call<const N: usize>(function: &Next, arguments: [usize; N]) -> usize 
     malloc::call_allocator(|| unsafe { function.call(arguments) })
 }
 
-impl Allocator for Forwarding {
+impl Forwarding {
     #[inline(always)]
-    fn malloc(&self, size: usize) -> usize {
+    pub fn malloc(&self, size: usize) -> usize {
         // SAFETY: takes any size.
         unsafe { call(&MALLOC, [size]) }
     }
 
     #[inline(always)]
-    fn calloc(&self, count: usize, each: usize) -> usize {
+    pub fn calloc(&self, count: usize, each: usize) -> usize {
         // SAFETY: takes any numbers.
         unsafe { call(&CALLOC, [count, each]) }
     }
 
-    fn aligned(&self, function: AlignedFn, size: usize) -> usize {
+    pub fn aligned(&self, function: AlignedFn, size: usize) -> usize {
         let (next, arguments) = match function {
             AlignedFn::AlignedAlloc(alignment) => (&ALIGNED_ALLOC, [alignment, size]),
             AlignedFn::Memalign(alignment) => (&MEMALIGN, [alignment, size]),
@@ -76,25 +87,37 @@ impl Allocator for Forwarding {
         unsafe { call(next, arguments) }
     }
 
-    unsafe fn posix_memalign(&self, result: *mut usize, alignment: usize, size: usize) -> i32 {
-        // SAFETY: the caller's promise.
-        unsafe { call(&POSIX_MEMALIGN, [result as usize, alignment, size]) as i32 }
+    /// Returns the block and the status.
+    pub fn posix_memalign(&self, alignment: usize, size: usize) -> (usize, i32) {
+        let mut block = 0;
+        // SAFETY: `block` has room for an address.
+        let status =
+            unsafe { call(&POSIX_MEMALIGN, [&raw mut block as usize, alignment, size]) } as i32;
+        (if status == 0 { block } else { 0 }, status)
     }
 
+    /// # Safety
+    /// `block` must be live.
     #[inline(always)]
-    unsafe fn realloc(&self, block: usize, size: usize) -> usize {
+    pub unsafe fn realloc(&self, block: usize, size: usize) -> usize {
         // SAFETY: the caller's promise.
         unsafe { call(&REALLOC, [block, size]) }
     }
 
+    /// # Safety
+    /// `block` must be live, or zero.
     #[inline(always)]
-    unsafe fn free(&self, block: usize) {
+    pub unsafe fn free(&self, block: usize) {
         // SAFETY: the caller's promise.
         unsafe { call(&FREE, [block]) };
     }
 
+    /// Of a block for which `requested` bytes were asked. It is never less than that.
+    ///
+    /// # Safety
+    /// `block` must be live.
     #[inline]
-    unsafe fn usable_size(&self, block: usize, requested: usize) -> usize {
+    pub unsafe fn usable_size(&self, block: usize, requested: usize) -> usize {
         let can_measure = CAN_MEASURE.load(Relaxed) && (!malloc::is_hooked() || slack_is_used());
         match can_measure {
             // SAFETY: the caller's promise.
@@ -103,18 +126,79 @@ impl Allocator for Forwarding {
         }
     }
 
+    /// Whether the block is a mapping of its own, which is fresh when allocated and gone when freed.
+    ///
+    /// # Safety
+    /// `block` must be live.
     #[inline]
-    unsafe fn has_own_mapping(&self, block: usize) -> bool {
+    pub unsafe fn has_own_mapping(&self, block: usize) -> bool {
         // SAFETY: the caller's promise.
         has_known_chunks() && malloc::own_mapping(block, unsafe { malloc::header(block) }).is_some()
     }
 
+    /// False if the block is glibc's, and its header does not suit its size.
+    ///
+    /// # Safety
+    /// `block` must be live.
+    #[inline]
+    pub unsafe fn is_sound(&self, block: Span) -> bool {
+        // SAFETY: the caller's promise.
+        !has_known_chunks()
+            || unsafe {
+                let slack =
+                    malloc::usable_size(malloc::header(block.start)).wrapping_sub(block.len());
+                slack <= 8 * WORD || self.has_own_mapping(block.start)
+            }
+    }
+
+    /// What `mallinfo` counts for a block: among the heaps' bytes, and among those of mappings.
+    pub fn footprint(&self, block: Span) -> (usize, usize) {
+        if let Some((_, class)) = Slab::slot_at(block.start) {
+            return (class.room() + WORD, 0);
+        }
+        // Its thread may be giving it back just now.
+        let mut header = [0];
+        let is_read = has_known_chunks() && peek::copy(block.start - WORD, &mut header).is_some();
+        let header = is_read.then_some(header[0]);
+        let mapping = header.and_then(|header| malloc::own_mapping(block.start, header));
+        match (header, mapping) {
+            (_, Some(mapping)) => (0, mapping.len()),
+            (Some(header), None) => (malloc::usable_size(header) + WORD, 0),
+            (None, None) => (0, 0),
+        }
+    }
+
+    /// Whether the allocator itself is making the present call, which must not be recorded.
     #[inline(always)]
-    fn is_calling_back(&self) -> bool {
+    pub fn is_calling_back(&self) -> bool {
         malloc::is_in_hook()
     }
 }
 
+impl Outlet for Forwarding {
+    #[inline(always)]
+    unsafe fn free(&self, block: usize) {
+        match slabs::contains(block) {
+            true => slabs::give_back_one(block),
+            // SAFETY: the caller's promise.
+            false => unsafe { Self::free(self, block) },
+        }
+    }
+
+    unsafe fn empty(&self, block: Span) -> bool {
+        // SAFETY: the caller's promise. glibc would unmap the block, so nothing can depend on
+        // its content, and the pages inside it do not hold the header.
+        unsafe {
+            !slabs::contains(block.start)
+                && self.has_own_mapping(block.start)
+                && block.len() <= 64 << 20
+                && kernel::limits(libc::RLIMIT_AS)[0] == usize::MAX
+                && pages::advise(pages::inside(block), libc::MADV_DONTNEED)
+        }
+    }
+}
+
+static HAS_SLABS: AtomicBool = AtomicBool::new(false);
 static IS_GLIBC: AtomicBool = AtomicBool::new(false);
 static HAS_KNOWN_CHUNKS: AtomicBool = AtomicBool::new(false);
 /// A replacement allocator need not have a `malloc_usable_size`, and glibc's would misread its blocks.
@@ -151,6 +235,11 @@ pub fn start() {
 pub fn examine() -> bool {
     let is_known = is_glibc() && kernel::keeping_errno(|| are_as_expected([1, 25]));
     HAS_KNOWN_CHUNKS.store(is_known, Relaxed);
+    let config = config::get();
+    HAS_SLABS.store(is_known && may_have_slabs() && slabs::start(), Relaxed);
+    if config.quarantine.is_some() || kernel::limits(libc::RLIMIT_AS)[0] < 1 << 30 {
+        youth::end();
+    }
     is_known
 }
 
@@ -172,15 +261,20 @@ fn are_as_expected(sizes: impl IntoIterator<Item = usize>) -> bool {
     })
 }
 
-/// Whether the hot path may sort freed blocks by their chunks' sizes, and hand them out again. It
-/// must also never take a `link_map`, whose release the shim has to see.
-pub fn suits_hot_path() -> bool {
-    static SUITS: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
-    // These are the smallest sizes of each kind of chunk.
-    let sizes = (WORD + 1..SMALL).step_by(malloc::ALIGNMENT);
-    has_known_chunks()
-        && link_map::known_size().is_some_and(|size| size >= SMALL)
-        && SUITS.get_or_init(|| kernel::keeping_errno(|| are_as_expected(sizes)))
+/// Whether nothing but a test of the allocator stands in the way of [`has_slabs`].
+pub fn may_have_slabs() -> bool {
+    let config = config::get();
+    // A function that comes before the shim's may hand our blocks to glibc by another name.
+    let is_hidden = [&MALLOC, &FREE, &REALLOC]
+        .iter()
+        .any(|it| next::before_shim(it.name).is_some());
+    is_glibc() && !config.forwards_all && config.fill == 0 && !is_hidden
+}
+
+/// Whether the shim serves small blocks itself. It is settled before the first block is recorded.
+#[inline(always)]
+pub fn has_slabs() -> bool {
+    HAS_SLABS.load(Relaxed)
 }
 
 pub fn is_glibc() -> bool {

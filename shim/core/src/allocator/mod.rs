@@ -1,13 +1,15 @@
 //! Where host blocks come from, and where freed ones wait. It knows nothing of the shim's records.
+//!
+//! In place of glibc's malloc, [`slabs`] serves small blocks. Larger ones, and all blocks of a program
+//! that brings its own allocator, are forwarded.
 
-pub mod bins;
 pub mod clear;
 mod forwarding;
-mod interface;
 pub mod quarantine;
+pub mod slabs;
 
 pub use forwarding::{
-    ALLOCATOR, FUNCTIONS, contains, examine, has_known_chunks, has_own_library, is_glibc,
-    measure_for_program, note_use_of_slack, slack_is_used, start, suits_hot_path, tls,
+    ALLOCATOR, AlignedFn, FUNCTIONS, Forwarding, contains, examine, has_known_chunks,
+    has_own_library, has_slabs, is_glibc, may_have_slabs, measure_for_program, note_use_of_slack,
+    slack_is_used, start, tls,
 };
-pub use interface::{AlignedFn, Allocator};

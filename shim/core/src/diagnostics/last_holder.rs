@@ -6,7 +6,8 @@
 //! is freed too, the note is never read. If it turns out to be lost, the note names the free that lost it.
 
 use crate::events::watchers::{self, Allocation, Call, Space, Watcher};
-use crate::heap::table::{self, Granule};
+use crate::heap::records;
+use crate::heap::table::Granule;
 use crate::runtimes;
 use crate::sys::append_list::Link;
 use crate::sys::arch::{ADDRESS_BITS, PAGE};
@@ -178,9 +179,9 @@ impl Freed<'_> {
             return note.store(self.note() | IS_DRIVERS, Relaxed);
         }
         // An array from `new[]` begins after its length.
-        let found =
-            table::find(word).or_else(|| (word & WORD != 0).then(|| table::find(word - WORD))?);
-        if let Some((_, held)) = found.filter(|(_, held)| held.address != self.old.address) {
+        let found = records::find(word)
+            .or_else(|| (word & WORD != 0).then(|| records::find(word - WORD))?);
+        if let Some(held) = found.filter(|held| held.address != self.old.address) {
             let value = self.note();
             note_at::<true>(held.address).inspect(|note| note.store(value, Relaxed));
         }

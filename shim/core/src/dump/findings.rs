@@ -3,6 +3,7 @@
 use crate::diagnostics::diagnosis::Diagnosis;
 use crate::events::{Error, error_handler, errors};
 use crate::gaps::{self, Gap};
+use crate::heap::invalid;
 use crate::runtimes::inventory::Inventory;
 use crate::runtimes::{self, namespaces};
 use crate::scan::classify::classify;
@@ -11,11 +12,12 @@ use crate::scan::resources::{self, ResourceFindings};
 use crate::scan::sites::Sites;
 use crate::scan::stop::World;
 use crate::scan::tally::Tally;
-use crate::scan::{self, Subject, ignored};
+use crate::scan::{self, Subject, damage, ignored};
 use crate::sys::procfs::Mapping;
 use crate::sys::{lock, pages};
 use crate::threads::thread;
 use crate::unwind::budget;
+use leakshim_schema::Ending;
 
 #[derive(Default)]
 pub struct Findings {
@@ -33,7 +35,7 @@ pub struct Findings {
 
 impl Findings {
     /// Checks the process, whose other threads `world` has stopped.
-    pub fn of(world: &World, sites: &Sites) -> Self {
+    pub fn of(world: &World, sites: &Sites, ending: &Ending) -> Self {
         let (inventory, missing) = match runtimes::inventory() {
             Ok(inventory) => (inventory, None),
             Err(reason) => (None, Some(reason)),
@@ -44,6 +46,12 @@ impl Findings {
             incomplete: missing.into_iter().map(String::from).collect(),
             ..Self::default()
         };
+        if matches!(
+            ending,
+            Ending::Signal(libc::SIGABRT | libc::SIGSEGV | libc::SIGBUS)
+        ) {
+            findings.errors.extend(invalid::fatal());
+        }
         for thread in thread::all() {
             findings.host.allocs += thread.allocs.get() as u64;
             findings.host.bytes_allocated += thread.bytes_allocated.get() as u64;
@@ -77,6 +85,9 @@ impl Findings {
         } = subject;
         self.incomplete
             .extend(roots.doubts.iter().map(|&doubt| doubt.into()));
+        if subject.world.is_stopped() {
+            self.errors.extend(damage::find(*memory, blocks));
+        }
         self.diagnosis.find_holders(subject);
         classify(*memory, blocks, sites, roots, &mut self.host);
         ignored::conclude(blocks, &mut self.incomplete, &mut self.notes);

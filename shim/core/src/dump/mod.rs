@@ -26,7 +26,7 @@ pub fn make(
     ending: Ending,
     struck: &[usize],
 ) -> Dump {
-    let findings = Findings::of(world, sites);
+    let findings = Findings::of(world, sites, &ending);
     let mut stacks = StackTable::new(sites, &findings.mappings);
     let host = heaps::host(&findings.host, &findings.resources, &mut stacks);
     let cycles = heaps::cycles(&findings.host, &mut stacks);
@@ -42,6 +42,9 @@ pub fn make(
         size: error.size as u64,
         allocated_at: error.allocated_at.map(|stack| stacks.index_of(stack)),
         freed_at: error.freed_at.map(|stack| stacks.index_of(stack)),
+        earlier_life: error
+            .earlier_life
+            .map(|life| life.map(|stack| stacks.index_of(stack))),
         left_behind: Vec::from_iter(left_behind(error).map(|&site| stacks.index_of(site))),
     });
     let mut dump = Dump {

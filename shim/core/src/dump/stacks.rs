@@ -5,9 +5,10 @@ use crate::glibc::loader;
 use crate::scan::sites::Sites;
 use crate::sys::procfs::{self, Mapping};
 use crate::unwind::modules::{self, Module};
-use crate::unwind::{SiteId, scopes};
+use crate::unwind::{SiteId, depot, recursion, scopes};
 use leakshim_schema::{self as schema, Dump, Frame, Stack, StackIndex};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::hash::Hash;
 
 /// Numbers distinct values in the order in which they first come.
@@ -38,6 +39,8 @@ pub struct StackTable<'a> {
     modules: Numbering<schema::Module>,
     /// By the address of the shim's own description.
     module_numbers: FxHashMap<usize, u32>,
+    /// The groups of recursive calls that the stacks name.
+    groups: BTreeSet<usize>,
 }
 
 impl<'a> StackTable<'a> {
@@ -49,6 +52,7 @@ impl<'a> StackTable<'a> {
             frames: Numbering::new(),
             modules: Numbering::new(),
             module_numbers: FxHashMap::default(),
+            groups: BTreeSet::new(),
         }
     }
 
@@ -60,6 +64,11 @@ impl<'a> StackTable<'a> {
             // An export may have been withdrawn since. The frame takes its name from the stack.
             .map_or(describe as *const () as usize, |export| export.span().start);
         let callers = node.map(|node| node.return_addresses()).unwrap_or_default();
+        self.groups.extend(
+            callers
+                .iter()
+                .filter(|&&address| address < recursion::GROUPS),
+        );
         let calls = callers.into_iter().map(|address| address - 1);
         // A frame of ours, such as the one around `main`, would make a stack differ by the settings.
         let shim = loader::shim_span();
@@ -135,7 +144,15 @@ impl<'a> StackTable<'a> {
         }
     }
 
-    pub fn move_into(self, dump: &mut Dump) {
+    pub fn move_into(mut self, dump: &mut Dump) {
+        for group in std::mem::take(&mut self.groups) {
+            let mut members = Vec::from_iter(recursion::members(group));
+            members.sort_unstable();
+            let frames = members
+                .into_iter()
+                .map(|address| self.frame(address - 1, depot::next_id()));
+            dump.recursions.insert(group as u64 - 1, frames.collect());
+        }
         dump.scopes = scopes::names();
         dump.notes.extend(scopes::note());
         dump.stacks = self.stacks.into_list();

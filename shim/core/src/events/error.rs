@@ -13,4 +13,21 @@ pub struct Error {
     pub size: usize,
     pub allocated_at: Option<SiteId>,
     pub freed_at: Option<SiteId>,
+    pub earlier_life: Option<[SiteId; 2]>,
+}
+
+impl Error {
+    /// One occurrence, with no block.
+    pub fn new(fault: Fault, site: SiteId) -> Self {
+        Self {
+            fault,
+            count: 1,
+            site,
+            address: 0,
+            size: 0,
+            allocated_at: None,
+            freed_at: None,
+            earlier_life: None,
+        }
+    }
 }

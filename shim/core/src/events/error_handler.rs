@@ -43,7 +43,13 @@ fn offer((kind, message): (i32, &'static CStr), address: usize, size: usize) -> 
 /// Returns whether the program has taken the error over.
 pub fn takes(error: &Error) -> bool {
     let described = match error.fault {
-        Fault::MismatchedFree | Fault::MismatchedSize(_) => (3, c"Mismatched free"),
+        Fault::MismatchedFree | Fault::MismatchedSize(_) | Fault::MismatchedAlignment => {
+            (3, c"Mismatched free")
+        }
+        Fault::InvalidFree(_) => (8, c"Invalid free"),
+        Fault::HeapOverrun(_) => (9, c"Heap buffer overrun"),
+        Fault::HeapUnderrun(_) => (10, c"Heap buffer underrun"),
+        Fault::HeapWriteAfterFree(_) => (11, c"Heap buffer written after free"),
         Fault::InvalidDeviceFree(_) => (4, c"Invalid device free"),
         Fault::DeviceOverrun(_) => (5, c"Device buffer overrun"),
         Fault::DeviceUnderrun(_) => (6, c"Device buffer underrun"),

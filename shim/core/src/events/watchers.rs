@@ -7,11 +7,9 @@
 use crate::sys::append_list::{AppendList, Link};
 use crate::sys::arch::Caller;
 use crate::sys::kernel;
-use crate::threads::thread::{self, Thread};
+use crate::threads::thread;
 use crate::unwind::{EntryPoint, SiteId};
 pub use leakshim_schema::Space;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::fence;
 
 /// A block of any kind of memory, or a handle, whose size is zero.
 #[derive(Clone, Copy)]
@@ -81,15 +79,6 @@ pub fn is_on() -> bool {
 /// Adds a watcher for good, at any time, but each link only once. The newest hears first.
 pub fn add(watcher: &'static Link<&'static dyn Watcher>) {
     WATCHERS.push(watcher);
-    thread::all().for_each(keep_off_hot_path);
-}
-
-/// The plain hot path tells nobody. Call this after opening it, as a watcher may just have been added.
-pub fn keep_off_hot_path(thread: &Thread) {
-    fence(SeqCst);
-    if is_on() {
-        thread.hot_limit.set(0);
-    }
 }
 
 /// Tells each watcher of an event. Those that may change `errno` must restore it.

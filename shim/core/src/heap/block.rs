@@ -10,6 +10,31 @@ pub enum Family {
     Malloc = 1,
     New,
     NewArray,
+    AlignedNew,
+    AlignedNewArray,
+}
+
+impl Family {
+    /// Zero, which is no family, gives `Malloc`.
+    #[inline(always)]
+    pub fn numbered(number: u32) -> Self {
+        use Family::*;
+        [
+            Malloc,
+            Malloc,
+            New,
+            NewArray,
+            AlignedNew,
+            AlignedNewArray,
+            Malloc,
+            Malloc,
+        ][number as usize % 8]
+    }
+
+    #[inline(always)]
+    pub fn is_array(self) -> bool {
+        matches!(self, Self::NewArray | Self::AlignedNewArray)
+    }
 }
 
 /// Whether `new T[0]` may ask for this size. An array of objects with destructors begins with a

@@ -37,9 +37,4 @@ impl Granule {
     pub(super) fn per_leaf(self) -> usize {
         REGION >> self.0
     }
-
-    #[inline(always)]
-    pub(super) fn could_start_block(self, address: usize) -> bool {
-        address.is_multiple_of(self.bytes().min(16))
-    }
 }

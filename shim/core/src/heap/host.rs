@@ -1,30 +1,43 @@
-//! The general path: allocating, resizing and releasing host blocks, in every case.
-//! May run inside malloc, and in
-//! a signal handler that interrupted it.
+//! The general path: allocating, resizing and releasing host blocks, in every case. May run inside
+//! malloc, and in a signal handler that interrupted it.
 //!
-//! The stack is captured before the allocator is called, so that the unwinder's frames leave no
-//! copy of the new address on the program's stack.
+//! The stack is captured before a block is obtained, so that the unwinder's frames leave no copy of
+//! the new address on the program's stack.
 
-use super::resizing::Resizing;
-use super::table::{self, Granule, Leaf};
-use super::{Block, Request, ignored, warm_up};
-use crate::allocator::{self, ALLOCATOR, Allocator, clear};
+use super::freed_by::FreedBy;
+use super::slot::{self, Place};
+use super::table::{self, Granule};
+use super::{Block, Request, forwarded, hot, ignored, invalid, records};
+use crate::allocator::slabs::{self, Class};
+use crate::allocator::{self, ALLOCATOR};
+use crate::config;
 use crate::events::watchers::{self, Allocation, Call, Space};
 use crate::gaps::Gap;
-use crate::sys::arch::{PAGE, scrub_dead_stack};
-use crate::sys::kernel;
+use crate::glibc::{loader, malloc};
+use crate::sys::arch::scrub_dead_stack;
 use crate::threads::thread::{self, Thread};
 use crate::unwind::SiteId;
+use leakshim_schema::settings::Unwinder;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// While the quarantine is long, `realloc` moves blocks up to this size, as Memcheck's does.
 const ALWAYS_MOVED: usize = 64 << 10;
 
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub enum Content {
-    Recycled,
-    Zeroed,
+/// How to get a block if the slabs do not serve it.
+pub struct Source<'a> {
+    pub alignment: usize,
+    pub is_zeroed: bool,
+    /// Calls the next allocator for so many bytes.
+    pub allocate: &'a dyn Fn(usize) -> usize,
+}
+
+impl Source<'_> {
+    pub const MALLOC: Source<'static> = Source {
+        alignment: 1,
+        is_zeroed: false,
+        allocate: &|size| ALLOCATOR.malloc(size),
+    };
 }
 
 /// Before the first block is recorded, the table's granule is chosen to suit the allocator.
@@ -43,63 +56,92 @@ fn examine_once() {
     }
 }
 
-/// Calls the allocator, and again if it fails while the quarantine holds memory.
+/// A program that sets a `__malloc_hook` expects it to be called.
 #[inline(always)]
-fn obtain(thread: Option<&Thread>, allocate: &dyn Fn() -> usize) -> usize {
-    let errno = kernel::errno();
-    match allocate() {
-        0 if thread.is_some_and(|thread| kernel::keeping_errno(|| thread.quarantine.empty())) => {
-            kernel::set_errno(errno);
-            allocate()
+fn may_use_slabs() -> bool {
+    allocator::has_slabs() && !malloc::is_hooked()
+}
+
+/// Opens the hot path for the calling thread, unless something asks for more care.
+#[inline(always)]
+fn set_hot_limit(thread: &Thread) {
+    let is_open = may_use_slabs()
+        && thread.frees_at_once
+        && config::get().unwinder == Unwinder::Fast
+        && !thread::is_ignoring()
+        && !thread.is_folding();
+    thread
+        .hot_limit
+        .set(usize::from(is_open) * (slabs::MAX_SIZE + 1));
+}
+
+/// A recorded block that is zeroed from the start, or zero.
+#[inline(always)]
+fn obtain(thread: Option<&Thread>, request: &Request, source: &Source<'_>, site: SiteId) -> usize {
+    // The hot path must never take a `link_map`, whose release tells that a library has gone.
+    let in_slab = thread.filter(|_| may_use_slabs() && !loader::contains(request.caller.pc()));
+    let address = in_slab.and_then(|thread| {
+        let class = Class::aligned(request.size, source.alignment)?;
+        // SAFETY: the slot is free, and of a class with room for the size.
+        Some(unsafe {
+            slot::occupy(
+                hot::take(thread, class)?,
+                class,
+                request.size,
+                request.family,
+                site,
+            )
+        })
+    });
+    let address = address.unwrap_or_else(|| {
+        let address = forwarded::allocate(thread, request, source.is_zeroed, source.allocate, site);
+        scrub_dead_stack();
+        address
+    });
+    count(thread, request, address, site);
+    address
+}
+
+#[inline(always)]
+fn count(thread: Option<&Thread>, request: &Request, address: usize, site: SiteId) {
+    if address != 0 {
+        thread.inspect(|thread| thread.count_allocation(request.size));
+        if thread::is_ignoring() {
+            ignored::add_block(&Block::new(address, request.size, request.family, site));
         }
-        block => block,
     }
 }
 
-/// Wipes the block from `offset` on, with the slack that the program may use or `realloc` may copy.
-///
-/// # Safety
-/// The block must be live, and nothing may use that part of it yet.
-#[inline]
-unsafe fn wipe_from(offset: usize, address: usize, request: &Request) {
-    // Not every block can be measured. A sanitizer cannot while it starts, and an allocator that
-    // lacks a rarer function, as jemalloc lacks `pvalloc`, leaves that to glibc.
-    let is_measurable = || {
-        let common = [c"malloc", c"realloc"];
-        allocator::has_own_library() && common.contains(&request.function.0)
-    };
-    // SAFETY: the caller's promise.
-    unsafe {
-        let usable = || ALLOCATOR.usable_size(address, request.size);
-        let end = match ALLOCATOR.has_own_mapping(address) {
-            // A mapping is fresh, but for the rest of the page in which it was cut short.
-            true if offset == 0 => return,
-            true => ((address + offset).next_multiple_of(PAGE) - address).min(usable()),
-            false if allocator::is_glibc() || allocator::slack_is_used() || is_measurable() => {
-                usable()
-            }
-            false => request.size,
-        };
-        clear::any(address + offset.min(end)..address + end);
+/// Returns the new block, or zero.
+#[inline(never)]
+pub fn allocate(request: &Request, source: &Source<'_>) -> usize {
+    if ALLOCATOR.is_calling_back() {
+        return (source.allocate)(request.size);
     }
+    examine_once();
+    let thread = Thread::current_or_new();
+    let site = thread::capture(request.function, request.caller);
+    thread.inspect(|thread| set_hot_limit(thread));
+    let address = obtain(thread, request, source, site);
+    // An executable's own malloc that forwards to ours hides nothing.
+    if Gap::HiddenAllocator.is_open() && address != 0 && request.function.0 == c"malloc" {
+        Gap::HiddenAllocator.close();
+    }
+    if watchers::is_on() {
+        tell_allocation(None, address, request.size, site);
+    }
+    address
 }
 
-#[inline(always)]
-fn record(thread: Option<&Thread>, request: &Request, address: usize, site: SiteId) -> Block {
-    let block = Block {
-        address,
-        size: request.size,
-        family: request.family,
-        site,
-    };
-    table::insert(block);
-    if let Some(thread) = thread {
-        warm_up::count(thread, request.size);
+#[inline(never)]
+fn tell_allocation(old: Option<Block>, address: usize, size: usize, site: SiteId) {
+    let new = Allocation::on_host(address, size, site);
+    match old {
+        _ if address == 0 => watchers::failed(Space::Host, size, site),
+        Some(old) => watchers::each(|watcher| watcher.resized(&old.into(), &new)),
+        None => watchers::each(|watcher| watcher.allocated(&new)),
     }
-    if thread::is_ignoring() {
-        ignored::add_block(&block);
-    }
-    block
+    scrub_dead_stack();
 }
 
 #[inline(always)]
@@ -108,71 +150,45 @@ fn tell_release(request: &Request, block: &Block) {
     watchers::each(|watcher| watcher.releasing(&(*block).into(), Some(Call { function, caller })));
 }
 
-/// Returns the block that `allocate` gives, or zero.
-#[inline(never)]
-pub fn allocate(request: &Request, content: Content, allocate: &dyn Fn() -> usize) -> usize {
-    if ALLOCATOR.is_calling_back() {
-        return allocate();
-    }
-    examine_once();
-    let thread = Thread::current_or_new();
-    let site = thread::capture(request.function, request.caller);
-    let address = obtain(thread, allocate);
-    if address != 0 {
-        if content == Content::Recycled {
-            // SAFETY: the block is new.
-            unsafe { wipe_from(0, address, request) };
-        }
-        let block = record(thread, request, address, site);
-        watchers::each(|watcher| watcher.allocated(&block.into()));
-        // An executable's own malloc that forwards to ours hides nothing.
-        if Gap::HiddenAllocator.is_open() && request.function.0 == c"malloc" {
-            Gap::HiddenAllocator.close();
-        }
-        scrub_dead_stack();
-    } else {
-        watchers::failed(Space::Host, request.size, site);
-    }
-    address
-}
-
-/// A block that is freed twice must reach the allocator twice, so that it aborts as it would
-/// have without us.
-#[cold]
-fn settle_unknown(address: usize) {
-    if table::was_freed(address) {
-        thread::all().for_each(|thread| thread.quarantine.expel(address));
-    }
-}
-
 /// `request.size` is ignored; `stated_size` is that of a sized `delete`.
 ///
 /// # Safety
 /// The program must be freeing `address`, which is not zero.
 #[inline(never)]
 pub unsafe fn release(request: &Request, address: usize, stated_size: Option<usize>) {
-    let Some((leaf, block)) = table::find(address) else {
-        settle_unknown(address);
-        // SAFETY: the caller's promise.
-        return unsafe { ALLOCATOR.free(address) };
-    };
-    request.report_any_mismatch(&block, stated_size);
-    tell_release(request, &block);
-    leaf.remove(address);
     // SAFETY: the caller's promise.
-    unsafe { retire(Thread::current_or_new(), &block) };
+    let forward = || unsafe { ALLOCATOR.free(address) };
+    let Some(block) = records::find(address) else {
+        return match ALLOCATOR.is_calling_back() {
+            true => forward(),
+            false => _ = invalid::handle(request, address, &|| (forward(), 0).1),
+        };
+    };
+    request.report_any_fault(&block, stated_size);
+    tell_release(request, &block);
+    let freed_by = match config::get().explain {
+        true => FreedBy::stack(thread::capture(request.function, request.caller)),
+        false => FreedBy::caller(request.family, request.caller.pc()),
+    };
+    // SAFETY: the caller's promise.
+    unsafe { retire(Thread::current_or_new(), &block, freed_by) };
     scrub_dead_stack();
 }
 
 /// # Safety
-/// The program must just have given the block up.
-#[inline]
-unsafe fn retire(thread: Option<&Thread>, block: &Block) {
+/// The program must be giving the block up.
+#[inline(always)]
+unsafe fn retire(thread: Option<&Thread>, block: &Block, freed_by: FreedBy) {
     // SAFETY: the caller's promise.
     unsafe {
-        match thread.filter(|_| !ALLOCATOR.is_calling_back()) {
-            Some(thread) => thread.quarantine.admit(block.address, block.size),
-            None => ALLOCATOR.free(block.address),
+        let Some(place) = Place::at(block.address) else {
+            return forwarded::release(thread, block, freed_by);
+        };
+        place.vacate(freed_by.0);
+        match thread {
+            Some(thread) if thread.frees_at_once => hot::put(thread, place),
+            Some(thread) => thread.quarantine.admit(block.span(), freed_by.0),
+            None => slabs::give_back_one(block.address),
         }
     }
 }
@@ -183,45 +199,34 @@ unsafe fn retire(thread: Option<&Thread>, block: &Block) {
 /// The program must be resizing `address`, which is not zero.
 #[inline(never)]
 pub unsafe fn resize(request: &Request, address: usize) -> usize {
-    let found = table::find(address);
-    if ALLOCATOR.is_calling_back() && found.is_none() {
+    let old = records::find(address);
+    if ALLOCATOR.is_calling_back() && old.is_none() {
         // SAFETY: the caller's promise.
         return unsafe { ALLOCATOR.realloc(address, request.size) };
     }
     examine_once();
     let thread = Thread::current_or_new();
     let site = thread::capture(request.function, request.caller);
-    match &found {
-        Some((_, old)) => request.report_any_mismatch(old, None),
-        None => settle_unknown(address),
-    }
-    let old = found.map(|(_, old)| old);
+    old.inspect(|old| request.report_any_fault(old, None));
     if let Some(old) = old.filter(|_| request.size == 0) {
         tell_release(request, &old);
     }
     // SAFETY: the caller's promise.
-    let moved = unsafe { move_block(thread, request, address, found, site) };
-    if watchers::is_on() {
-        tell_resize(old.filter(|_| request.size != 0), moved, request.size, site);
-    }
-    moved
-}
-
-fn tell_resize(old: Option<Block>, address: usize, size: usize, site: SiteId) {
-    let space = Space::Host;
-    let new = Allocation {
-        space,
-        address,
-        size,
-        site,
+    let moved = unsafe {
+        match &old {
+            Some(old) => move_block(thread, request, old, site),
+            None => invalid::handle(request, address, &|| {
+                let moved = forwarded::adopt(request, address, site);
+                count(thread, request, moved, site);
+                moved
+            }),
+        }
     };
-    match old {
-        _ if address == 0 && size == 0 => {}
-        _ if address == 0 => watchers::failed(space, size, site),
-        Some(old) => watchers::each(|watcher| watcher.resized(&old.into(), &new)),
-        None => watchers::each(|watcher| watcher.allocated(&new)),
+    if watchers::is_on() && (request.size != 0 || moved != 0) {
+        tell_allocation(old.filter(|_| request.size != 0), moved, request.size, site);
     }
     scrub_dead_stack();
+    moved
 }
 
 /// # Safety
@@ -230,50 +235,34 @@ fn tell_resize(old: Option<Block>, address: usize, size: usize, site: SiteId) {
 unsafe fn move_block(
     thread: Option<&Thread>,
     request: &Request,
-    address: usize,
-    found: Option<(Leaf, Block)>,
+    old: &Block,
     site: SiteId,
 ) -> usize {
+    let place = Place::at(old.address);
     let is_careful = thread.is_some_and(|thread| thread.quarantine.is_long());
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise, and both blocks have room for what is copied.
     unsafe {
-        let Some((leaf, old)) = found else {
-            let moved = ALLOCATOR.realloc(address, request.size);
-            if moved != 0 {
-                record(thread, request, moved, site);
-            }
-            return moved;
-        };
-        let kept = ALLOCATOR.usable_size(address, old.size).min(request.size);
-        if is_careful && (1..=ALWAYS_MOVED).contains(&request.size) {
-            let moved = obtain(thread, &|| ALLOCATOR.malloc(request.size));
-            if moved != 0 {
-                (moved as *mut u8).copy_from_nonoverlapping(address as *const u8, kept);
-                wipe_from(kept, moved, request);
-                record(thread, request, moved, site);
-                leaf.remove(address);
-                retire(thread, &old);
-                scrub_dead_stack();
+        if place.is_none() && !(is_careful && (1..=ALWAYS_MOVED).contains(&request.size)) {
+            let was_ignored = ignored::has_flag(old.address);
+            let moved = forwarded::resize(thread, request, old, site);
+            count(thread, request, moved, site);
+            if was_ignored && moved == 0 && table::find(old.address).is_some() {
+                ignored::add_block(old);
             }
             return moved;
         }
-        let _resizing = thread.map(|thread| Resizing::begin(thread, &old));
-        let was_ignored = ignored::has_flag(address);
-        leaf.remove(address);
-        let reallocate = || ALLOCATOR.realloc(address, request.size);
-        // With a size of zero, a null result means that the block was freed.
-        let moved = if request.size == 0 {
-            reallocate()
-        } else {
-            obtain(thread, &reallocate)
+        let kept = place.map_or_else(|| forwarded::written_size(old), Place::usable_size);
+        // As in glibc, a size of zero frees the block.
+        let moved = match request.size {
+            0 => 0,
+            _ => obtain(thread, request, &Source::MALLOC, site),
         };
         if moved != 0 {
-            wipe_from(kept, moved, request);
-            record(thread, request, moved, site);
-            scrub_dead_stack();
-        } else if request.size != 0 {
-            leaf.insert(old);
-            was_ignored.then(|| ignored::add_block(&old));
+            (moved as *mut u8)
+                .copy_from_nonoverlapping(old.address as *const u8, kept.min(request.size));
+        }
+        if moved != 0 || request.size == 0 {
+            retire(thread, old, FreedBy::stack(site));
         }
         moved
     }

@@ -1,7 +1,7 @@
-//! Counts the host's live bytes, from the first time that the program asks for them: counting takes
-//! every thread off the plain hot path. May run inside malloc.
+//! Counts the host's live bytes, from the first time that the program asks for them, since counting
+//! slows every call. May run inside malloc.
 
-use super::table::Leaf;
+use super::records;
 use crate::events::usage;
 use crate::events::watchers::{self, Allocation, Call, Space, Watcher};
 use crate::sys::append_list::Link;
@@ -29,10 +29,9 @@ pub fn watch_host() {
     }
 }
 
-/// Adds up the table, which other threads should not be changing. Uses the private heap.
+/// Adds up the records, which other threads should not be changing. Uses the private heap.
 pub fn count_host() {
-    let blocks = Leaf::all().into_iter().flat_map(Leaf::blocks);
-    usage::of(Space::Host).restart_at(blocks.map(|block| block.size).sum());
+    usage::of(Space::Host).restart_at(records::live_bytes());
 }
 
 struct Host;

@@ -1,37 +1,27 @@
-//! The hot path: a block of glibc's, from a stack that has been seen before, on a busy thread. It
-//! takes no lock and calls nothing but the allocator and the watchers, so it may run anywhere.
-//! Whatever it declines goes to [`host`](crate::heap::host), which gives the same results.
+//! The hot path: a small block, from a stack that has been seen before, with nothing wrong. May run
+//! anywhere. Whatever it declines goes to [`host`](super::host), which gives the same results.
 //!
-//! Each function is compiled twice. The `FULL` form also tells the watchers and takes blocks that
-//! are too large for a bin. It is tried only after the plain one has declined, so that the plain
-//! one has no instruction for either.
+//! Each function is compiled with and without the calls to the watchers, so that a program which has
+//! none pays one branch for them.
 
-use super::table::{self, Granule, Leaf};
-use super::{Block, Family};
-use crate::allocator::bins::{Bins, SMALL};
-use crate::allocator::{ALLOCATOR, Allocator, clear};
+use super::Family;
+use super::freed_by::FreedBy;
+use super::slot::{self, Place};
+use crate::allocator::slabs::{Class, Slot, youth};
+use crate::config;
 use crate::events::watchers::{self, Allocation, Call, Watcher};
-use crate::glibc::malloc;
-use crate::sys::arch::{Caller, prefetch, scrub_dead_stack};
+use crate::sys::arch::{Caller, scrub_dead_stack};
 use crate::threads::thread::Thread;
 use crate::unwind::{EntryPoint, SiteId, depot};
 
 #[inline(always)]
-fn limit<const FULL: bool>(thread: &Thread) -> usize {
-    match FULL {
-        true => thread.full_limit.get(),
-        false => thread.hot_limit.get(),
-    }
-}
-
-#[inline(always)]
-fn tell<const FULL: bool>(
+fn tell<const WATCHED: bool>(
     address: usize,
     size: usize,
     site: impl FnOnce() -> SiteId,
     event: impl Fn(&dyn Watcher, &Allocation),
 ) {
-    if FULL && watchers::is_on() {
+    if WATCHED {
         let mut block = Allocation::on_host(address, size, site());
         watchers::each(|watcher| event(watcher, &block));
         // SAFETY: a local. Left in the dead stack, the address could hide a leak.
@@ -39,104 +29,63 @@ fn tell<const FULL: bool>(
     }
 }
 
-#[inline(always)]
-fn site_of(leaf: Leaf, address: usize) -> SiteId {
-    let block = leaf.unscoped_block(leaf.index_of(address));
-    block.map_or(SiteId::UNKNOWN, |block| block.site)
-}
-
 /// The thread and the stack, if an allocation of this size can take the hot path.
 #[inline(always)]
-fn admit<const FULL: bool>(
+fn admit<const WATCHED: bool>(
     function: &'static EntryPoint,
     size: usize,
     caller: Caller,
 ) -> Option<(&'static Thread, SiteId)> {
-    let thread = Thread::current().filter(|thread| size < limit::<FULL>(thread))?;
+    (watchers::is_on() == WATCHED).then_some(())?;
+    let thread = Thread::current().filter(|thread| size < thread.hot_limit.get())?;
     Some((thread, depot::recall(function, caller)?.id()))
 }
 
+/// A free slot, unless the heap is full.
 #[inline(always)]
-fn from_allocator(size: usize) -> Option<usize> {
-    Some(ALLOCATOR.malloc(size)).filter(|&block| block != 0)
-}
-
-/// A zeroed block without a record.
-#[inline(always)]
-fn obtain_small(thread: &Thread, size: usize) -> Option<usize> {
-    let address = match thread.quarantine.bins.take(size) {
-        0 => from_allocator(size)?,
-        recycled => recycled,
-    };
-    // SAFETY: the block is unused, and glibc's.
-    unsafe { clear::small(address, malloc::least_usable_size(size)) };
-    Some(address)
-}
-
-#[inline(always)]
-fn record(thread: &Thread, block: Block) {
+pub(super) fn take(thread: &Thread, class: Class) -> Option<Slot> {
     #[cold]
     #[inline(never)]
-    fn in_new_region(address: usize, size: usize, family: Family, stack: u32) {
-        table::insert(Block::new(address, size, family, SiteId::of_stack(stack)));
+    fn slowly(thread: &Thread, class: Class) -> Option<Slot> {
+        let slot = thread.cache.take_slowly(class);
+        scrub_dead_stack();
+        slot
     }
-    thread.allocs.add(1);
-    thread.bytes_allocated.add(block.size);
-    match Leaf::of(block.address, Granule::GLIBC) {
-        Some(leaf) => leaf.insert(block),
-        None => in_new_region(block.address, block.size, block.family, block.site.0),
+    let slot = thread.cache.take(class).or_else(|| slowly(thread, class))?;
+    if slot.note().is_none() {
+        super::request::report_reuse_of_damaged(slot, class);
     }
+    Some(slot)
 }
 
-/// # Safety
-/// The program must be giving up the block.
 #[inline(always)]
-unsafe fn retire_small(thread: &Thread, leaf: Leaf, address: usize, size: usize) {
-    leaf.remove(address);
-    // Whichever way the block leaves its bin, this line is needed next.
-    prefetch(address - malloc::HEADER / 2);
-    if let displaced @ 1.. = thread.quarantine.bins.put(address, size) {
-        // SAFETY: the program freed the displaced block earlier.
-        unsafe { ALLOCATOR.free(displaced) };
+pub(super) fn put(thread: &Thread, place: Place) {
+    if !thread.cache.put(place.slot, place.class) {
+        thread.cache.put_slowly(place.slot, place.class);
     }
 }
 
 /// A zeroed, recorded block.
 #[inline(always)]
-pub fn allocate<const FULL: bool>(
+pub fn allocate<const WATCHED: bool>(
     function: &'static EntryPoint,
     family: Family,
     size: usize,
     caller: Caller,
 ) -> Option<usize> {
-    let (thread, site) = admit::<FULL>(function, size, caller)?;
-    let is_small = !FULL || size < SMALL;
-    let address = match is_small {
-        true => obtain_small(thread, size)?,
-        // SAFETY: the block is new.
-        false => from_allocator(size).inspect(|&address| unsafe {
-            (address as *mut u8).write_bytes(0, ALLOCATOR.usable_size(address, size));
-        })?,
-    };
-    record(thread, Block::new(address, size, family, site));
-    tell::<FULL>(address, size, || site, |each, new| each.allocated(new));
-    if !is_small {
-        scrub_dead_stack();
-    }
+    let (thread, site) = admit::<WATCHED>(function, size, caller)?;
+    let class = Class::of(size);
+    // SAFETY: the slot is free, and of that class.
+    let address = unsafe { slot::occupy(take(thread, class)?, class, size, family, site) };
+    thread.count_allocation(size);
+    tell::<WATCHED>(address, size, || site, |each, new| each.allocated(new));
     Some(address)
 }
 
-/// The leaf and the size of a block that may leave by the hot path.
+/// A block that may leave by the hot path.
 #[inline(always)]
-fn find<const FULL: bool>(
-    thread: &Thread,
-    address: usize,
-    family: Family,
-) -> Option<(Leaf, usize)> {
-    let limit = Some(limit::<FULL>(thread)).filter(|&limit| limit != 0)?;
-    let leaf = Leaf::of(address, Granule::GLIBC)?;
-    let size = leaf.size_if(address, family).filter(|&size| size < limit)?;
-    Some((leaf, size))
+fn find(address: usize, family: Family) -> Option<Place> {
+    Place::at(address).filter(|place| place.record.is_of(family) && place.is_intact())
 }
 
 /// `stated_size` is that of a sized `delete`.
@@ -144,62 +93,65 @@ fn find<const FULL: bool>(
 /// # Safety
 /// The program must be freeing `address`.
 #[inline(always)]
-pub unsafe fn release<const FULL: bool>(
+pub unsafe fn release<const WATCHED: bool>(
     call: Call,
     address: usize,
     family: Family,
     stated_size: Option<usize>,
 ) -> Option<()> {
-    let thread = Thread::current()?;
-    let (leaf, size) = find::<FULL>(thread, address, family)
-        .filter(|&(_, size)| stated_size.is_none_or(|stated| stated == size))?;
+    (watchers::is_on() == WATCHED).then_some(())?;
+    let thread = Thread::current().filter(|thread| thread.frees_at_once)?;
+    let place =
+        find(address, family).filter(|it| stated_size.is_none_or(|size| size == it.size()))?;
     let releasing = |each: &dyn Watcher, old: &Allocation| each.releasing(old, Some(call));
-    tell::<FULL>(address, size, || site_of(leaf, address), releasing);
+    tell::<WATCHED>(
+        address,
+        place.size(),
+        || place.unscoped_block().site,
+        releasing,
+    );
+    let freed_by = match WATCHED && config::get().explain {
+        true => FreedBy::stack(call.site()),
+        false => FreedBy::caller(family, call.caller.pc()),
+    };
     // SAFETY: the caller's promise.
-    unsafe {
-        if !FULL || size < SMALL {
-            retire_small(thread, leaf, address, size);
-        } else {
-            leaf.remove(address);
-            ALLOCATOR.free(address);
-            scrub_dead_stack();
-        }
-    }
+    unsafe { place.vacate(freed_by.0) };
+    put(thread, place);
     Some(())
 }
 
-/// `realloc` from one small size to another. The allocator may be able to grow a larger block in
-/// its place.
+/// `realloc` from one small size to another.
 ///
 /// # Safety
 /// The program must be resizing `address`.
 #[inline(always)]
-pub unsafe fn resize<const FULL: bool>(
+pub unsafe fn resize<const WATCHED: bool>(
     function: &'static EntryPoint,
     address: usize,
     size: usize,
     caller: Caller,
 ) -> Option<usize> {
-    let (leaf, old_size) = find::<FULL>(Thread::current()?, address, Family::Malloc)
-        .filter(|&(_, old_size)| size != 0 && (!FULL || old_size.max(size) < SMALL))?;
-    let (thread, site) = admit::<FULL>(function, size, caller)?;
-    let old_site = if FULL { site_of(leaf, address) } else { site };
-    let is_in_place = size >= old_size && Bins::is_same_bin(size, old_size);
-    let moved = match is_in_place {
-        true => address,
-        false => obtain_small(thread, size)?,
-    };
-    let new = Block::new(moved, size, Family::Malloc, site);
-    record(thread, new);
-    if !is_in_place {
-        // SAFETY: the caller's promise, and both blocks have room for what is copied.
-        unsafe {
-            let kept = ALLOCATOR.usable_size(address, old_size).min(size);
+    let old = find(address, Family::Malloc).filter(|_| size != 0)?;
+    let (thread, site) = admit::<WATCHED>(function, size, caller)?;
+    let (class, kept) = (Class::of(size), old.usable_size().min(size));
+    // SAFETY: the caller's promise, and both slots have room for what is copied.
+    let moved = unsafe {
+        // While addresses are not reused, a block always moves, as it does under Memcheck.
+        if class.room() == old.class.room() && youth::is_over() {
+            slot::record(old.slot, class, size, Family::Malloc, site);
+            ((address + kept) as *mut u8).write_bytes(0, size - kept);
+            address
+        } else {
+            let moved = slot::occupy(take(thread, class)?, class, size, Family::Malloc, site);
             (moved as *mut u8).copy_from_nonoverlapping(address as *const u8, kept);
-            retire_small(thread, leaf, address, old_size);
+            old.vacate(FreedBy::stack(site).0);
+            put(thread, old);
+            moved
         }
-    }
-    let resized = |each: &dyn Watcher, old: &Allocation| each.resized(old, &new.into());
-    tell::<FULL>(address, old_size, || old_site, resized);
+    };
+    thread.count_allocation(size);
+    let new = Allocation::on_host(moved, size, site);
+    let resized = |each: &dyn Watcher, old: &Allocation| each.resized(old, &new);
+    tell::<WATCHED>(address, old.size(), || old.unscoped_block().site, resized);
     Some(moved)
 }

@@ -2,7 +2,7 @@
 //! inside malloc. None of it takes another thread off the hot path, since GLib and others ask for
 //! it whenever they find LeakSanitizer's functions.
 
-use super::{Block, table, warm_up};
+use super::{Block, records};
 use crate::sys::lock::{self, Lock, RawLock};
 use crate::sys::{Span, tls};
 use crate::threads::thread::Thread;
@@ -46,33 +46,29 @@ impl Flags {
 
 #[inline]
 pub fn has_flag(address: usize) -> bool {
-    Flags::now() != Flags::Unused && table::is_flagged(address)
+    Flags::now() != Flags::Unused && records::is_flagged(address)
 }
 
 pub(super) fn add_block(block: &Block) {
     Flags::Ignored.reach();
-    if Flags::now() != Flags::Lost && !table::set_flag(block, true) {
+    if Flags::now() != Flags::Lost && !records::set_flag(block, true) {
         ARE_PARTIAL.store(true, Relaxed);
     }
 }
 
 /// Ignores the host block that `address` points to or into. Returns whether there is one.
 pub fn add_host(address: usize) -> bool {
-    table::find_around(address).inspect(add_block).is_some()
+    records::find_around(address).inspect(add_block).is_some()
 }
 
 /// Until the matching [`end_scope`], all that this thread allocates is ignored.
 pub fn begin_scope() {
     tls::IGNORING.set(tls::IGNORING.get() + 1);
-    Thread::current().inspect(|thread| thread.close_hot_path());
+    Thread::current().inspect(|thread| thread.hot_limit.set(0));
 }
 
 pub fn end_scope() {
-    let depth = tls::IGNORING.get();
-    tls::IGNORING.set(depth.saturating_sub(1));
-    if depth == 1 {
-        Thread::current().inspect(|thread| warm_up::reopen_hot_path(thread));
-    }
+    tls::IGNORING.set(tls::IGNORING.get().saturating_sub(1));
 }
 
 pub fn add_region(span: Span) {

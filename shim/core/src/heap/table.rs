@@ -1,4 +1,4 @@
-//! The record of every live host block, kept beside the heap and found by the block's address.
+//! The record of every forwarded block, kept beside the heap and found by the block's address.
 //!
 //! Each 16 MiB region of addresses has a leaf with one 32-bit entry for each granule, the least
 //! distance between two blocks. Only a block's owner touches its entry, so there is no lock and
@@ -17,21 +17,21 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 
 const DIRECTORY_SIZE: usize = 1 << 16;
 
-/// One granule's entry. From the highest bit it has the family (2 bits), bit 4 of the address, the size
-/// (8 bits) and the stack's number (21 bits). A family of zero means that no block starts in the granule.
+/// One granule's entry. From the highest bit it has the family (3 bits), bit 4 of the address, the size
+/// (7 bits) and the stack's number (21 bits). A family of zero means that no block starts in the granule.
 ///
 /// glibc aligns blocks to 16 bytes, so bit 4 says in which half of the 32-byte granule the block starts.
-/// A size of 255 or more is stored in the next two entries. The block itself covers those granules, so
+/// A size of 127 or more is stored in the next two entries. The block itself covers those granules, so
 /// no other block needs them.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub struct Entry(u32);
 
 impl Entry {
-    const FAMILY_SHIFT: u32 = 30;
-    const HALF_SHIFT: u32 = 29;
-    const LARGE: usize = 0xff;
-    /// A block was here and has been freed. No part of a size looks like this.
-    const FREED: Self = Self(1 << Self::HALF_SHIFT);
+    const FAMILY_SHIFT: u32 = 29;
+    const HALF_SHIFT: u32 = 28;
+    const LARGE: usize = 0x7f;
+    /// In place of the family and the half: the block has been freed. No part of a size looks like this.
+    const FREED: u32 = 1 << Self::HALF_SHIFT;
     const PART_BITS: u32 = Self::HALF_SHIFT;
 
     #[inline(always)]
@@ -45,16 +45,12 @@ impl Entry {
     }
 
     fn family(self) -> Family {
-        match self.0 >> Self::FAMILY_SHIFT {
-            1 => Family::Malloc,
-            2 => Family::New,
-            _ => Family::NewArray,
-        }
+        Family::numbered(self.0 >> Self::FAMILY_SHIFT)
     }
 
     #[inline(always)]
     fn small_size(self) -> usize {
-        usize::from((self.0 >> SiteId::BITS) as u8)
+        (self.0 >> SiteId::BITS) as usize & Self::LARGE
     }
 }
 
@@ -260,20 +256,6 @@ impl Leaf {
             Release,
         );
     }
-
-    /// The size of the block at `address`, if there is one and it is of this family.
-    #[inline(always)]
-    pub fn size_if(self, address: usize, family: Family) -> Option<usize> {
-        let index = self.index_of(address);
-        let entry = self.entry(index);
-        let is_same = (entry.0 ^ Entry::identity(address, family)) >> Entry::HALF_SHIFT == 0;
-        (is_same && self.granule.could_start_block(address)).then(|| self.size(index, entry))
-    }
-
-    #[inline(always)]
-    pub fn remove(self, address: usize) {
-        self.cells()[self.index_of(address)].store(Entry::FREED.0, Release);
-    }
 }
 
 #[inline]
@@ -293,49 +275,45 @@ pub fn find(address: usize) -> Option<(Leaf, Block)> {
     (block.address == address).then_some((leaf, block))
 }
 
-/// Whether a block that started at about `address` has been freed.
-pub fn was_freed(address: usize) -> bool {
-    let leaf = Leaf::of(address, Granule::chosen());
-    leaf.is_some_and(|leaf| leaf.entry(leaf.index_of(address)) == Entry::FREED)
+/// Keeps the block's size and stack, for the report of a second free.
+#[inline]
+pub fn remove(address: usize) {
+    if let Some(cell) = cell_of(address) {
+        cell.store(Entry::FREED | (cell.load(Relaxed) % Entry::FREED), Release);
+    }
 }
 
-/// The live block that `address` points to or into. It searches backwards, so it may be slow.
-pub fn find_around(address: usize) -> Option<Block> {
-    const FARTHEST: usize = 1 << 12;
-    let earlier = (0..FARTHEST).map_while(|back| address.checked_sub(back * REGION));
-    let mut leaves = earlier.filter_map(|address| Leaf::of(address, Granule::chosen()));
-    let nearest = leaves.find_map(|leaf| {
+/// The block that started at about `address` and has been freed, unless another has started there
+/// since. A later block nearby may have overwritten its size.
+pub fn freed_block(address: usize) -> Option<Block> {
+    let leaf = Leaf::of(address, Granule::chosen())?;
+    let index = leaf.index_of(address);
+    let entry = Some(leaf.entry(index)).filter(|entry| entry.0 / Entry::FREED == 1)?;
+    let site = alias::resolve(entry.0 % (1 << SiteId::BITS));
+    let size = leaf.size(index, entry) % (1 << ADDRESS_BITS);
+    Some(Block::new(address, size, Family::Malloc, site))
+}
+
+/// Farther than the largest block that is worth searching for.
+pub const ANY_DISTANCE: usize = 64 << 30;
+
+/// The last live block that starts at `address`, or at most `reach` bytes before. It may be slow.
+pub fn last_from(address: usize, reach: usize) -> Option<Block> {
+    let lowest = address.saturating_sub(reach);
+    let regions = (lowest / REGION..=address / REGION).rev();
+    let mut leaves = regions.filter_map(|region| Leaf::of(region * REGION, Granule::chosen()));
+    leaves.find_map(|leaf| {
+        let first = leaf.index_of(lowest.max(leaf.start));
         let last = leaf.index_of(address.min(leaf.start + REGION - 1));
-        let mut blocks = (0..=last).rev().filter_map(|index| leaf.block(index));
+        let mut blocks = (first..=last).rev().filter_map(|index| leaf.block(index));
         blocks.find(|block| block.address <= address)
-    });
-    nearest.filter(|block| address - block.address < block.size.max(1))
+    })
 }
 
-fn cell_of(address: usize) -> Option<&'static AtomicU32> {
+#[inline]
+pub fn cell_of(address: usize) -> Option<&'static AtomicU32> {
     let leaf = Leaf::of(address, Granule::chosen())?;
     Some(&leaf.cells()[leaf.index_of(address)])
-}
-
-/// For a live block.
-pub fn is_flagged(address: usize) -> bool {
-    cell_of(address).is_some_and(|cell| alias::is_alias(cell.load(Relaxed) % (1 << SiteId::BITS)))
-}
-
-/// Returns false if there is no room for the flag.
-pub fn set_flag(block: &Block, is_set: bool) -> bool {
-    let number = is_set.then(|| alias::of(block.site));
-    let (Some(number), Some(cell)) = (number.unwrap_or(Some(block.site.0)), cell_of(block.address))
-    else {
-        return false;
-    };
-    // The block's owner may be another thread, and may have freed it.
-    let _ = cell.fetch_update(AcqRel, Acquire, |entry| {
-        let old = entry % (1 << SiteId::BITS);
-        let is_same = Entry(entry).starts_block() && alias::resolve(old) == block.site.unscoped();
-        (is_same && old != number).then_some(entry - old + number)
-    });
-    true
 }
 
 #[cfg(test)]
@@ -346,7 +324,7 @@ mod tests {
     use proptest::prelude::*;
 
     fn size() -> impl Strategy<Value = usize> {
-        prop_oneof![0..40_usize, 250..260_usize, 1000..100_000_usize]
+        prop_oneof![0..40_usize, 120..130_usize, 1000..100_000_usize]
     }
 
     proptest! {
@@ -364,14 +342,15 @@ mod tests {
             }
             blocks.iter().for_each(|&(block, _)| insert(block));
             for (block, _) in blocks.iter().filter(|(_, is_freed)| *is_freed) {
-                find(block.address).unwrap().0.remove(block.address);
+                remove(block.address);
             }
             for (block, is_freed) in blocks {
                 prop_assert_eq!(find(block.address).map(|(_, found)| found), (!is_freed).then_some(block));
-                prop_assert_eq!(was_freed(block.address), is_freed);
+                let freed = freed_block(block.address).map(|it| (it.size, it.site));
+                prop_assert_eq!(freed, is_freed.then_some((block.size, block.site)));
                 prop_assert!(find(block.address + 16).is_none());
                 if !is_freed {
-                    prop_assert_eq!(find_around(block.address + block.size / 2), Some(block));
+                    prop_assert_eq!(last_from(block.address + block.size / 2, REGION), Some(block));
                 }
             }
         }
@@ -387,15 +366,5 @@ mod tests {
         );
         insert(block);
         assert_eq!(find(block.address).unwrap().1, block);
-    }
-
-    #[test]
-    fn a_flag_keeps_the_site_and_ends_with_its_block() {
-        let block = Block::new(unused_addresses(), 24, Family::Malloc, SiteId::of_stack(7));
-        insert(block);
-        assert!(set_flag(&block, true) && is_flagged(block.address));
-        assert_eq!(find(block.address).unwrap().1, block);
-        insert(block);
-        assert!(!is_flagged(block.address));
     }
 }

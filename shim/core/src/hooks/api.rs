@@ -3,14 +3,13 @@
 //! They are a promise. A function is never changed, only added, and a structure only grows at its
 //! end: a caller says how much room it has for one.
 
-use crate::allocator::{self, ALLOCATOR, Allocator};
 use crate::diagnostics::{collector, growth};
 use crate::events::callbacks::{Callback, CallbackFn};
 use crate::events::{error_handler, usage, visitors, watchers};
 use crate::gaps::Gap;
 use crate::glibc::loader;
 use crate::glibc::next::Next;
-use crate::heap::{host_usage, ignored, scoped, table};
+use crate::heap::{host_usage, ignored, records, scoped};
 use crate::lifecycle;
 use crate::lifecycle::totals::{self, Outcome};
 use crate::lifecycle::usage::follow_host;
@@ -193,22 +192,21 @@ fn reset_peak(space: usize) -> Status {
 fn drivers_block(address: usize) -> Option<Block> {
     let is_known = lock::may_record() && LEDGER.is_in_use();
     let block = is_known.then(|| LEDGER.find(key(Resource::Plain, address)))??;
-    (block.resource != Resource::Registered || table::find(address).is_none()).then_some(block)
+    (block.resource != Resource::Registered || records::find(address).is_none()).then_some(block)
 }
 
 fn requested_size(address: usize) -> Option<usize> {
     let of_driver = drivers_block(address).map(|block| block.size);
-    of_driver.or_else(|| Some(table::find(address)?.1.size))
+    of_driver.or_else(|| Some(records::find(address)?.size))
 }
 
 fn allocated_size(address: usize) -> Option<usize> {
     if let Some(block) = drivers_block(address) {
         return Some(block.size.max(block.padding.allocated));
     }
-    let (_, block) = table::find(address)?;
-    allocator::note_use_of_slack();
+    let block = records::find(address)?;
     // SAFETY: the block has a record, so it is live.
-    Some(unsafe { ALLOCATOR.usable_size(address, block.size) })
+    Some(unsafe { records::allocated_size(&block) })
 }
 
 /// A visitor may be inside the driver's own call to malloc, and the error handler inside a check
@@ -277,7 +275,7 @@ fn set_soft_max(space: usize, bytes: usize) -> Status {
 
 fn before_resize(block: usize, size: usize) -> Status {
     if size as isize >= 0 {
-        let old = table::find(block).map_or(0, |(_, block)| block.size);
+        let old = records::find(block).map_or(0, |block| block.size);
         collector::poll(size.saturating_sub(old));
     }
     Status::Ok

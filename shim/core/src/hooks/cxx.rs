@@ -3,10 +3,10 @@
 //! The shim does not link a C++ runtime. When memory runs out, `new` jumps to the definition that
 //! the caller would have had, which calls the `new_handler` and throws.
 
-use crate::allocator::{self, ALLOCATOR, Allocator};
+use crate::allocator::{self, ALLOCATOR};
 use crate::events::watchers::Call;
 use crate::glibc::next::{self, Next};
-use crate::heap::host::{self, Content};
+use crate::heap::host::{self, Source};
 use crate::heap::{Family, Request, hot, is_cookie_size};
 use crate::lifecycle::{self, operators};
 use crate::sys::WORD;
@@ -34,6 +34,7 @@ impl Operator {
             function: &self.function,
             family: self.family,
             families_are_known: operators::are_all_seen(),
+            is_common: false,
             size,
             caller,
         }
@@ -42,7 +43,7 @@ impl Operator {
     /// `new T[0]` asks for its length word alone, and the program keeps the address just after that.
     /// Only in glibc's heap is that never the start of another block.
     fn padded(&self, size: usize) -> usize {
-        let may_be_empty = self.family == Family::NewArray && is_cookie_size(size);
+        let may_be_empty = self.family.is_array() && is_cookie_size(size);
         size + usize::from(may_be_empty && !allocator::has_known_chunks())
     }
 
@@ -70,18 +71,19 @@ impl Operator {
                 defer_to,
             };
         }
-        let allocate = || {
-            let Some(alignment) = alignment else {
-                return ALLOCATOR.malloc(self.padded(size));
-            };
-            let mut block = 0;
-            // SAFETY: `block` has room for an address.
-            unsafe {
-                ALLOCATOR.posix_memalign(&raw mut block, alignment.max(WORD), self.padded(size))
-            };
-            block
+        let source = Source {
+            alignment: alignment.unwrap_or(1),
+            is_zeroed: false,
+            allocate: &|size| match alignment {
+                None => ALLOCATOR.malloc(self.padded(size)),
+                Some(alignment) => {
+                    ALLOCATOR
+                        .posix_memalign(alignment.max(WORD), self.padded(size))
+                        .0
+                }
+            },
         };
-        match host::allocate(&self.request(size, caller), Content::Recycled, &allocate) {
+        match host::allocate(&self.request(size, caller), &source) {
             0 => Outcome {
                 result: 0,
                 defer_to: self.definition_for_failure(),
@@ -138,10 +140,10 @@ operator_new! {
     _Znam: NewArray, aligned: false;
     _ZnwmRKSt9nothrow_t: New, aligned: false;
     _ZnamRKSt9nothrow_t: NewArray, aligned: false;
-    _ZnwmSt11align_val_t: New, aligned: true;
-    _ZnamSt11align_val_t: NewArray, aligned: true;
-    _ZnwmSt11align_val_tRKSt9nothrow_t: New, aligned: true;
-    _ZnamSt11align_val_tRKSt9nothrow_t: NewArray, aligned: true;
+    _ZnwmSt11align_val_t: AlignedNew, aligned: true;
+    _ZnamSt11align_val_t: AlignedNewArray, aligned: true;
+    _ZnwmSt11align_val_tRKSt9nothrow_t: AlignedNew, aligned: true;
+    _ZnamSt11align_val_tRKSt9nothrow_t: AlignedNewArray, aligned: true;
 }
 
 macro_rules! operator_delete {
@@ -168,10 +170,10 @@ operator_delete! {
     _ZdaPvm: NewArray, sized: true;
     _ZdlPvRKSt9nothrow_t: New, sized: false;
     _ZdaPvRKSt9nothrow_t: NewArray, sized: false;
-    _ZdlPvSt11align_val_t: New, sized: false;
-    _ZdaPvSt11align_val_t: NewArray, sized: false;
-    _ZdlPvmSt11align_val_t: New, sized: true;
-    _ZdaPvmSt11align_val_t: NewArray, sized: true;
-    _ZdlPvSt11align_val_tRKSt9nothrow_t: New, sized: false;
-    _ZdaPvSt11align_val_tRKSt9nothrow_t: NewArray, sized: false;
+    _ZdlPvSt11align_val_t: AlignedNew, sized: false;
+    _ZdaPvSt11align_val_t: AlignedNewArray, sized: false;
+    _ZdlPvmSt11align_val_t: AlignedNew, sized: true;
+    _ZdaPvmSt11align_val_t: AlignedNewArray, sized: true;
+    _ZdlPvSt11align_val_tRKSt9nothrow_t: AlignedNew, sized: false;
+    _ZdaPvSt11align_val_tRKSt9nothrow_t: AlignedNewArray, sized: false;
 }

@@ -5,7 +5,7 @@
 //! these hooks only read the arguments and then jump to the real function, leaving no frame.
 
 use super::cuda::{exports, lookup, table};
-use super::{context, exec, exit, mapping, process, signal, thread};
+use super::{context, exec, exit, locking, mapping, process, signal, statistics, thread};
 use crate::allocator;
 use crate::gaps::Gap;
 use crate::glibc::next::{self, Next};
@@ -38,6 +38,8 @@ pub(super) fn libc_functions() -> impl Iterator<Item = &'static Next> {
         signal::NEXT,
         thread::NEXT,
         context::NEXT,
+        statistics::NEXT,
+        locking::NEXT,
         OWN,
         exec::NEXT,
     ];
@@ -67,7 +69,13 @@ pub unsafe extern "C" fn dlsym(call: &mut Call) -> usize {
     }
     let (real, [handle, name, ..]) = (DLSYM.address(), call.arguments);
     // SAFETY: the real one is about to read the same name.
-    let Some(entry) = table::entry_named(unsafe { CStr::from_ptr(name as _) }) else {
+    let text = unsafe { CStr::from_ptr(name as _) };
+    // Such a lookup from a library finds libc's `free`, which must never get a block of the slabs.
+    if handle == libc::RTLD_NEXT as usize && is_allocators(text) && allocator::may_have_slabs() {
+        lifecycle::start();
+        cover_handles();
+    }
+    let Some(entry) = table::entry_named(text) else {
         return real;
     };
     lifecycle::start();
@@ -82,14 +90,17 @@ pub unsafe extern "C" fn dlsym(call: &mut Call) -> usize {
     }
 }
 
+fn is_allocators(name: &CStr) -> bool {
+    allocator::FUNCTIONS
+        .iter()
+        .any(|function| function.name == name)
+}
+
 /// The shim's exports have no versions, so a lookup by version skips them.
 pub unsafe extern "C" fn dlvsym(call: &mut Call) -> usize {
     // SAFETY: the real one is about to read the same name.
     let name = unsafe { CStr::from_ptr(call.arguments[1] as _) };
-    if allocator::FUNCTIONS
-        .iter()
-        .any(|function| function.name == name)
-    {
+    if is_allocators(name) {
         lifecycle::start();
         cover_handles();
     }
@@ -130,7 +141,10 @@ fn cover_handles() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
     if allocator::is_glibc() && !IS_DONE.load(Acquire) {
         patch::exclusively(|patcher| {
-            redirect_in_libc(patcher, allocator::FUNCTIONS.iter().copied());
+            redirect_in_libc(
+                patcher,
+                allocator::FUNCTIONS.iter().chain(statistics::NEXT).copied(),
+            );
             IS_DONE.store(true, Release);
         });
     }

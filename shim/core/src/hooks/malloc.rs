@@ -1,11 +1,13 @@
 //! malloc and its kin. Runs inside malloc, of course.
 
-use crate::allocator::{self, ALLOCATOR, AlignedFn, Allocator};
+use crate::allocator::{self, ALLOCATOR, AlignedFn};
 use crate::events::watchers::Call;
 use crate::glibc::loader;
-use crate::heap::host::{self, Content};
-use crate::heap::{Family, Request, hot};
+use crate::glibc::next::Next;
+use crate::heap::host::{self, Source};
+use crate::heap::{Family, Request, hot, records};
 use crate::lifecycle::{self, operators};
+use crate::sys::WORD;
 use crate::sys::arch::{Caller, PAGE};
 use crate::unwind::{self, EntryPoint};
 use std::cell::Cell;
@@ -16,24 +18,36 @@ fn request(function: &'static EntryPoint, size: usize, caller: Caller) -> Reques
         function,
         family: Family::Malloc,
         families_are_known: operators::are_all_seen(),
+        is_common: false,
         size,
         caller,
     }
 }
 
+fn common_request(function: &'static EntryPoint, size: usize, caller: Caller) -> Request {
+    Request {
+        is_common: true,
+        ..request(function, size, caller)
+    }
+}
+
 fn aligned(function: &'static EntryPoint, how: AlignedFn, size: usize, caller: Caller) -> usize {
-    let request = request(function, size, caller);
-    host::allocate(&request, Content::Recycled, &|| {
-        ALLOCATOR.aligned(how, size)
-    })
+    let source = Source {
+        alignment: match how {
+            AlignedFn::AlignedAlloc(alignment) | AlignedFn::Memalign(alignment) => alignment,
+            AlignedFn::Valloc | AlignedFn::Pvalloc => PAGE,
+        },
+        is_zeroed: false,
+        allocate: &|size| ALLOCATOR.aligned(how, size),
+    };
+    host::allocate(&request(function, size, caller), &source)
 }
 
 #[inline(always)]
 fn plain(function: &'static EntryPoint, size: usize, caller: Caller) -> usize {
     #[inline(never)]
     fn slowest(size: usize, caller: Caller, function: &'static EntryPoint) -> usize {
-        let request = request(function, size, caller);
-        host::allocate(&request, Content::Recycled, &|| ALLOCATOR.malloc(size))
+        host::allocate(&common_request(function, size, caller), &Source::MALLOC)
     }
     #[inline(never)]
     fn general(size: usize, caller: Caller, function: &'static EntryPoint) -> usize {
@@ -54,15 +68,30 @@ pub extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
     static ENTRY_POINT: EntryPoint = EntryPoint(c"calloc");
     #[inline(never)]
     fn general(count: usize, each: usize, caller: Caller) -> usize {
+        hot::allocate::<true>(
+            &ENTRY_POINT,
+            Family::Malloc,
+            count.saturating_mul(each),
+            caller,
+        )
+        .unwrap_or_else(|| slowest(count, each, caller))
+    }
+    #[inline(never)]
+    fn slowest(count: usize, each: usize, caller: Caller) -> usize {
         let size = count.saturating_mul(each);
-        if let Some(block) = hot::allocate::<true>(&ENTRY_POINT, Family::Malloc, size, caller) {
-            return block;
-        }
-        let request = request(&ENTRY_POINT, size, caller);
-        host::allocate(&request, Content::Zeroed, &|| ALLOCATOR.calloc(count, each))
+        let source = Source {
+            alignment: 1,
+            is_zeroed: true,
+            allocate: &|padded| match padded == size {
+                true => ALLOCATOR.calloc(count, each),
+                false => ALLOCATOR.calloc(1, padded),
+            },
+        };
+        host::allocate(&request(&ENTRY_POINT, size, caller), &source)
     }
     if loader::contains(caller.pc()) {
         super::dl::loader_is_allocating(caller);
+        return slowest(count, each, caller);
     }
     let block = hot::allocate::<false>(
         &ENTRY_POINT,
@@ -90,7 +119,7 @@ unsafe fn resize(
         // SAFETY: the program is resizing the block.
         unsafe {
             let resized = hot::resize::<true>(function, block, size, caller);
-            resized.unwrap_or_else(|| host::resize(&request(function, size, caller), block))
+            resized.unwrap_or_else(|| host::resize(&common_request(function, size, caller), block))
         }
     }
     if block == 0 {
@@ -135,7 +164,7 @@ pub unsafe extern "C" fn free(block: usize, caller: Caller) {
     static ENTRY_POINT: EntryPoint = EntryPoint(c"free");
     #[inline(never)]
     unsafe fn general(block: usize, caller: Caller) {
-        // A `link_map` is too large for the plain hot path.
+        // A `link_map` is never in a slab.
         if loader::contains(caller.pc()) {
             unwind::loader_frees(block);
         }
@@ -158,6 +187,30 @@ pub unsafe extern "C" fn free(block: usize, caller: Caller) {
     }
 }
 
+/// A wrapper around `free` may call this, and its call must then go to glibc.
+pub unsafe extern "C" fn libc_free(block: usize, caller: Caller) {
+    static NEXT: Next = Next::new(c"__libc_free");
+    // SAFETY: the program's own call.
+    unsafe {
+        match allocator::has_slabs() {
+            true => free(block, caller),
+            false => _ = NEXT.call([block]),
+        }
+    }
+}
+
+/// As [`libc_free`].
+pub unsafe extern "C" fn libc_realloc(block: usize, size: usize, caller: Caller) -> usize {
+    static NEXT: Next = Next::new(c"__libc_realloc");
+    // SAFETY: the program's own call.
+    unsafe {
+        match allocator::has_slabs() {
+            true => realloc(block, size, caller),
+            false => NEXT.call([block, size]),
+        }
+    }
+}
+
 pub unsafe extern "C" fn posix_memalign(
     result: *mut usize,
     alignment: usize,
@@ -166,15 +219,25 @@ pub unsafe extern "C" fn posix_memalign(
 ) -> i32 {
     static ENTRY_POINT: EntryPoint = EntryPoint(c"posix_memalign");
     let status = Cell::new(0);
-    // SAFETY: the program's own call, with its own place for the result.
-    host::allocate(
-        &request(&ENTRY_POINT, size, caller),
-        Content::Recycled,
-        &|| unsafe {
-            status.set(ALLOCATOR.posix_memalign(result, alignment, size));
-            if status.get() == 0 { *result } else { 0 }
+    let source = Source {
+        // A bad alignment is left for the next allocator to refuse.
+        alignment: if alignment.is_multiple_of(WORD) {
+            alignment
+        } else {
+            0
         },
-    );
+        is_zeroed: false,
+        allocate: &|size| {
+            let (block, outcome) = ALLOCATOR.posix_memalign(alignment, size);
+            status.set(outcome);
+            block
+        },
+    };
+    let block = host::allocate(&request(&ENTRY_POINT, size, caller), &source);
+    if status.get() == 0 {
+        // SAFETY: the program's own place for the result.
+        unsafe { *result = block };
+    }
     status.get()
 }
 
@@ -201,13 +264,10 @@ pub extern "C" fn valloc(size: usize, caller: Caller) -> usize {
 pub extern "C" fn pvalloc(size: usize, caller: Caller) -> usize {
     static ENTRY_POINT: EntryPoint = EntryPoint(c"pvalloc");
     let whole_pages = size.checked_next_multiple_of(PAGE).unwrap_or(size);
-    let request = request(&ENTRY_POINT, whole_pages, caller);
-    host::allocate(&request, Content::Recycled, &|| {
-        ALLOCATOR.aligned(AlignedFn::Pvalloc, size)
-    })
+    aligned(&ENTRY_POINT, AlignedFn::Pvalloc, whole_pages, caller)
 }
 
 pub unsafe extern "C" fn malloc_usable_size(block: usize) -> usize {
     // SAFETY: the program's own call.
-    unsafe { allocator::measure_for_program(block) }
+    unsafe { records::open_slack(block) }
 }

@@ -3,6 +3,7 @@
 //! A thread that holds a lock may take only those that come after it here. `fork` freezes them all,
 //! and a check those whose contents it reads.
 
+use crate::allocator::slabs;
 use crate::diagnostics::growth::{pressure, timeline};
 use crate::events::errors;
 use crate::glibc::loader;
@@ -26,6 +27,8 @@ pub fn of_records() -> impl Iterator<Item = &'static RawLock> {
 }
 
 pub fn all() -> impl Iterator<Item = &'static RawLock> {
-    let innermost = [patch::lock(), loader::lock(), heap::lock()];
+    let innermost = [patch::lock(), loader::lock(), heap::lock()]
+        .into_iter()
+        .chain(slabs::locks());
     of_records().chain(unwind::locks()).chain(innermost)
 }

@@ -1,9 +1,11 @@
 //! Finds the block that a word points into, and keeps each block's reachability. Safe code; runs in a
-//! check. It works on the side table in place, so a check needs one more byte for each entry.
+//! check. It works on the records in place, so a check needs one more byte for each.
 #![forbid(unsafe_code)]
 
 use super::filter::Filter;
 use super::tracer::Targets;
+use crate::allocator::slabs::{self, Slab};
+use crate::heap::slot::Place;
 use crate::heap::table::{Entry, Granule, Leaf, REGION};
 use crate::heap::{Block, Family, is_cookie_size};
 use crate::sys::arch::{ADDRESS_BITS, prefetch};
@@ -95,6 +97,14 @@ impl BlockRef {
     }
 
     #[inline(always)]
+    fn in_slab(place: Place) -> Option<Self> {
+        Some(Self {
+            block: place.live_block()?,
+            reachability: place.slot.scan_byte(),
+        })
+    }
+
+    #[inline(always)]
     pub fn reachability(&self) -> Reachability {
         // A thread that could not be stopped may have put a block where a back-offset is.
         let known = BY_CODE.get(usize::from(self.reachability.load(Relaxed)));
@@ -157,6 +167,7 @@ impl<'a> Blocks<'a> {
                 .stretches
                 .extend(parts.map(|part| (leaf, position(part.start)..position(part.end))));
         }
+        Slab::all().for_each(Slab::clear_scan_bytes);
         let mut large = Vec::new();
         for (leaf, stretch) in &index.stretches {
             for block in leaf.large_blocks(stretch.clone()) {
@@ -185,14 +196,21 @@ impl<'a> Blocks<'a> {
             leaf.start + stretch.start * step
                 ..leaf.start + (stretch.end + MOST_BACK_OFFSETS + 1) * step
         });
-        index.filter = Filter::admitting(listed.chain(large.iter().cloned()));
+        let slabs = Some(slabs::span()).filter(|span| !span.is_empty());
+        index.filter = Filter::admitting(listed.chain(slabs).chain(large.iter().cloned()));
         index.large = large;
         index
     }
 
-    /// Shows every block to `visit`, in order of address.
+    /// Shows every block to `visit`: the slabs' and then the others, each in order of address.
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(BlockRef)) {
+        Place::for_each(|place| BlockRef::in_slab(place).into_iter().for_each(&mut visit));
+        self.for_each_forwarded(visit);
+    }
+
+    #[inline(always)]
+    pub fn for_each_forwarded(&self, mut visit: impl FnMut(BlockRef)) {
         for (leaf, stretch) in &self.stretches {
             leaf.starts(stretch.clone())
                 .filter_map(|index| BlockRef::at(*leaf, index))
@@ -205,7 +223,7 @@ impl<'a> Blocks<'a> {
         self.for_each(|found| found.set(Reachability::Unreached));
     }
 
-    /// The blocks that start in `span`, and the one that reaches into it.
+    /// The forwarded blocks that start in `span`, and the one that reaches into it.
     pub fn touching(&self, span: &Span) -> Vec<Block> {
         let address = |leaf: &Leaf, index| leaf.start + index * self.granule.bytes();
         let first = self
@@ -229,10 +247,13 @@ impl<'a> Blocks<'a> {
     #[inline(always)]
     pub fn find(&self, word: usize) -> Option<BlockRef> {
         let address = untagged(word);
-        let here = self
-            .starting_near(address)
-            .filter(|found| found.block.address <= address);
-        let found = here.or_else(|| self.starting_before(address))?;
+        let found = if slabs::contains(address) {
+            BlockRef::in_slab(Place::around(address)?)?
+        } else {
+            let here = self.starting_near(address);
+            let here = here.filter(|found| found.block.address <= address);
+            here.or_else(|| self.starting_before(address))?
+        };
         (found.holds(word) || self.holds_in_other_form(word, &found)).then_some(found)
     }
 
@@ -250,7 +271,7 @@ impl<'a> Blocks<'a> {
             return found.holds(untagged(word)) && is_plausible_with_tag(word, address);
         }
         // An operator of the program's own, or a statically linked one, calls malloc.
-        let may_be_array = family == Family::NewArray || family == Family::Malloc && size == WORD;
+        let may_be_array = family.is_array() || family == Family::Malloc && size == WORD;
         word == address + size
             && may_be_array
             && is_cookie_size(size)
@@ -293,7 +314,10 @@ impl Targets for Blocks<'_> {
     /// Starts to load what [`Blocks::find`] will need.
     #[inline(always)]
     fn prefetch(&self, word: usize) {
-        if let Some(leaf) = Leaf::of(word, self.granule) {
+        if let Some((slot, _)) = Slab::slot_at(word) {
+            prefetch(slot.record.as_ptr() as usize);
+            prefetch(slot.scan_byte().as_ptr() as usize);
+        } else if let Some(leaf) = Leaf::of(word, self.granule) {
             let index = leaf.index_of(word);
             prefetch(leaf.entry_memory().start + index * size_of::<Entry>());
             prefetch(leaf.scan_bytes().as_ptr() as usize + index);

@@ -102,6 +102,7 @@ impl Roots {
         let candidates = mappings.map(|mapping| mapping.span.clone()).collect();
         let known_threads = stacks.known_threads();
         let mut holes: Vec<Span> = pages::own_mappings().chain(arena).collect();
+        holes.extend(allocator::slabs::own_spans());
         holes.extend(modules_with(&[Role::Shim, Role::Allocator]));
         holes.extend(loader::objects().flat_map(bytes_before_segments));
         holes.extend(heaps::usual(memory, owners));

@@ -2,7 +2,7 @@
 //! Memcheck's order. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
-use crate::heap::{Block, Family};
+use crate::heap::Block;
 use crate::sys::WORD;
 use crate::sys::memory::Memory;
 use leakshim_schema::Heuristic;
@@ -14,7 +14,7 @@ pub fn explain(memory: &dyn Memory, block: &Block, pointer: usize) -> Option<Heu
     // There is none for a pointer with a tag.
     let payload = block.size.checked_sub(offset)?;
     if payload == 0 {
-        let is_empty_array = offset == WORD && block.family == Family::NewArray;
+        let is_empty_array = offset == WORD && block.family.is_array();
         return is_empty_array.then_some(Heuristic::NewArray);
     }
     let is_old_string = || {

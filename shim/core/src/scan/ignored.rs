@@ -5,7 +5,7 @@ use super::blocks::{BlockRef, Blocks, Reachability};
 use super::flood_fill::FloodFill;
 use super::roots;
 use crate::heap::ignored::{self, ARE_PARTIAL, Flags};
-use crate::heap::{alias, table};
+use crate::heap::{alias, records};
 use crate::sys::memory::Memory;
 use crate::sys::spans;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,13 +22,13 @@ pub(super) fn flood_from(flood: &mut FloodFill<'_>, memory: &dyn Memory, blocks:
     match Flags::now() {
         Flags::Unused => {}
         Flags::Ignored | Flags::Settling => blocks.for_each(|found| {
-            if table::is_flagged(found.block.address) && claim(&found) {
+            if records::is_flagged(found.block.address) && claim(&found) {
                 flood.add_block(&found.block);
                 flood.follow(|_, found| claim(found));
             }
         }),
         Flags::Lost => blocks.for_each(|found| {
-            if !table::is_flagged(found.block.address) {
+            if !records::is_flagged(found.block.address) {
                 claim(&found);
             }
         }),
@@ -76,7 +76,7 @@ fn settle(blocks: &Blocks) {
     let mut has_room = true;
     blocks.for_each(|found| has_room &= !is_lost(&found) || alias::of(found.block.site).is_some());
     if has_room {
-        blocks.for_each(|found| _ = table::set_flag(&found.block, is_lost(&found)));
+        blocks.for_each(|found| _ = records::set_flag(&found.block, is_lost(&found)));
         Flags::Lost.reach();
     }
 }

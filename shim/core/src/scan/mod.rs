@@ -6,6 +6,7 @@
 mod blank;
 pub mod blocks;
 pub mod classify;
+pub mod damage;
 mod filter;
 mod find_roots;
 mod flood_fill;

@@ -4,8 +4,9 @@
 //! recovers. Pages that were never written are not read at all.
 
 use super::written::WrittenPages;
-use crate::allocator::{self, ALLOCATOR, Allocator};
+use crate::allocator::{self, ALLOCATOR};
 use crate::glibc::malloc;
+use crate::heap::slot::Place;
 use crate::heap::{Block, table};
 use crate::sys::arch::{PAGE, SignalContext, copy_words, recover_from_copy};
 use crate::sys::memory::Memory;
@@ -76,6 +77,9 @@ impl Memory for ProcessMemory<'_> {
     }
 
     fn usable_size(&self, block: Span) -> usize {
+        if let Some(place) = Place::at(block.start) {
+            return place.usable_size();
+        }
         // glibc's own function would follow a damaged header out of the heap.
         let usable = if allocator::has_known_chunks() {
             self.word(block.start - WORD).map_or(0, malloc::usable_size)

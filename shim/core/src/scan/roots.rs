@@ -71,7 +71,7 @@ impl Trust {
     pub fn admits(self, word: usize, block: &Block, sites: &Sites) -> bool {
         let is_chunk = || {
             let end = block.address + malloc::least_usable_size(block.size);
-            allocator::is_glibc() && word == end - WORD
+            allocator::is_glibc() && word == end - WORD && !allocator::slabs::contains(word)
         };
         match self {
             Self::All => true,

@@ -18,7 +18,6 @@ pub enum AllocatedBy {
 
 #[derive(Default)]
 pub struct Sites {
-    nodes: Vec<Option<&'static Node>>,
     makers: Vec<Cell<Option<AllocatedBy>>>,
     /// In order of their start, each with the highest end so far.
     modules: Vec<(&'static Module, usize)>,
@@ -29,12 +28,6 @@ impl Sites {
     /// `first_since_fork` is for the child of a process that had other threads: the first id that
     /// was given out after the fork.
     pub fn collect(first_since_fork: Option<SiteId>) -> Self {
-        let mut nodes = vec![None; depot::next_id().0 as usize];
-        for node in depot::all() {
-            if let Some(slot) = nodes.get_mut(node.number as usize) {
-                *slot = Some(node);
-            }
-        }
         let mut modules: Vec<_> = modules::all().map(|module| (module, 0)).collect();
         modules.sort_unstable_by_key(|(module, _)| module.span.start);
         let mut highest = 0;
@@ -42,9 +35,8 @@ impl Sites {
             highest = module.span.end.max(highest);
             *reach = highest;
         }
-        let makers = vec![Cell::new(None); nodes.len()];
+        let makers = vec![Cell::new(None); depot::next_id().0 as usize];
         Self {
-            nodes,
             makers,
             modules,
             first_since_fork,
@@ -52,7 +44,7 @@ impl Sites {
     }
 
     pub fn node(&self, site: SiteId) -> Option<&'static Node> {
-        *self.nodes.get(site.0 as usize)?
+        ((site.0 as usize) < self.makers.len()).then(|| depot::with_id(site))?
     }
 
     /// The module that was at `address` when `stack` was stored.

@@ -16,12 +16,79 @@ pub const FOOTER: usize = 64;
 
 static MAPPINGS: AppendList<Span> = AppendList::new();
 
-/// For memory that holds no pointer, and so need not be left out of a scan.
-pub fn map_unlisted(length: usize) -> Option<usize> {
+static IS_LOCKING: AtomicBool = AtomicBool::new(false);
+
+fn map_near(address: usize, length: usize) -> Option<usize> {
     let protection = (libc::PROT_READ | libc::PROT_WRITE) as usize;
     let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as usize;
     // SAFETY: a new anonymous mapping disturbs nothing.
-    unsafe { call(libc::SYS_mmap, [0, length, protection, flags, usize::MAX]) }.ok()
+    unsafe {
+        call(
+            libc::SYS_mmap,
+            [address, length, protection, flags, usize::MAX],
+        )
+    }
+    .ok()
+}
+
+/// For memory that holds no pointer, and so need not be left out of a scan.
+pub fn map_unlisted(length: usize) -> Option<usize> {
+    if !IS_LOCKING.load(Relaxed) {
+        return map_near(0, length);
+    }
+    // A mapping that has been unlocked stays so when it grows.
+    let page = map_near(0, PAGE)?;
+    // SAFETY: nothing else knows of the page.
+    unsafe {
+        let _ = call(libc::SYS_munlock, [page, PAGE]);
+        let grown = call(
+            libc::SYS_mremap,
+            [page, PAGE, length, libc::MREMAP_MAYMOVE as usize],
+        );
+        grown.inspect_err(|_| unmap(page..page + PAGE)).ok()
+    }
+}
+
+/// The program has asked that all future mappings be locked, and the shim's must not use up its limit.
+pub fn avoid_locking() {
+    IS_LOCKING.store(true, Relaxed);
+}
+
+/// Maps just these pages, unless something is there already. They are not listed.
+pub fn map_at(pages: Span) -> bool {
+    let start = map_near(pages.start, pages.len());
+    if let Some(elsewhere) = start.filter(|&start| start != pages.start) {
+        // SAFETY: nothing else knows of the mapping.
+        unsafe { unmap(elsewhere..elsewhere + pages.len()) };
+    }
+    start == Some(pages.start)
+}
+
+/// # Safety
+/// Nothing may use the pages again.
+pub unsafe fn unmap(pages: Span) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { call(libc::SYS_munmap, [pages.start, pages.len()]) };
+}
+
+/// Faults the pages in with one call, where the kernel can.
+pub fn populate(pages: Span) {
+    // SAFETY: this advice changes no content.
+    unsafe { advise(pages, libc::MADV_POPULATE_WRITE) };
+}
+
+/// As with `mlockall`, pages that cannot be faulted in are no error.
+pub fn lock(pages: Span, on_fault: bool) {
+    // SAFETY: locking changes no content.
+    let _ = unsafe {
+        match on_fault {
+            true => call(
+                libc::SYS_mlock2,
+                [pages.start, pages.len(), libc::MLOCK_ONFAULT as usize],
+            ),
+            false => call(libc::SYS_mlock, [pages.start, pages.len()]),
+        }
+    };
 }
 
 fn list(mapping: Span) -> usize {
@@ -82,7 +149,7 @@ pub fn is_residency_known() -> bool {
         let mut answer = [1];
         let _ = kernel::resident_pages(page..page + PAGE, &mut answer);
         // SAFETY: nothing else knows of the page.
-        let _ = unsafe { call(libc::SYS_munmap, [page, PAGE]) };
+        unsafe { unmap(page..page + PAGE) };
         answer[0] & 1 == 0
     })
 }

@@ -3,15 +3,16 @@
 //! A state is never destroyed, since a thread allocates until its very last instruction. A new
 //! thread takes over that of one which the kernel no longer knows.
 
-use crate::allocator::ALLOCATOR;
-use crate::allocator::bins::Bins;
-use crate::allocator::quarantine::{self, Quarantine, Slot};
+use crate::allocator::quarantine::{self, Entry, Quarantine};
+use crate::allocator::slabs::Cache;
+use crate::allocator::{self, ALLOCATOR, Forwarding};
 use crate::config;
 use crate::sys::append_list::{AppendList, Link};
 use crate::sys::arch::Caller;
 use crate::sys::kernel::{self, Errno};
 use crate::sys::{Span, pages, signal, tls};
 use crate::unwind::{self, EntryPoint, SiteId, Workspace, depot, scopes};
+use leakshim_schema::BadPointer;
 use leakshim_schema::settings::Unwinder;
 use std::cell::{Cell, RefCell};
 use std::ptr;
@@ -46,17 +47,31 @@ impl RelaxedCell {
     }
 }
 
+/// A `free` of an unknown pointer, which the next allocator may be about to die of.
+#[derive(Clone, Copy)]
+pub struct DoubtfulFree {
+    pub problem: BadPointer,
+    pub address: usize,
+    pub site: SiteId,
+    /// The size and the site of the block that was last there.
+    pub block: Option<(usize, SiteId)>,
+    pub freed_at: Option<SiteId>,
+}
+
 #[repr(C, align(64))]
 pub struct Thread {
     /// Blocks below this size may take the hot path. Zero while anything asks for more care.
     pub hot_limit: RelaxedCell,
     pub allocs: RelaxedCell,
     pub bytes_allocated: RelaxedCell,
-    pub quarantine: Quarantine,
+    /// False if the user has asked that every block wait in the quarantine.
+    pub frees_at_once: bool,
+    /// How many of its latest stacks in a row were folded.
+    folds: Cell<usize>,
+    pub quarantine: Quarantine<Forwarding>,
+    pub doubtful_free: Cell<Option<DoubtfulFree>>,
     /// The address and size of a block that has no record while the allocator resizes it.
     pub resizing: [RelaxedCell; 2],
-    /// As `hot_limit`, for the full form of the hot path, which watchers leave open.
-    pub full_limit: RelaxedCell,
     /// Allocations, releases and host bytes that are yet to be added to the totals of `--growth`.
     pub pending_totals: [RelaxedCell; 3],
     /// The process id in the high half, and the thread id in the low half.
@@ -65,9 +80,10 @@ pub struct Thread {
     pub signal_stack: Span,
     /// Stays borrowed if a signal handler allocates during a walk.
     workspace: RefCell<&'static mut Workspace>,
+    pub cache: Cache,
 }
 
-// SAFETY: other threads use only the atomic fields, `signal_stack` and the quarantine's slots.
+// SAFETY: other threads use only the atomic fields, `signal_stack` and the quarantine's entries.
 unsafe impl Sync for Thread {}
 
 static THREADS: AppendList<Thread> = AppendList::new();
@@ -108,9 +124,7 @@ impl Thread {
         let me = identity();
         let thread = Self::take_abandoned(me).or_else(|| Self::create(me))?;
         thread.stack.set((0, 0));
-        if is_ignoring() {
-            thread.close_hot_path();
-        }
+        thread.hot_limit.set(0);
         tls::THREAD.set(ptr::from_ref(thread) as usize);
         if signal::alternate_stack().is_none() {
             // SAFETY: the memory passes to another thread only when this one is gone.
@@ -150,33 +164,32 @@ impl Thread {
         } else {
             8
         };
-        let budget = config::get()
-            .quarantine
-            .unwrap_or(quarantine::DEFAULT_BYTES / share);
-        let slot_count = quarantine::slots_for(budget);
+        let chosen = config::get().quarantine;
+        let budget = chosen.unwrap_or(quarantine::DEFAULT_BYTES / share);
+        let (patience, entry_count) = match (chosen, allocator::has_slabs()) {
+            (Some(_), _) => (usize::MAX, quarantine::entries_for(budget)),
+            (None, false) => (50_000, quarantine::entries_for(budget)),
+            // Nearly all that it gets is large.
+            (None, true) => (2_000, 64),
+        };
+        let entries_length = (entry_count * size_of::<Entry>()).next_multiple_of(64);
         let length =
-            SIGNAL_STACK + size_of::<Link<Self>>() + size_of::<Workspace>() + size_of::<Bins>();
-        let start = pages::map(length + slot_count * size_of::<Slot>())?;
-        let link = (start + SIGNAL_STACK) as *mut Link<Self>;
-        // SAFETY: the parts lie one after another in a new, lasting mapping, each aligned, and
-        // zeroes are a valid workspace, bins and slots.
+            SIGNAL_STACK + entries_length + size_of::<Link<Self>>() + size_of::<Workspace>();
+        let start = pages::map(length)?;
+        // SAFETY: the parts lie one after another in a new, lasting mapping, each aligned. Zeroes are
+        // valid for every field that is not written, and writing them would take pages and stack.
         let link = unsafe {
-            let workspace = link.add(1).cast::<Workspace>();
-            let bins = workspace.add(1).cast::<Bins>();
-            let slots = std::slice::from_raw_parts(bins.add(1).cast(), slot_count);
-            link.write(Link::new(Self {
-                hot_limit: RelaxedCell::default(),
-                allocs: RelaxedCell::default(),
-                bytes_allocated: RelaxedCell::default(),
-                quarantine: Quarantine::new(ALLOCATOR, budget, slots, &*bins),
-                resizing: Default::default(),
-                full_limit: RelaxedCell::default(),
-                pending_totals: Default::default(),
-                owner: AtomicU64::new(me),
-                stack: Cell::new((0, 0)),
-                signal_stack: start..start + SIGNAL_STACK,
-                workspace: RefCell::new(&mut *workspace),
-            }));
+            let entries = std::slice::from_raw_parts((start + SIGNAL_STACK) as _, entry_count);
+            let link = (start + SIGNAL_STACK + entries_length) as *mut Link<Self>;
+            let thread = &raw mut (*link).value;
+            (&raw mut (*thread).frees_at_once).write(chosen.is_none_or(|bytes| bytes == 0));
+            (&raw mut (*thread).quarantine)
+                .write(Quarantine::new(ALLOCATOR, budget, patience, entries));
+            (&raw mut (*thread).doubtful_free).write(Cell::new(None));
+            (&raw mut (*thread).owner).write(AtomicU64::new(me));
+            (&raw mut (*thread).signal_stack).write(start..start + SIGNAL_STACK);
+            (&raw mut (*thread).workspace)
+                .write(RefCell::new(&mut *link.add(1).cast::<Workspace>()));
             &*link
         };
         THREAD_COUNT.fetch_add(1, Relaxed);
@@ -194,9 +207,28 @@ impl Thread {
         self.stack.set((stack.start, stack.end));
     }
 
-    pub fn close_hot_path(&self) {
-        self.hot_limit.set(0);
-        self.full_limit.set(0);
+    #[inline(always)]
+    pub fn count_allocation(&self, size: usize) {
+        self.allocs.add(1);
+        self.bytes_allocated.add(size);
+    }
+
+    /// Whether its next stack is so likely to be folded that trying to recall it would waste time.
+    #[inline(always)]
+    pub fn is_folding(&self) -> bool {
+        self.folds.get() >= 4
+    }
+
+    #[inline(never)]
+    fn fold(&self, function: &'static EntryPoint, caller: Caller) -> Option<&'static depot::Node> {
+        let mut workspace = self.workspace.try_borrow_mut().ok()?;
+        let node = unwind::capture_folded(function, caller, self.stack(), &mut workspace);
+        self.folds.set(if node.is_some() {
+            self.folds.get() + 1
+        } else {
+            0
+        });
+        node
     }
 }
 
@@ -210,9 +242,17 @@ pub fn is_ignoring() -> bool {
 #[inline]
 pub fn capture(function: &'static EntryPoint, caller: Caller) -> SiteId {
     let is_fast = config::get().unwinder == Unwinder::Fast;
-    let known = is_fast.then(|| depot::recall(function, caller)).flatten();
+    let folding = Thread::current().filter(|thread| thread.is_folding());
+    let known = folding.and_then(|thread| thread.fold(function, caller));
+    let known = known.or_else(|| is_fast.then(|| depot::recall(function, caller))?);
     let node = known.or_else(|| {
         let thread = Thread::current_or_new()?;
+        if let Some(folded) = (is_fast && folding.is_none())
+            .then(|| thread.fold(function, caller))
+            .flatten()
+        {
+            return Some(folded);
+        }
         let mut workspace = thread.workspace.try_borrow_mut().ok()?;
         unwind::capture(function, caller, thread.stack(), &mut workspace)
     });

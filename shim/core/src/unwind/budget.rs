@@ -1,5 +1,5 @@
-//! Shares out the stack ids. Recursion can lead to one call site by millions of stacks, which would
-//! leave none for the rest of the program. Takes no lock, and may run anywhere.
+//! Shares out the stack ids. A call site that has many stacks gets its recursion folded, and one that
+//! still threatens to use up the ids gets its stacks cut. Takes no lock, and may run anywhere.
 
 use super::node::next_id;
 use crate::config;
@@ -29,12 +29,46 @@ const CUTS: [Cut; 2] = [
     },
 ];
 
+/// Once a call site has `share` stacks, a new one keeps at least so many of its innermost callers, and
+/// so many of those that recur.
+#[derive(Clone, Copy)]
+pub struct Fold {
+    share: u32,
+    pub callers: usize,
+    pub recurring: u16,
+}
+
+/// The mildest first. That leaves a loss record of Memcheck's usual length as it is.
+const FOLDS: [Fold; 3] = [
+    Fold {
+        share: 1_024,
+        callers: 11,
+        recurring: 4,
+    },
+    Fold {
+        share: 4_096,
+        callers: 4,
+        recurring: 4,
+    },
+    Fold {
+        share: 16_384,
+        callers: 1,
+        recurring: 1,
+    },
+];
+
 const SITE_BITS: u32 = 12;
 /// The number of stacks, by a hash of their call site.
 static SHARES: [AtomicU32; 1 << SITE_BITS] = [const { AtomicU32::new(0) }; 1 << SITE_BITS];
 
 fn share_of(call_site: usize) -> &'static AtomicU32 {
     &SHARES[call_site.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SITE_BITS)]
+}
+
+#[inline(always)]
+pub fn fold_at(call_site: usize) -> Option<Fold> {
+    let share = share_of(call_site).load(Relaxed);
+    FOLDS.into_iter().rfind(|fold| fold.share <= share)
 }
 
 pub fn count_stack(call_site: usize) {

@@ -16,8 +16,8 @@
 use super::budget;
 use super::index::{Index, Table};
 use super::node::{Arena, Key, Place, Shape};
-pub use super::node::{Node, all, next_id};
-use super::site::EntryPoint;
+pub use super::node::{Node, next_id, with_id};
+use super::site::{EntryPoint, SiteId};
 use super::trace::{Probe, Trace};
 use crate::sys::Span;
 use crate::sys::arch::{Caller, first_difference, prefetch};
@@ -129,16 +129,67 @@ pub fn store(
             return Some(node);
         }
     }
-    let mix = |hash: usize, address: usize| {
-        (hash.rotate_left(26) ^ address).wrapping_mul(0x517c_c1b7_2722_0a95)
-    };
+    store_list(function, call_site, trace.return_addresses())
+}
+
+/// Finds or adds a stack that cannot be recalled.
+pub fn store_list(
+    function: &'static EntryPoint,
+    call_site: usize,
+    addresses: impl Iterator<Item = usize> + Clone,
+) -> Option<&'static Node> {
     let key = Key {
-        word: trace.return_addresses().fold(0, mix),
+        word: addresses.clone().fold(0, mix),
         link: ptr::from_ref(function) as usize,
     };
-    let list = trace.return_addresses().map(Probe::unplaced);
+    let list = addresses.map(Probe::unplaced);
     let is_same = |node: &Node| list.clone().eq(node.probes().iter().copied());
-    let find = || Table::current()?.find(key, is_same);
+    find_or_add(key, is_same, function, call_site, list.clone())
+}
+
+#[inline(always)]
+pub(super) fn mix(hash: usize, word: usize) -> usize {
+    (hash.rotate_left(26) ^ word).wrapping_mul(0x517c_c1b7_2722_0a95)
+}
+
+/// No other key has an odd link. The hash has 64 bits, and is trusted.
+#[inline(always)]
+fn folded_key(function: &'static EntryPoint, hash: usize) -> Key {
+    Key {
+        word: hash,
+        link: ptr::from_ref(function) as usize | 1,
+    }
+}
+
+#[inline(always)]
+pub(super) fn find_folded(function: &'static EntryPoint, hash: usize) -> Option<&'static Node> {
+    Table::current()?.find(folded_key(function, hash), |_| true)
+}
+
+pub(super) fn store_folded(
+    function: &'static EntryPoint,
+    hash: usize,
+    call_site: usize,
+    addresses: impl Iterator<Item = usize> + Clone,
+) -> Option<&'static Node> {
+    let list = addresses.map(Probe::unplaced);
+    find_or_add(
+        folded_key(function, hash),
+        |_| true,
+        function,
+        call_site,
+        list,
+    )
+}
+
+fn find_or_add(
+    key: Key,
+    is_same: impl Fn(&Node) -> bool,
+    function: &'static EntryPoint,
+    call_site: usize,
+    list: impl Iterator<Item = Probe> + Clone,
+) -> Option<&'static Node> {
+    let find = || Table::current()?.find(key, &is_same);
     find().or_else(|| {
         let mut depot = DEPOT.lock();
         let place = Place {
@@ -146,7 +197,7 @@ pub fn store(
             shape: Shape::List,
             position: 0,
         };
-        find().or_else(|| depot.add(place, function, call_site, list.clone()))
+        find().or_else(|| depot.add(place, function, call_site, list))
     })
 }
 
@@ -205,25 +256,26 @@ impl Depot {
     }
 }
 
-/// Stops recognising stacks that pass through `code`. Their ids keep their meaning.
-pub fn forget(code: Span) {
+/// Stops recognising stacks that pass through `code`, none of which is older than `first`. Their ids
+/// keep their meaning.
+pub fn forget(code: Span, first: SiteId) {
     let mut depot = DEPOT.lock();
-    depot.index.remove_where(|node| {
+    // A branch is younger than its parent.
+    for node in (first.0..next_id().0).filter_map(|id| with_id(SiteId::of_stack(id))) {
+        let is_forgotten = |node: &Node| node.is_forgotten().load(Relaxed);
         let own = node
             .probes()
             .iter()
             .filter_map(|probe| probe.return_address());
         let mut own = own.chain(node.leading_address());
-        let doomed = own.any(|address| code.contains(&(address - 1)));
-        if doomed {
+        if !is_forgotten(node)
+            && (node.parent().is_some_and(is_forgotten)
+                || own.any(|address| code.contains(&(address - 1))))
+        {
             node.is_forgotten().store(true, Relaxed);
+            depot.index.remove(node);
         }
-        doomed
-    });
-    depot.index.remove_where(|node| {
-        let mut ancestors = std::iter::successors(node.parent(), |node| node.parent());
-        ancestors.any(|node| node.is_forgotten().load(Relaxed))
-    });
+    }
 }
 
 /// Stops recognising any stack, so that every later call gets an id from [`next_id`] on.
@@ -301,7 +353,7 @@ mod tests {
             let (caller, trace) = walked(&stack, true);
             (caller, store(function, caller, &trace).unwrap())
         });
-        forget(plugin..plugin + 4096);
+        forget(plugin..plugin + 4096, stored[0].1.id());
         assert_eq!(
             stored.map(|(caller, _)| recall(function, caller).is_some()),
             [true, false]

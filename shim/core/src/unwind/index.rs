@@ -121,17 +121,12 @@ impl Index {
 
     pub fn remove(&mut self, node: &Node) {
         let onwards = Table::current().map(|table| &table.slots()[table.home(node.key)..]);
-        let mut slots = onwards.into_iter().flatten();
+        let mut slots = onwards
+            .into_iter()
+            .flatten()
+            .take_while(|slot| !slot.load(Relaxed).is_null());
         if let Some(slot) = slots.find(|slot| ptr::eq(slot.load(Relaxed), node)) {
             slot.store(ptr::from_ref(&REMOVED).cast_mut(), Release);
-        }
-    }
-
-    pub fn remove_where(&mut self, doomed: impl Fn(&Node) -> bool) {
-        for slot in Table::current().into_iter().flat_map(Table::slots) {
-            if occupant(slot).is_some_and(&doomed) {
-                slot.store(ptr::from_ref(&REMOVED).cast_mut(), Release);
-            }
         }
     }
 

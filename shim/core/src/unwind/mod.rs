@@ -3,15 +3,18 @@
 //! A stack that has been seen before is recognised by [`depot::recall`] without being walked.
 //! A new one is walked by cached rules, or with every register where a frame needs that.
 
+mod age;
 pub mod budget;
 mod cfi;
 pub mod depot;
+mod fold;
 pub mod full_walk;
 mod index;
 pub mod jit;
 pub mod modules;
 mod node;
 mod quick_walk;
+pub mod recursion;
 mod reference;
 mod rules;
 pub mod scopes;
@@ -28,6 +31,7 @@ use crate::glibc::loader;
 use crate::sys::arch::Caller;
 use crate::sys::lock::{self, RawLock};
 use crate::sys::{Span, kernel};
+use age::Age;
 use leakshim_schema::settings::Unwinder;
 use side_stack::SideStack;
 use trace::Trace;
@@ -37,11 +41,39 @@ use trace::Trace;
 pub struct Workspace {
     side_stack: SideStack,
     trace: Trace,
+    chain: fold::Chain,
 }
 
 /// This layer's locks, outermost first.
 pub fn locks() -> [&'static RawLock; 4] {
     [scopes::lock(), jit::lock(), modules::lock(), depot::lock()]
+}
+
+/// The same as [`capture`] if the stack's recursion is to be [folded](fold), and otherwise `None`.
+#[inline(always)]
+pub fn capture_folded(
+    function: &'static EntryPoint,
+    caller: Caller,
+    stack: Span,
+    workspace: &mut Workspace,
+) -> Option<&'static depot::Node> {
+    lock::may_record().then_some(())?;
+    fold::capture(
+        function,
+        caller,
+        stack,
+        &mut workspace.chain,
+        &mut workspace.side_stack,
+    )
+}
+
+/// A stack of which only the innermost caller is known.
+pub fn of_one_caller(function: &'static EntryPoint, return_address: usize) -> SiteId {
+    let node = lock::may_record().then(|| {
+        modules::note_at(return_address);
+        depot::store_list(function, return_address, std::iter::once(return_address))
+    });
+    node.flatten().map_or(SiteId::UNKNOWN, depot::Node::id)
 }
 
 /// Walks the stack of a call to `function`. `stack` is the thread's own, as far as it is known.
@@ -50,7 +82,9 @@ pub fn capture(
     function: &'static EntryPoint,
     caller: Caller,
     stack: Span,
-    Workspace { side_stack, trace }: &mut Workspace,
+    Workspace {
+        side_stack, trace, ..
+    }: &mut Workspace,
 ) -> Option<&'static depot::Node> {
     lock::may_record().then_some(())?;
     let mut walk = |trace: &mut Trace| {
@@ -78,23 +112,23 @@ pub fn capture(
 }
 
 /// Drops all that is known about code which is going away, as other code may take its place.
-fn forget_code(code: Span) {
-    rules::forget(code.clone());
-    depot::forget(code);
+fn forget_code(code: Span, since: Age) {
+    rules::forget(code.clone(), since.rules);
+    depot::forget(code, since.first_site);
 }
 
 /// The loader is freeing `block`. If that is a module's `link_map`, the module has been unloaded,
 /// whether by the program's `dlclose` or by libc's own.
 pub fn loader_frees(block: usize) {
     loader::forget(block);
-    if let Some(code) = lock::may_lock().then(|| modules::unload(block)).flatten() {
-        forget_code(code);
+    if let Some(module) = lock::may_lock().then(|| modules::unload(block)).flatten() {
+        forget_code(module.span.clone(), module.age);
     }
 }
 
 /// The program is withdrawing the unwind tables that it registered at `section`.
 pub fn deregister(section: usize) {
     if let Some(code) = lock::may_lock().then(|| jit::deregister(section)).flatten() {
-        forget_code(code);
+        forget_code(code, Age::OLDEST);
     }
 }

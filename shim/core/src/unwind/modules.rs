@@ -1,6 +1,7 @@
 //! The executable and the libraries that stacks have passed through, unloaded ones included.
 //! Adding one may run inside malloc. The list may be read anywhere.
 
+use super::age::Age;
 use super::node::next_id;
 use super::site::SiteId;
 use crate::glibc::{loader, next};
@@ -73,8 +74,8 @@ pub struct Module {
     /// Only where there is no build id to tell a rebuilt file by.
     pub file: Option<Status>,
     pub role: Role,
-    /// The ids of the stacks that were stored while it was loaded.
-    first_site: SiteId,
+    pub(super) age: Age,
+    /// The first stack that was stored after it was unloaded.
     end_site: AtomicU32,
 }
 
@@ -94,7 +95,7 @@ impl Module {
             path,
             build_id,
             role: Role::of(object),
-            first_site: next_id(),
+            age: Age::now(),
             end_site: AtomicU32::new(u32::MAX),
         }
     }
@@ -114,7 +115,7 @@ impl Module {
     }
 
     pub fn was_loaded_for(&self, site: SiteId) -> bool {
-        (self.first_site.0..self.end_site.load(Relaxed)).contains(&site.0)
+        (self.age.first_site.0..self.end_site.load(Relaxed)).contains(&site.0)
     }
 }
 
@@ -140,11 +141,11 @@ pub fn note_at(address: usize) -> Option<&'static Module> {
     loader::locate(address).map(note)
 }
 
-/// Returns the module's addresses, if `link_map` is that of a module on the list.
-pub fn unload(link_map: usize) -> Option<Span> {
+/// Returns the module, if `link_map` is that of a module on the list.
+pub fn unload(link_map: usize) -> Option<&'static Module> {
     let module = LOADED.lock().remove(&link_map)?;
     module.end_site.store(next_id().0, Relaxed);
-    Some(module.span.clone())
+    Some(module)
 }
 
 /// For a check: every object that is loaded, whether or not a stack has passed through it.

@@ -3,11 +3,11 @@
 
 use super::site::{EntryPoint, SiteId};
 use super::trace::Probe;
-use crate::sys::append_list::{AppendList, Link};
-use crate::sys::pages;
+use crate::sys::sparse::Lazy;
+use crate::sys::{Span, pages};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// The key under which the index has a node.
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -115,13 +115,6 @@ impl Node {
     }
 }
 
-/// Nodes lie end to end from `start` to `end`.
-struct Chunk {
-    start: usize,
-    end: AtomicUsize,
-}
-
-static CHUNKS: AppendList<Chunk> = AppendList::new();
 static NEXT_ID: AtomicU32 = AtomicU32::new(SiteId::UNKNOWN.0 + 1);
 
 /// Every stack stored so far has a smaller id, and every later one does not.
@@ -133,17 +126,17 @@ const fn footprint(probe_count: usize) -> usize {
     size_of::<Preface>() + size_of::<Node>() + (probe_count + 1) * size_of::<Probe>()
 }
 
-pub fn all() -> impl Iterator<Item = &'static Node> {
-    CHUNKS.iter().flat_map(|chunk| {
-        let (mut next, end) = (chunk.start, chunk.end.load(Acquire));
-        std::iter::from_fn(move || {
-            (next < end).then_some(())?;
-            // SAFETY: a whole node is written before `end` moves past it.
-            let node = unsafe { &*((next + size_of::<Preface>()) as *const Node) };
-            next += footprint(node.probes().len());
-            Some(node)
-        })
-    })
+const ID_CHUNK: usize = 1 << 12;
+/// The address of each node.
+static BY_ID: [Lazy<AtomicU64, ID_CHUNK>; (1 << SiteId::BITS) / ID_CHUNK] =
+    [const { Lazy::new() }; _];
+
+/// `None` for the unknown stack.
+#[inline]
+pub fn with_id(id: SiteId) -> Option<&'static Node> {
+    let cell = &BY_ID.get(id.0 as usize / ID_CHUNK)?.get()?[id.0 as usize % ID_CHUNK];
+    // SAFETY: a cell is zero, or the address of a whole node.
+    unsafe { (cell.load(Acquire) as *const Node).as_ref() }
 }
 
 /// Where a new node goes in the tree.
@@ -155,30 +148,28 @@ pub struct Place {
 
 /// The right to add nodes. There is one, behind the depot's lock.
 pub struct Arena {
-    limit: usize,
+    spare: Span,
     pub bytes: usize,
 }
 
 impl Arena {
     pub const fn new() -> Self {
-        Self { limit: 0, bytes: 0 }
+        Self {
+            spare: 0..0,
+            bytes: 0,
+        }
     }
 
-    fn chunk_with_room(&mut self, size: usize) -> Option<&'static Chunk> {
-        let newest = CHUNKS.iter().next();
-        if let Some(chunk) = newest.filter(|chunk| chunk.end.load(Acquire) + size <= self.limit) {
-            return Some(chunk);
+    fn take(&mut self, size: usize) -> Option<usize> {
+        if self.spare.len() < size {
+            let length = (self.bytes / 4)
+                .next_power_of_two()
+                .clamp(256 << 10, 8 << 20);
+            self.spare = pages::map_dense(length).map(|start| start..start + length)?;
         }
-        let length = self.bytes.next_power_of_two().clamp(256 << 10, 8 << 20);
-        let link = pages::map_dense(length)? as *mut Link<Chunk>;
-        let start = link as usize + size_of::<Link<Chunk>>();
-        self.limit = link as usize + length;
-        let end = AtomicUsize::new(start);
-        // SAFETY: the mapping is new, aligned and never unmapped.
-        Some(CHUNKS.push(unsafe {
-            link.write(Link::new(Chunk { start, end }));
-            &*link
-        }))
+        self.spare.start += size;
+        self.bytes += size;
+        Some(self.spare.start - size)
     }
 
     /// Fails when memory or ids run out.
@@ -190,9 +181,9 @@ impl Arena {
     ) -> Option<&'static Node> {
         let id = Some(next_id()).filter(|id| id.0 < SiteId::LIMIT)?;
         let probe_count = probes.clone().count();
-        let chunk = self.chunk_with_room(footprint(probe_count))?;
-        let preface = chunk.end.load(Acquire) as *mut Preface;
-        // SAFETY: the chunk has room for all of this, and nobody reads it before `end` moves.
+        let cell = &BY_ID[id.0 as usize / ID_CHUNK].get_or_map()?[id.0 as usize % ID_CHUNK];
+        let preface = self.take(footprint(probe_count))? as *mut Preface;
+        // SAFETY: there is room for all of this, and nobody knows of it yet.
         let node = unsafe {
             preface.write(Preface {
                 probe_count: probe_count as u32,
@@ -213,11 +204,8 @@ impl Arena {
             }
             &*node
         };
-        self.bytes += footprint(probe_count);
+        cell.store(ptr::from_ref(node) as u64, Release);
         NEXT_ID.store(id.0 + 1, Release);
-        chunk
-            .end
-            .store(preface as usize + footprint(probe_count), Release);
         Some(node)
     }
 }

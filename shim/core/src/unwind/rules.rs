@@ -1,6 +1,7 @@
 //! How to step out of the frame at an address, in a form small enough to cache in one word.
 //! A hit takes no lock. May run inside malloc.
 
+use super::age::RULES;
 use super::cfi::{Fde, Row};
 use super::jit;
 use super::modules::{self, Role};
@@ -9,8 +10,8 @@ use crate::glibc::loader;
 use crate::sys::arch::{FP, PC, SP};
 use crate::sys::{Span, WORD};
 use gimli::{CfaRule, Operation, RegisterRule, UnwindExpression};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU16, AtomicU64};
 
 /// How to find the canonical CFA (CFA), which is the caller's stack pointer. The return
 /// address lies just below it, so a step is `sp = CFA; pc = *(CFA - 8)`.
@@ -144,26 +145,37 @@ const SET_BITS: u32 = 14;
 static CACHE: [[AtomicU64; 2]; 1 << SET_BITS] =
     [const { [const { AtomicU64::new(0) }; 2] }; 1 << SET_BITS];
 
+/// The sets that the latest rules went into.
+static LATEST: [AtomicU16; 1024] = [const { AtomicU16::new(0) }; 1024];
+
 /// A call is at least two bytes long, so the lowest bit tells no two call sites apart.
 fn set_and_tag(address: usize) -> (usize, u64) {
     let tag = address >> (SET_BITS + 1);
     ((address >> 1 ^ tag) % CACHE.len(), tag as u64)
 }
 
-#[inline]
+#[inline(always)]
 pub fn lookup(address: usize, side_stack: &mut SideStack) -> Rule {
     let (set, tag) = set_and_tag(address);
-    let ways = &CACHE[set];
-    let mut entries = ways.iter().map(|way| way.load(Relaxed));
-    if let Some(entry) = entries.find(|&entry| entry >> 32 == tag && entry != 0) {
-        return Rule(entry as u32);
+    let mut entries = CACHE[set].iter().map(|way| way.load(Relaxed));
+    match entries.find(|&entry| entry >> 32 == tag && entry != 0) {
+        Some(entry) => Rule(entry as u32),
+        None => learn(address, side_stack),
     }
+}
+
+#[cold]
+#[inline(never)]
+fn learn(address: usize, side_stack: &mut SideStack) -> Rule {
+    let (set, tag) = set_and_tag(address);
+    let ways = &CACHE[set];
     let mut rule = Rule::only(Cfa::Unknown);
     if jit::has_any() || loader::locate(address).is_some() {
         side_stack.run(&mut || rule = work_out(address));
     }
     // Unknown code may be given tables later, or be replaced without notice.
     if rule.cfa() != Cfa::Unknown {
+        LATEST[RULES.fetch_add(1, Relaxed) % LATEST.len()].store(set as u16, Relaxed);
         ways[1].store(ways[0].load(Relaxed), Relaxed);
         ways[0].store(tag << 32 | u64::from(rule.0), Relaxed);
     }
@@ -186,12 +198,21 @@ fn work_out(address: usize) -> Rule {
     })
 }
 
-pub fn forget(code: Span) {
+/// None of the first `since` rules that were cached is for this code.
+pub fn forget(code: Span, since: usize) {
     let tags = set_and_tag(code.start).1..=set_and_tag(code.end).1;
-    for way in CACHE.as_flattened() {
-        if tags.contains(&(way.load(Relaxed) >> 32)) {
-            way.store(0, Relaxed);
-        }
+    let forget = |set: &[AtomicU64; 2]| {
+        let doomed = set
+            .iter()
+            .filter(|way| tags.contains(&(way.load(Relaxed) >> 32)));
+        doomed.for_each(|way| way.store(0, Relaxed));
+    };
+    // Half of the log is left to what other threads add meanwhile.
+    match since..RULES.load(Relaxed) {
+        later if later.len() > LATEST.len() / 2 => CACHE.iter().for_each(forget),
+        later => later.for_each(|number| {
+            forget(&CACHE[usize::from(LATEST[number % LATEST.len()].load(Relaxed))])
+        }),
     }
 }
 

@@ -6,7 +6,7 @@ use super::graphs;
 use super::records::LEDGER;
 use crate::events::{Error, errors};
 use crate::gaps::Gap;
-use crate::ledger::{Records, Tracked};
+use crate::ledger::{Freed, Records, Tracked};
 use crate::unwind::SiteId;
 use cudarc::driver::sys::CUresult;
 use leakshim_schema::{BadFree, Fault, Resource, Space};
@@ -32,13 +32,11 @@ impl Release {
 
     fn error(&self, problem: BadFree, block: Option<&Block>, freed_at: Option<SiteId>) -> Error {
         Error {
-            fault: Fault::InvalidDeviceFree(problem),
-            count: 1,
-            site: self.site,
             address: self.value,
             size: block.map_or(0, |block| block.size),
             allocated_at: block.map(|block| block.site),
             freed_at,
+            ..Error::new(Fault::InvalidDeviceFree(problem), self.site)
         }
     }
 
@@ -104,20 +102,23 @@ impl Release {
         }
         let around = |block: &Block| is_memory(block) && block.span().contains(&self.value);
         let around = ledger.blocks().find(around);
-        // A block that has since been allocated over the address makes the old free no news.
-        let freed = ledger
-            .freed
-            .iter()
-            .rev()
-            .find(|freed| freed.allocation.address == self.value);
+        let lives = ledger.freed.iter().rev();
+        let mut lives = lives.filter(|freed| freed.allocation.address == self.value);
+        let (freed, earlier) = (lives.next(), lives.next());
+        let life = |freed: &Freed| [freed.allocation.site, freed.freed_at];
         match (around, freed) {
             (Some(block), _) => {
                 let offset = (self.value - block.value) as u64;
-                Some(self.error(BadFree::Interior(offset), Some(&block), None))
+                Some(Error {
+                    earlier_life: freed.map(life),
+                    ..self.error(BadFree::Interior(offset), Some(&block), None)
+                })
             }
             (None, Some(freed)) => Some(Error {
                 size: freed.allocation.size,
                 allocated_at: Some(freed.allocation.site),
+                // A stale pointer from that life may have freed this block.
+                earlier_life: earlier.map(life),
                 ..self.error(BadFree::AlreadyFreed, None, Some(freed.freed_at))
             }),
             (None, None) => {

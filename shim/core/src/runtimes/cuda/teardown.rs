@@ -5,7 +5,7 @@ use super::contexts::{self, Context};
 use super::guards::{self, Wait, quarantine};
 use super::records::LEDGER;
 use super::{captures, sparse_arrays};
-use crate::heap::table::{Granule, Leaf};
+use crate::heap::records;
 use crate::ledger::Tracked;
 use crate::sys::arch::{ADDRESS_BITS, PAGE};
 use crate::sys::{Span, WORD, kernel, pages};
@@ -47,11 +47,10 @@ impl Teardown {
         let values: FxHashSet<usize> = held.map(|block| block.value).collect();
         let lowest = values.iter().copied().min().unwrap_or(0);
         let range = lowest..=values.iter().copied().max().unwrap_or(0);
-        let granule = Granule::chosen();
         // Pinned memory can be gigabytes of numbers, and nearly all fail the comparisons that come
         // before each lookup.
         let is_pointer = |word| {
-            (PAGE..1 << ADDRESS_BITS).contains(&word) && Leaf::of(word, granule).is_some()
+            (PAGE..1 << ADDRESS_BITS).contains(&word) && records::may_be_in_block(word)
                 || range.contains(&word) && values.contains(&word)
         };
         for block in blocks.iter().filter(|block| block.is_host_readable()) {

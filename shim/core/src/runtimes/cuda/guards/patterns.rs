@@ -141,6 +141,7 @@ fn find_damage(block: &Block, area: Area, session: &Session) -> Result<Option<Da
 
 fn report(block: &Block, fault: fn(Damage) -> Fault, damage: Damage, at: SiteId) {
     errors::report(Error {
+        earlier_life: None,
         address: block.value.wrapping_add_signed(damage.offset as isize),
         fault: fault(damage),
         count: 1,
