@@ -13,10 +13,10 @@ const LARGE: usize = 4 * PAGE;
 /// Above this it pays to give pages back rather than to fill them.
 const HUGE: usize = 256 * PAGE;
 
-/// Zeroes a slot.
+/// Zeroes a small block.
 ///
 /// # Safety
-/// `block` must have `usable` writable bytes, which is 8 more than a non-zero multiple of 16.
+/// `block` must have `usable` writable bytes, at least 16.
 #[inline(always)]
 pub unsafe fn small(block: usize, usable: usize) {
     let end = block + usable;
@@ -49,12 +49,13 @@ fn memo_of(span: &Span) -> &'static AtomicUsize {
 ///
 /// # Safety
 /// `span` must be part of a block that nothing uses yet.
-#[inline]
+#[inline(always)]
 pub unsafe fn any(span: Span) {
     // SAFETY: the caller's promise.
     unsafe {
         match span.len() {
             0 => {}
+            16..=256 if config::get().fill == 0 => small(span.start, span.len()),
             1..LARGE => fill(span),
             _ if memo_of(&span).load(Relaxed) == span.start ^ span.len() << 32 => fill(span),
             _ => resident_part(span),

@@ -92,7 +92,7 @@ impl<O: Outlet> Quarantine<O> {
     ///
     /// # Safety
     /// The program must just have freed it.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn admit(&self, block: Span, note: usize) {
         let Ok(mut queue) = self.queue.try_borrow_mut() else {
             // SAFETY: the caller's promise.
@@ -145,7 +145,7 @@ impl<O: Outlet> Quarantine<O> {
         charge
     }
 
-    #[inline]
+    #[inline(always)]
     fn release_oldest(&self, queue: &mut Queue) {
         let entry = &self.entries[queue.oldest];
         queue.oldest = Some(queue.oldest + 1)
@@ -267,7 +267,7 @@ mod tests {
     #[test]
     fn a_block_that_is_too_large_to_hold_is_still_remembered() {
         let quarantine = quarantine(usize::MAX);
-        assert_eq!(admit(&quarantine, 1, 100), []);
+        assert!(admit(&quarantine, 1, 100).is_empty());
         assert_eq!(admit(&quarantine, 2, BUDGET + 1), [2]);
         let found = [1, 2, 3].map(|block| quarantine.find(block).map(|it| (it.is_held, !it.note)));
         assert_eq!(found, [Some((true, 1)), Some((false, 2)), None]);

@@ -32,7 +32,7 @@ fn obtain(thread: Option<&Thread>, size: usize, allocate: &dyn Fn(usize) -> usiz
 ///
 /// # Safety
 /// The block must be live, and nothing may use that part of it yet.
-#[inline]
+#[inline(always)]
 unsafe fn wipe_from(offset: usize, address: usize, request: &Request) {
     // Not every block can be measured. A sanitizer cannot while it starts, and an allocator that
     // lacks a rarer function, as jemalloc lacks `pvalloc`, leaves that to glibc.

@@ -68,8 +68,7 @@ fn set_hot_limit(thread: &Thread) {
     let is_open = may_use_slabs()
         && thread.frees_at_once
         && config::get().unwinder == Unwinder::Fast
-        && !thread::is_ignoring()
-        && !thread.is_folding();
+        && !thread::is_ignoring();
     thread
         .hot_limit
         .set(usize::from(is_open) * (slabs::MAX_SIZE + 1));

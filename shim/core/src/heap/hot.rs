@@ -1,8 +1,8 @@
 //! The hot path: a small block, from a stack that has been seen before, with nothing wrong. May run
 //! anywhere. Whatever it declines goes to [`host`](super::host), which gives the same results.
 //!
-//! Each function is compiled with and without the calls to the watchers, so that a program which has
-//! none pays one branch for them.
+//! Each function is compiled twice. The `FULL` form also tells the watchers and folds stacks. It is
+//! tried once the plain form has declined, so that the plain one has no code for either.
 
 use super::Family;
 use super::freed_by::FreedBy;
@@ -11,17 +11,17 @@ use crate::allocator::slabs::{Class, Slot, youth};
 use crate::config;
 use crate::events::watchers::{self, Allocation, Call, Watcher};
 use crate::sys::arch::{Caller, scrub_dead_stack};
-use crate::threads::thread::Thread;
+use crate::threads::thread::{self, Thread};
 use crate::unwind::{EntryPoint, SiteId, depot};
 
 #[inline(always)]
-fn tell<const WATCHED: bool>(
+fn tell<const FULL: bool>(
     address: usize,
     size: usize,
     site: impl FnOnce() -> SiteId,
     event: impl Fn(&dyn Watcher, &Allocation),
 ) {
-    if WATCHED {
+    if FULL {
         let mut block = Allocation::on_host(address, size, site());
         watchers::each(|watcher| event(watcher, &block));
         // SAFETY: a local. Left in the dead stack, the address could hide a leak.
@@ -31,14 +31,19 @@ fn tell<const WATCHED: bool>(
 
 /// The thread and the stack, if an allocation of this size can take the hot path.
 #[inline(always)]
-fn admit<const WATCHED: bool>(
+fn admit<const FULL: bool>(
     function: &'static EntryPoint,
     size: usize,
     caller: Caller,
 ) -> Option<(&'static Thread, SiteId)> {
-    (watchers::is_on() == WATCHED).then_some(())?;
     let thread = Thread::current().filter(|thread| size < thread.hot_limit.get())?;
-    Some((thread, depot::recall(function, caller)?.id()))
+    let is_special = watchers::is_on() || thread.is_folding();
+    (is_special == FULL).then_some(())?;
+    let site = match FULL && thread.is_folding() {
+        true => thread::capture(function, caller),
+        false => depot::recall(function, caller)?.id(),
+    };
+    Some((thread, site))
 }
 
 /// A free slot, unless the heap is full.
@@ -67,18 +72,18 @@ pub(super) fn put(thread: &Thread, place: Place) {
 
 /// A zeroed, recorded block.
 #[inline(always)]
-pub fn allocate<const WATCHED: bool>(
+pub fn allocate<const FULL: bool>(
     function: &'static EntryPoint,
     family: Family,
     size: usize,
     caller: Caller,
 ) -> Option<usize> {
-    let (thread, site) = admit::<WATCHED>(function, size, caller)?;
+    let (thread, site) = admit::<FULL>(function, size, caller)?;
     let class = Class::of(size);
     // SAFETY: the slot is free, and of that class.
     let address = unsafe { slot::occupy(take(thread, class)?, class, size, family, site) };
     thread.count_allocation(size);
-    tell::<WATCHED>(address, size, || site, |each, new| each.allocated(new));
+    tell::<FULL>(address, size, || site, |each, new| each.allocated(new));
     Some(address)
 }
 
@@ -93,24 +98,24 @@ fn find(address: usize, family: Family) -> Option<Place> {
 /// # Safety
 /// The program must be freeing `address`.
 #[inline(always)]
-pub unsafe fn release<const WATCHED: bool>(
+pub unsafe fn release<const FULL: bool>(
     call: Call,
     address: usize,
     family: Family,
     stated_size: Option<usize>,
 ) -> Option<()> {
-    (watchers::is_on() == WATCHED).then_some(())?;
+    (watchers::is_on() == FULL).then_some(())?;
     let thread = Thread::current().filter(|thread| thread.frees_at_once)?;
     let place =
         find(address, family).filter(|it| stated_size.is_none_or(|size| size == it.size()))?;
     let releasing = |each: &dyn Watcher, old: &Allocation| each.releasing(old, Some(call));
-    tell::<WATCHED>(
+    tell::<FULL>(
         address,
         place.size(),
         || place.unscoped_block().site,
         releasing,
     );
-    let freed_by = match WATCHED && config::get().explain {
+    let freed_by = match FULL && config::get().explain {
         true => FreedBy::stack(call.site()),
         false => FreedBy::caller(family, call.caller.pc()),
     };
@@ -125,14 +130,14 @@ pub unsafe fn release<const WATCHED: bool>(
 /// # Safety
 /// The program must be resizing `address`.
 #[inline(always)]
-pub unsafe fn resize<const WATCHED: bool>(
+pub unsafe fn resize<const FULL: bool>(
     function: &'static EntryPoint,
     address: usize,
     size: usize,
     caller: Caller,
 ) -> Option<usize> {
     let old = find(address, Family::Malloc).filter(|_| size != 0)?;
-    let (thread, site) = admit::<WATCHED>(function, size, caller)?;
+    let (thread, site) = admit::<FULL>(function, size, caller)?;
     let (class, kept) = (Class::of(size), old.usable_size().min(size));
     // SAFETY: the caller's promise, and both slots have room for what is copied.
     let moved = unsafe {
@@ -152,6 +157,6 @@ pub unsafe fn resize<const WATCHED: bool>(
     thread.count_allocation(size);
     let new = Allocation::on_host(moved, size, site);
     let resized = |each: &dyn Watcher, old: &Allocation| each.resized(old, &new);
-    tell::<WATCHED>(address, old.size(), || old.unscoped_block().site, resized);
+    tell::<FULL>(address, old.size(), || old.unscoped_block().site, resized);
     Some(moved)
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 /// The live block that starts at `address`.
-#[inline]
+#[inline(always)]
 pub fn find(address: usize) -> Option<Block> {
     match slabs::contains(address) {
         true => Place::at(address)?.live_block(),

@@ -27,7 +27,7 @@ pub struct Request {
 impl Request {
     /// Reports damage around `block`, and a release that does not suit the way in which it was
     /// allocated. `stated_size` is that of a sized `delete`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn report_any_fault(&self, block: &Block, stated_size: Option<usize>) {
         match Place::at(block.address) {
             Some(place) if !place.is_intact() => self.report_damage(place),
@@ -53,7 +53,7 @@ impl Request {
             _ => None,
         };
         if let Some(fault) = fault.filter(|_| self.families_are_known) {
-            self.report_mismatch(fault, block);
+            self.report_mismatch(fault, *block);
         }
     }
 
@@ -76,7 +76,7 @@ impl Request {
 
     #[cold]
     #[inline(never)]
-    fn report_mismatch(&self, fault: Fault, block: &Block) {
+    fn report_mismatch(&self, fault: Fault, block: Block) {
         let site = self.site();
         let occurrence = errors::count(Error {
             address: block.address,
@@ -85,7 +85,7 @@ impl Request {
             ..Error::new(fault, site)
         });
         if let Some(occurrence) = occurrence {
-            mismatched::remember(block, site, occurrence);
+            mismatched::remember(&block, site, occurrence);
         }
     }
 }

@@ -94,15 +94,15 @@ impl Leaf {
     }
 
     #[cold]
-    fn create(block: &Block, granule: Granule) -> Option<Self> {
-        (block.address >> ADDRESS_BITS == 0).then_some(())?;
-        let region = block.address >> REGION_BITS;
+    fn create(address: usize, size: usize, granule: Granule) -> Option<Self> {
+        (address >> ADDRESS_BITS == 0).then_some(())?;
+        let region = address >> REGION_BITS;
         let entries = granule.per_leaf() * size_of::<Entry>();
         let length = entries + PAGE + granule.per_leaf();
         // A heap of small blocks that has outgrown two regions will most likely fill this one.
         let follows =
-            |back: usize| Self::of(block.address.wrapping_sub(back * REGION), granule).is_some();
-        let memory = match block.size < 16 * PAGE && follows(1) && follows(2) {
+            |back: usize| Self::of(address.wrapping_sub(back * REGION), granule).is_some();
+        let memory = match size < 16 * PAGE && follows(1) && follows(2) {
             true => pages::map_huge(length, entries),
             false => pages::map(length),
         }?;
@@ -115,7 +115,7 @@ impl Leaf {
                 _ => break,
             }
         }
-        Self::of(block.address, granule)
+        Self::of(address, granule)
     }
 
     /// In order of address. Uses the private heap.
@@ -258,17 +258,17 @@ impl Leaf {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn insert(block: Block) {
     let granule = Granule::chosen();
-    match Leaf::of(block.address, granule).or_else(|| Leaf::create(&block, granule)) {
+    match Leaf::of(block.address, granule).or_else(|| Leaf::create(block.address, block.size, granule)) {
         Some(leaf) => leaf.insert(block),
         None => Gap::BlockNotRecorded.open(),
     }
 }
 
 /// The live block that starts at `address`, and its leaf.
-#[inline]
+#[inline(always)]
 pub fn find(address: usize) -> Option<(Leaf, Block)> {
     let leaf = Leaf::of(address, Granule::chosen())?;
     let block = leaf.block(leaf.index_of(address))?;
@@ -276,7 +276,7 @@ pub fn find(address: usize) -> Option<(Leaf, Block)> {
 }
 
 /// Keeps the block's size and stack, for the report of a second free.
-#[inline]
+#[inline(always)]
 pub fn remove(address: usize) {
     if let Some(cell) = cell_of(address) {
         cell.store(Entry::FREED | (cell.load(Relaxed) % Entry::FREED), Release);
@@ -310,7 +310,7 @@ pub fn last_from(address: usize, reach: usize) -> Option<Block> {
     })
 }
 
-#[inline]
+#[inline(always)]
 pub fn cell_of(address: usize) -> Option<&'static AtomicU32> {
     let leaf = Leaf::of(address, Granule::chosen())?;
     Some(&leaf.cells()[leaf.index_of(address)])

@@ -58,6 +58,7 @@ impl Operator {
     #[inline(never)]
     fn allocate(&'static self, size: usize, alignment: Option<usize>, caller: Caller) -> Outcome {
         if alignment.is_none()
+            && !operators::are_forwarded()
             && let Some(result) = hot::allocate::<true>(&self.function, self.family, size, caller)
         {
             return Outcome {

@@ -36,6 +36,8 @@ pub struct Fold {
     share: u32,
     pub callers: usize,
     pub recurring: u16,
+    /// A call that lies closely between two recursive ones counts as one of them.
+    pub closes_gaps: bool,
 }
 
 /// The mildest first. That leaves a loss record of Memcheck's usual length as it is.
@@ -44,16 +46,19 @@ const FOLDS: [Fold; 3] = [
         share: 1_024,
         callers: 11,
         recurring: 4,
+        closes_gaps: false,
     },
     Fold {
-        share: 4_096,
+        share: 3_072,
         callers: 4,
         recurring: 4,
+        closes_gaps: true,
     },
     Fold {
-        share: 16_384,
+        share: 6_144,
         callers: 1,
         recurring: 1,
+        closes_gaps: true,
     },
 ];
 

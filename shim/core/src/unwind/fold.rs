@@ -23,19 +23,34 @@ const CAPACITY: usize = 1024;
 const POPULAR: u32 = 64;
 const POPULARITY_SLOTS: usize = 256;
 
-/// A frame, with sums over it and all the frames outside it.
+/// The base of the polynomial hash, which lets any run of frames be hashed in constant time.
+const BASE: usize = 0x517c_c1b7_2722_0a95;
+static POWERS: [usize; 64] = {
+    let (mut all, mut index) = ([1_usize; 64], 1);
+    while index < all.len() {
+        all[index] = all[index - 1].wrapping_mul(BASE);
+        index += 1;
+    }
+    all
+};
+
 #[derive(Clone, Copy)]
 struct Frame {
     /// Where the return address lies.
     slot: usize,
     address: usize,
-    /// A hash of the addresses that do not recur.
-    outline: usize,
-    /// A hash of all.
-    identity: u32,
+}
+
+/// Sums over a frame and all the frames outside it.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    /// A hash of all their addresses.
+    all: usize,
+    /// A hash of those that do not recur.
+    plain: usize,
     /// How many recur.
     recurring: u16,
-    /// Zero if this one does not.
+    /// The frame's own, or zero if it does not recur.
     group: u16,
 }
 
@@ -47,11 +62,14 @@ pub struct Chain {
     stack_end: usize,
     /// A walk from this address or below found too many frames.
     too_deep: usize,
-    /// Parts of [`Frame::identity`], each with a count in its low byte.
+    /// Parts of the hashes of whole stacks, each with a count in its low byte.
     popularity: [u32; POPULARITY_SLOTS],
+    /// The index of each frame that recurs.
+    recurring: [u16; CAPACITY],
     frames: [Frame; CAPACITY],
-    /// The slots of the frames that the present walk has found, innermost first.
-    found: [usize; CAPACITY],
+    sums: [Sums; CAPACITY],
+    /// The frames that the present walk has found, innermost first.
+    found: [Frame; CAPACITY],
 }
 
 /// # Safety
@@ -60,6 +78,33 @@ pub struct Chain {
 unsafe fn read(address: usize) -> usize {
     // SAFETY: the caller's promise.
     unsafe { (address as *const usize).read_volatile() }
+}
+
+/// The index of the outermost frame whose slot holds something else by now.
+///
+/// # Safety
+/// The slots must be in the live stack.
+#[inline(always)]
+unsafe fn first_changed(frames: &[Frame]) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    let change = |frame: &Frame| unsafe { *(frame.slot as *const usize) ^ frame.address };
+    // Mostly none has, so the first pass has no branch for each.
+    (frames.iter().fold(0, |all, frame| all | change(frame)) != 0)
+        .then(|| frames.iter().position(|frame| change(frame) != 0))?
+}
+
+impl Sums {
+    /// With one more frame inside.
+    #[inline(always)]
+    fn and(self, address: usize) -> Self {
+        let group = recursion::group_of(address) as u16;
+        Self {
+            all: self.all.wrapping_mul(BASE).wrapping_add(mix(0, address).rotate_left(29)),
+            plain: std::hint::select_unpredictable(group == 0, mix(self.plain, address), self.plain),
+            recurring: self.recurring + u16::from(group != 0),
+            group,
+        }
+    }
 }
 
 impl Chain {
@@ -71,16 +116,7 @@ impl Chain {
         if std::mem::replace(&mut self.stack_end, stack.end) != stack.end {
             (self.length, self.too_deep) = (0, 0);
         }
-        // SAFETY: the slot is in the live stack.
-        let is_same = |frame: &&Frame| {
-            frame.slot > live.start && unsafe { read(frame.slot) } == frame.address
-        };
-        let mut kept = self.frames[..self.length]
-            .iter()
-            .take_while(is_same)
-            .count();
-        self.length = kept;
-
+        let mut kept = std::mem::take(&mut self.length).min(CAPACITY);
         let word = |address: usize| {
             let is_safe = live.contains(&address) && address.is_multiple_of(WORD);
             // SAFETY: that has just been tested.
@@ -89,18 +125,22 @@ impl Chain {
         let mut slot = caller.base() + Caller::PC_SLOT * WORD;
         let (mut fp_address, mut count) = (caller.base() + Caller::FP_SLOT * WORD, 0);
         loop {
+            let address = word(slot)?;
             while kept > 0 && self.frames[kept - 1].slot < slot {
                 kept -= 1;
             }
-            if kept > 0 && self.frames[kept - 1].slot == slot {
+            if self.frames[..kept].last().is_some_and(|it| (it.slot, it.address) == (slot, address)) {
+                // SAFETY: those frames lie further out in the same stack.
+                match unsafe { first_changed(&self.frames[..kept]) } {
+                    Some(changed) => kept = changed,
+                    None => break,
+                }
+            }
+            if count == CAPACITY {
                 break;
             }
-            if kept + count == CAPACITY {
-                self.too_deep = live.start;
-                return None;
-            }
-            let rule = rules::lookup(word(slot)?.checked_sub(1)?, side_stack);
-            self.found[count] = slot;
+            let rule = rules::lookup(address.checked_sub(1)?, side_stack);
+            self.found[count] = Frame { slot, address };
             count += 1;
             let (mut fp, form) = (0, rule.cfa());
             let cfa = match form {
@@ -127,85 +167,64 @@ impl Chain {
             };
             slot = Some(cfa.wrapping_sub(WORD)).filter(|&next| next > slot)?;
         }
-        self.length = kept + count;
-        for (frame, &slot) in self.frames[kept..]
-            .iter_mut()
-            .zip(self.found[..count].iter().rev())
-        {
-            // SAFETY: the walk has read the same word.
-            (frame.slot, frame.address) = (slot, unsafe { read(slot) });
+        if kept + count >= CAPACITY {
+            self.too_deep = live.start;
+            return None;
         }
-        self.sum_from(kept);
+        self.length = kept + count;
+        for (index, &frame) in (kept..).zip(self.found[..count].iter().rev()) {
+            self.frames[index] = frame;
+            let outer = self.sums[..index].last().copied().unwrap_or_default();
+            self.sums[index] = outer.and(frame.address);
+            self.recurring[usize::from(outer.recurring) % CAPACITY] = index as u16;
+        }
         Some(kept)
     }
 
-    #[inline(always)]
-    fn sum_from(&mut self, first: usize) {
-        let outer = first.checked_sub(1).map(|index| self.frames[index]);
-        let (mut outline, mut identity, mut recurring) =
-            outer.map_or((0, 0, 0), |it| (it.outline, it.identity, it.recurring));
-        for frame in &mut self.frames[first..self.length] {
-            let group = recursion::group_of(frame.address) as u16;
-            outline = if group == 0 {
-                mix(outline, frame.address)
-            } else {
-                outline
-            };
-            identity = (mix(identity as usize, frame.address) >> 32) as u32;
-            recurring += u16::from(group != 0);
-            (frame.outline, frame.identity, frame.recurring, frame.group) =
-                (outline, identity, recurring, group);
-        }
-    }
-
-    /// Looks for repeats of the frames from `first` on. Returns whether it found any new one.
+    /// Looks among the frames from `first` on for more that recur.
     #[cold]
-    fn learn(&mut self, first: usize) -> bool {
+    fn learn(&mut self, first: usize, fold: budget::Fold) {
+        const GAP: usize = 8;
         let (frames, mut is_any) = (&self.frames[..self.length], false);
-        for (index, frame) in frames
-            .iter()
-            .enumerate()
-            .skip(first)
-            .filter(|it| it.1.group == 0)
-        {
-            let Some(earlier) = frames[..index]
-                .iter()
-                .rposition(|it| it.address == frame.address)
-            else {
-                continue;
+        let group_among = |frames: &mut dyn Iterator<Item = &Frame>| {
+            frames.map(|it| recursion::group_of(it.address)).find(|&group| group != 0)
+        };
+        for index in (first..frames.len()).filter(|&index| self.sums[index].group == 0) {
+            let (address, outer) = (frames[index].address, &frames[..index]);
+            let inside = group_among(&mut frames[index..].iter().take(GAP));
+            let group = match outer.iter().rposition(|it| it.address == address) {
+                Some(earlier) => Some(group_among(&mut outer[earlier..].iter().rev()).or(inside).unwrap_or(0)),
+                None if fold.closes_gaps => inside.filter(|_| inside == group_among(&mut outer.iter().rev().take(GAP))),
+                None => None,
             };
-            let near = frames[earlier.saturating_sub(1)..frames.len().min(index + 2)].iter();
-            let group = near
-                .map(|it| recursion::group_of(it.address))
-                .find(|&group| group != 0);
-            is_any |= recursion::add(frame.address, group.unwrap_or(0)) != 0;
+            is_any |= group.is_some_and(|group| recursion::add(address, group) != 0);
         }
-        is_any.then(|| self.sum_from(0)).is_some()
+        let mut outer = Sums::default();
+        for (index, frame) in frames.iter().enumerate().filter(|_| is_any) {
+            self.recurring[usize::from(outer.recurring)] = index as u16;
+            outer = outer.and(frame.address);
+            self.sums[index] = outer;
+        }
     }
 
-    /// The outer frames, and the inner ones that are kept as they are. `None` if little would be left out.
+    /// How many frames lie outside those that are kept as they are, and the hash of the folded stack.
+    /// `None` if little would be left out.
     #[inline(always)]
-    fn split(&self, fold: budget::Fold) -> Option<(&[Frame], &[Frame])> {
-        let frames = &self.frames[..self.length];
-        let left_out = frames.last()?.recurring.checked_sub(fold.recurring)?;
-        let mut outer = frames.len().checked_sub(fold.callers)?;
-        while frames[outer.checked_sub(1)?].recurring > left_out {
-            outer -= 1;
-        }
-        let is_worth_it =
-            frames[outer - 1].recurring >= 2 && frames.len() - outer + 2 <= config::get().depth;
-        is_worth_it.then(|| frames.split_at(outer))
+    fn split(&self, fold: budget::Fold) -> Option<(usize, usize)> {
+        let top = self.sums[..self.length].last()?;
+        let last_kept = self.recurring[usize::from(top.recurring.checked_sub(fold.recurring)?)];
+        let count = self.length.checked_sub(fold.callers)?.min(last_kept.into());
+        let (outer, inner_count) = (self.sums[..count].last()?, self.length - count);
+        let inner = top.all.wrapping_sub(outer.all.wrapping_mul(*POWERS.get(inner_count)?));
+        let is_worth_it = outer.recurring >= 2 && inner_count + 2 <= config::get().depth;
+        is_worth_it.then(|| (count, mix(outer.plain, inner)))
     }
 
     #[inline(always)]
     fn is_popular(&mut self) -> bool {
-        let identity = self.frames[self.length.saturating_sub(1)].identity;
+        let identity = (self.sums[self.length.saturating_sub(1)].all.wrapping_mul(BASE) >> 32) as u32;
         let entry = &mut self.popularity[identity as usize % POPULARITY_SLOTS];
-        let count = if *entry >> 8 == identity >> 8 {
-            *entry & 0xff
-        } else {
-            0
-        };
+        let count = u32::from(*entry >> 8 == identity >> 8) * (*entry & 0xff);
         *entry = identity & !0xff | (count + 1).min(POPULAR);
         count == POPULAR
     }
@@ -223,30 +242,16 @@ pub(super) fn capture(
     let fold = budget::fold_at(caller.pc())?;
     let unchanged = chain.update(caller, stack, side_stack)?;
     (!chain.is_popular()).then_some(())?;
-    let hash = |(outer, inner): (&[Frame], &[Frame])| {
-        let outline = mix(outer[outer.len() - 1].outline, inner.len());
-        inner
-            .iter()
-            .fold(outline, |hash, frame| mix(hash, frame.address))
-    };
-    let known = chain
-        .split(fold)
-        .and_then(|parts| depot::find_folded(function, hash(parts)));
+    let known = chain.split(fold).and_then(|(_, hash)| depot::find_folded(function, hash));
     known.or_else(|| {
-        chain.learn(unchanged);
-        let (outer, inner) = chain.split(fold)?;
-        let marker = outer
-            .iter()
-            .rev()
-            .find(|frame| frame.group != 0)?
-            .group
-            .into();
-        let plain = outer.iter().rev().filter(|frame| frame.group == 0);
-        let addresses = inner.iter().rev().map(|frame| frame.address);
-        let addresses = addresses
-            .chain([marker])
-            .chain(plain.map(|frame| frame.address));
-        let addresses = addresses.take(config::get().depth);
-        depot::store_folded(function, hash((outer, inner)), caller.pc(), addresses)
+        chain.learn(unchanged, fold);
+        let (count, hash) = chain.split(fold)?;
+        let frames = chain.frames[..chain.length].iter().zip(&chain.sums).rev();
+        let inner = frames.clone().take(chain.length - count).map(|(frame, _)| frame.address);
+        let outer = frames.skip(chain.length - count);
+        let marker = outer.clone().find(|(_, sums)| sums.group != 0)?.1.group.into();
+        let plain = outer.filter(|(_, sums)| sums.group == 0).map(|(frame, _)| frame.address);
+        let addresses = inner.chain([marker]).chain(plain).take(config::get().depth);
+        depot::store_folded(function, hash, caller.pc(), addresses)
     })
 }

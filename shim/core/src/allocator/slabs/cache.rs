@@ -6,7 +6,8 @@
 
 use super::class::{self, Class, MAX_BATCH};
 use super::slab::Slot;
-use super::{arena, youth};
+use super::{arena, region, youth};
+use crate::sys::arch::prefetch;
 use crate::sys::lock;
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
@@ -28,9 +29,9 @@ struct Bin {
 #[repr(C, align(64))]
 pub struct Cache {
     bins: [Bin; class::COUNT],
+    arrays: [[UnsafeCell<[MaybeUninit<Slot>; MAX_BATCH]>; 2]; class::COUNT],
     /// Its arena's number plus one, or zero before it has one.
     arena: AtomicUsize,
-    arrays: [[UnsafeCell<[MaybeUninit<Slot>; MAX_BATCH]>; 2]; class::COUNT],
 }
 
 /// # Safety
@@ -54,8 +55,12 @@ impl Cache {
         let next = bin.next_ready.load(Relaxed);
         (next != bin.ready_end.load(Relaxed)).then(|| {
             bin.next_ready.store(next + ENTRY, Relaxed);
-            // SAFETY: the entries before the end have been written.
-            unsafe { (next as *const Slot).read() }
+            // SAFETY: the entries before the end have been written. The word after the last is in
+            // the cache too, and any address may be prefetched.
+            unsafe {
+                prefetch(region::start().wrapping_add(*((next + ENTRY) as *const usize)));
+                (next as *const Slot).read()
+            }
         })
     }
 

@@ -32,12 +32,12 @@ impl Class {
     #[inline(always)]
     pub const fn of(size: usize) -> Self {
         if size + WORD <= FINE_LIMIT {
-            let size = (size + WORD).next_multiple_of(FINE_STEP);
+            let size = (size + WORD + FINE_STEP - 1) & !(FINE_STEP - 1);
             let size = if size < LEAST { LEAST } else { size };
             let index = size / FINE_STEP;
             return Self { index, size };
         }
-        let size = (size + WORD).next_multiple_of(COARSE_STEP);
+        let size = (size + WORD + COARSE_STEP - 1) & !(COARSE_STEP - 1);
         let index = (size - FINE_LIMIT) / COARSE_STEP + FINE_LIMIT / FINE_STEP;
         Self { index, size }
     }
