@@ -11,6 +11,8 @@ from pathlib import Path
 SOURCES = Path(__file__).resolve().parent / "workloads"
 REAL = ["python", "lua", "perl", "sqlite", "jq", "cmake", "cc1plus"]
 SYNTHETIC = ["churn", "churn2", "live_heap"]
+SHAPES = ["parser", "live_tree", "short_threads", "plugins", "sparse_buffers", "pipeline"]
+HARD = ["syntax_trees", *SHAPES, "jemalloc"]
 # Without this, Python serves small objects from pools that no checker sees.
 ENVIRONMENT = {"PYTHONMALLOC": "malloc"}
 
@@ -22,6 +24,11 @@ def output(*command: str | Path) -> str:
 def workloads(scratch: Path) -> dict[str, list[str]]:
     for name in ("churn", "live_heap"):
         output("gcc", "-O2", "-g", "-pthread", SOURCES / f"{name}.c", "-o", scratch / name)
+    cxx = ["g++", "-O2", "-g", "-pthread", str(SOURCES / "shapes.cpp")]
+    output(*cxx, "-o", scratch / "shapes")
+    output(*cxx, "-DPLUGIN", "-shared", "-fPIC", "-o", scratch / "plugin.so")
+    jemalloc = ["-Wl,--no-as-needed", "-l:libjemalloc.so.2", "-o", f"{scratch}/jemalloc"]
+    output("gcc", "-O2", "-g", "-pthread", SOURCES / "churn.c", *jemalloc)
     templates = f"{scratch}/templates.ii"
     output("g++", "-E", SOURCES / "templates.cpp", "-o", templates)
     cc1plus = output("g++", "-print-prog-name=cc1plus")
@@ -36,6 +43,9 @@ def workloads(scratch: Path) -> dict[str, list[str]]:
         "churn": [f"{scratch}/churn", "20000000", "1"],
         "churn2": [f"{scratch}/churn", "20000000", "2"],
         "live_heap": [f"{scratch}/live_heap", "2000000"],
+        "syntax_trees": ["/usr/bin/python3", f"{SOURCES}/syntax_trees.py"],
+        **{shape: [f"{scratch}/shapes", shape, f"{scratch}/plugin.so"] for shape in SHAPES},
+        "jemalloc": [f"{scratch}/jemalloc", "20000000", "1"],
     }
 
 

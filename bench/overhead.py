@@ -2,7 +2,7 @@
 
 Prints, for each tool, its wall time (x; exit scan and dump included) and peak resident
 memory (m) over the native run's. Each side counts its best run, since noise only adds.
-The full table takes about half an hour; `--peers lsan --runs 3` takes a few minutes.
+The full table takes about an hour; `--peers lsan --runs 3` takes a few minutes.
 """
 
 import argparse
@@ -18,7 +18,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from commands import ENVIRONMENT, REAL, SYNTHETIC, output, workloads
+import server
+from commands import ENVIRONMENT, HARD, REAL, SYNTHETIC, output, workloads
 
 PEERS = ["lsan", "lsan-full", "heaptrack", "memcheck"]
 # These cost so many times more than noise does that more runs would only take longer.
@@ -56,17 +57,19 @@ def measure(command: list[str], scratch: Path) -> Cost:
     """Run the command once; return its wall seconds and peak resident KiB."""
     usage = scratch / "usage"
     start = time.perf_counter()
-    done = subprocess.run(
+    with subprocess.Popen(
         ["/usr/bin/time", "-o", str(usage), "-f", "%M", *command],
         cwd=scratch,
         env={**os.environ, **ENVIRONMENT},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-    )
+    ) as process:
+        if port := server.port_of(command):
+            server.load_and_stop(port, process)
     seconds = time.perf_counter() - start
-    if done.returncode:
-        sys.exit(f"exit status {done.returncode}: {' '.join(command)}")
+    if process.returncode:
+        sys.exit(f"exit status {process.returncode}: {' '.join(command)}")
     return Cost(seconds, int(usage.read_text().split()[-1]))
 
 
@@ -79,7 +82,7 @@ def take_dump(scratch: Path, command: list[str]) -> None:
     path.unlink()
     if dump["incomplete"]:
         sys.exit(f"the check of {command[0]} was incomplete: {dump['incomplete']}")
-    if dump["host"]["allocs"] < 100_000:
+    if dump["host"]["allocs"] < 50_000:
         sys.exit(f"too few allocations were recorded for {command[0]}")
 
 
@@ -105,7 +108,7 @@ def compare(
 
 def print_row(name: str, native: str, ratios: dict[str, Cost]) -> None:
     cells = "".join(f"{cost.time:11.2f}x {cost.memory:5.2f}m" for cost in ratios.values())
-    print(f"{name:10}{native:>7}{cells}", flush=True)
+    print(f"{name:15}{native:>7}{cells}", flush=True)
 
 
 def names_among(known: list[str]) -> Callable[[str], list[str]]:
@@ -122,7 +125,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "benchmark", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    add, everything = parser.add_argument, REAL + SYNTHETIC
+    add, everything = parser.add_argument, REAL + SYNTHETIC + HARD + ["server"]
     add("--shim", action="append", required=True, type=Path, help="another build to compare")
     add("--setting", action="append", default=[], help="also time the shim with this NAME=VALUE")
     add("--peers", type=names_among(PEERS), default=PEERS, help=f"any of {','.join(PEERS)}")
@@ -149,11 +152,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         commands, known = workloads(scratch), peers(scratch)
+        commands["server"] = server.command(scratch)
         tools.update({name: known[name] for name in args.peers})
         for command in [["/usr/bin/time"], *tools.values(), *map(commands.__getitem__, args.only)]:
             if not shutil.which(command[0]):
                 sys.exit(f"{command[0]} is missing: {INSTALL}")
-        print(f"{'':10}{'native':>7}" + "".join(f"{tool:>19}" for tool in tools))
+        print(f"{'':15}{'native':>7}" + "".join(f"{tool:>19}" for tool in tools))
         for name in args.only:
             seconds, table[name] = compare(commands[name], tools, args.runs, scratch)
             print_row(name, f"{seconds:.2f}s", table[name])

@@ -4,10 +4,10 @@
 //! `exit` is the native status; `expect` gives the top process's bytes/blocks; and `frames` must
 //! appear in this order in the largest definitely lost record.
 //!
-//! Each case runs as it is, and on the hot path. `CASE_RUNS` repeats both, and `CASE_ALLOCATOR`
-//! names a library to preload after the shim instead.
+//! Each case runs under both `--allocator` settings: as it is, and once addresses are being reused.
+//! `CASE_RUNS` repeats all that, and `CASE_ALLOCATOR` names a library to preload after the shim instead.
 
-use crate::support::{Finish, Kind, LIBRARY, Report, Scratch, Totals, repository};
+use crate::support::{ALLOCATORS, Finish, Kind, LIBRARY, Report, Scratch, Totals, repository};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{env, fs};
@@ -83,16 +83,23 @@ fn check(name: &str) {
     let (case, scratch) = (Case::named(name), Scratch::new());
     let program = case.build(&scratch);
     let companions = match env::var("CASE_ALLOCATOR") {
-        Ok(allocator) => vec![allocator],
+        Ok(allocator) => vec![("auto", allocator)],
         Err(_) => {
             let busy = scratch.compile_library("busy.c", "libbusy.so", &[]);
-            vec![String::new(), busy.display().to_string()]
+            let both = |setting| {
+                [
+                    (setting, String::new()),
+                    (setting, busy.display().to_string()),
+                ]
+            };
+            ALLOCATORS.into_iter().flat_map(both).collect()
         }
     };
     let runs = env::var("CASE_RUNS").map_or(1, |runs| runs.parse().unwrap());
-    for companion in (0..runs).flat_map(|_| &companions) {
+    for (allocator, companion) in (0..runs).flat_map(|_| &companions) {
         let mut command = scratch.preloaded(&program);
         command.env("LD_PRELOAD", format!("{LIBRARY} {companion}").trim_end());
+        command.env("LEAKSHIM_ALLOCATOR", allocator);
         let outcome = command.env("LEAKSHIM_OUT", "dump.%p.json").finish();
         let outcome = match case.line("exit")[..] {
             ["signal", signal] => outcome.assert_signal(signal.parse().unwrap()),

@@ -1,6 +1,6 @@
 //! Threads, fork, dlopen and signals at once, with a known total lost. `scripts/stress` runs more.
 
-use crate::support::{Dump, Finish, Kind, Scratch, Totals, total};
+use crate::support::{ALLOCATORS, Dump, Finish, Kind, Scratch, Totals, total};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::time::Duration;
@@ -44,6 +44,7 @@ fn judge_child(dump: &Dump) -> Result<(), Fault> {
 fn run(scratch: &Scratch, program: &Path, seed: u64, dumps: &Path) -> Result<(), Fault> {
     let mut command = scratch.preloaded(program);
     command.arg(seed.to_string());
+    command.env("LEAKSHIM_ALLOCATOR", ALLOCATORS[(seed / 4 % 2) as usize]);
     let mut running = command.env("LEAKSHIM_OUT", dumps.join("%p.json")).start();
     let outcome = running.outcome_within(Duration::from_secs(30));
     let outcome = outcome.ok_or(Fault::Hang)?;
@@ -72,7 +73,7 @@ fn run(scratch: &Scratch, program: &Path, seed: u64, dumps: &Path) -> Result<(),
 #[test]
 fn finds_exactly_the_planted_total() {
     let setting = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (first_seed, runs): (u64, u64) = (setting("STRESS_SEED", 0), setting("STRESS_RUNS", 12));
+    let (first_seed, runs): (u64, u64) = (setting("STRESS_SEED", 0), setting("STRESS_RUNS", 16));
     let scratch = Scratch::new();
     scratch.compile_library("stress.c", "libstress.so", &["-DPLUGIN"]);
     let program = scratch.compile("stress.c", &[]);

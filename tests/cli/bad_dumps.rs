@@ -37,7 +37,7 @@ fn each_kind_of_bad_dump_is_named() {
         ("[1, 2]".into(), "not a leakshim dump"),
         (r#"{"name": "package"}"#.into(), "not a leakshim dump"),
         ("{ not JSON }".into(), "not a leakshim dump"),
-        (edited("/leakshim_dump", json!(2)), "version 2"),
+        (edited("/leakshim_dump", json!(3)), "version 3"),
         (
             r#"{"host": "anything", "leakshim_dump": 9}"#.into(),
             "version 9",

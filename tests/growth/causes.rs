@@ -8,6 +8,8 @@ const CAUSES: &str = "growth/causes.cpp";
 fn explain(scratch: &Scratch, arguments: &[&str]) -> Dump {
     let mut command = scratch.preloaded("./causes");
     command.envs([("LEAKSHIM_EXPLAIN", "1"), ("LEAKSHIM_QUARANTINE", "0")]);
+    // The program needs an address to be used again at once.
+    command.env("LEAKSHIM_ALLOCATOR", "system");
     command.args(arguments).finish().assert_success();
     scratch.dump()
 }

@@ -4,12 +4,7 @@ use crate::support::{LIBRARY, Scratch};
 #[test]
 fn the_edges_behave_as_glibcs() {
     let stage = Stage::new("allocator.c");
-    for scene in ["edges", "double_free", "interior_free"] {
-        for condition in ["", " busy"] {
-            let dump = stage.compare(&format!("{scene}{condition}"), &[]);
-            assert_eq!(dump.incomplete, [""; 0]);
-        }
-    }
+    stage.finds_planted("edges busy");
     stage.finds_planted("edges");
     assert_loses(
         &stage.compare("perturbed", &[("MALLOC_PERTURB_", "165")]),

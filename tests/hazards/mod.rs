@@ -2,6 +2,7 @@
 
 mod allocators;
 mod endings;
+mod heap;
 mod platform;
 mod processes;
 mod roots;
@@ -64,9 +65,17 @@ impl Stage {
         dump
     }
 
-    /// As [`Self::compare`], and the check must find the planted leak and no other.
+    /// As [`Self::compare`], and with either allocator the check must find the planted leak and no other.
     #[track_caller]
     fn finds_planted(&self, scene: &str) -> Dump {
+        let forwarded = self.compare(scene, &[("LEAKSHIM_ALLOCATOR", "system")]);
+        assert_loses(&forwarded, PLANTED, &format!("{scene}, forwarded"));
+        let dumps = self
+            .scratch
+            .files()
+            .into_iter()
+            .filter(|name| name.starts_with("dump."));
+        dumps.for_each(|name| std::fs::remove_file(self.scratch.join(name)).unwrap());
         let dump = self.compare(scene, &[]);
         assert_loses(&dump, PLANTED, scene);
         dump

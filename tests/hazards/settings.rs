@@ -31,7 +31,11 @@ fn a_bad_value_gets_one_line_and_the_default() {
 fn the_quarantine_is_what_keeps_a_dangling_pointer_from_hiding_a_leak() {
     let stage = Stage::new("roots.c");
     for (bytes, lost) in [("0", total(0, 0)), ("1K", PLANTED), ("64M", PLANTED)] {
-        let dump = stage.compare("dangling_pointer busy", &[("LEAKSHIM_QUARANTINE", bytes)]);
+        let settings = [
+            ("LEAKSHIM_QUARANTINE", bytes),
+            ("LEAKSHIM_ALLOCATOR", "system"),
+        ];
+        let dump = stage.compare("dangling_pointer busy", &settings);
         assert_eq!(dump.host.lost(), lost, "{bytes}");
     }
 }

@@ -62,6 +62,15 @@ fn millions_of_stacks_leave_room_for_a_later_one() {
 }
 
 #[test]
+fn recursion_uses_up_no_ids_and_a_rare_stack_stays_whole() {
+    let stage = Stage::new("stacks.cpp");
+    let dump = stage.finds_planted("millions_of_recursive_stacks");
+    assert_eq!(dump.notes, [""; 0]);
+    let callers = [&["plant"][..], &["recurse"; 20], &["main"]].concat();
+    assert_stack(&stage, &callers);
+}
+
+#[test]
 fn stacks_pass_through_unusual_frames() {
     let stage = Stage::new("stacks.cpp");
     for (scene, functions) in SCENES {

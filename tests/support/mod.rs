@@ -27,3 +27,5 @@ pub use totals::{Total, Totals, total};
 /// The release-built library.
 pub const LIBRARY: &str = env!("LEAKSHIM_LIBRARY");
 pub const CLI: &str = env!("CARGO_BIN_EXE_report-cli");
+/// The values of `LEAKSHIM_ALLOCATOR`.
+pub const ALLOCATORS: [&str; 2] = ["auto", "system"];

@@ -72,9 +72,10 @@ def under_memcheck(command: list[str], folder: Path) -> str:
     return totals(log.read_text())
 
 
-def under_leakshim(command: list[str], folder: Path, binaries: Path) -> str:
+def under_leakshim(command: list[str], folder: Path, binaries: Path, allocator: str) -> str:
     (folder / "dump.json").unlink(missing_ok=True)
-    if run(command, folder) != run(command, folder, LD_PRELOAD=f"{binaries}/libleakshim.so"):
+    settings = {"LD_PRELOAD": f"{binaries}/libleakshim.so", "LEAKSHIM_ALLOCATOR": allocator}
+    if run(command, folder) != run(command, folder, **settings):
         return "another output or exit status"
     return totals(run([f"{binaries}/report-cli", "summarize", "dump.json"], folder)[1].decode())
 
@@ -92,8 +93,11 @@ def main() -> None:
         for line in lines:
             command = shlex.split(line)
             expected = under_memcheck(command, folder)
-            found = under_leakshim(command, folder, args.bin.resolve())
-            if agree(expected, found):
+            found = {
+                allocator: under_leakshim(command, folder, args.bin.resolve(), allocator)
+                for allocator in ("auto", "system")
+            }
+            if all(agree(expected, each) for each in found.values()):
                 agreed += 1
             else:
                 print(f"{line}\n    memcheck {expected}\n    leakshim {found}")

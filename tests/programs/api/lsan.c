@@ -13,10 +13,10 @@ WEAK int __lsan_do_recoverable_leak_check(void);
 int __lsan_is_turned_off(void) { return getenv("TURNED_OFF") != NULL; }
 const char *__lsan_default_suppressions(void) { return "# Known\nleak:known_leak\n"; }
 
-// Enough allocations to put this thread on the hot path.
+// Frees so much that addresses are reused soon.
 FRAME void get_busy(void) {
     for (int i = 0; i < 60000; i++)
-        free(opaque(malloc(24)));
+        free(opaque(malloc(i % 4 ? 24 : 3000)));
 }
 
 FRAME void objects(void) {

@@ -1,5 +1,5 @@
 // Named tests. Each block that is left has a size of its own, by which the dump's records are found.
-// A second argument of "busy" plays the scene on the hot path, and "unnamed" plays it with no scope.
+// A second argument of "busy" frees many blocks first, and "unnamed" plays it with no scope.
 #include "../cuda/scenes.h"
 #include <leakshim.h>
 #include <string>

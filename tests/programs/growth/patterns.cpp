@@ -85,8 +85,10 @@ int main(int, char **argv) {
     dice.seed(atoi(argv[3]));
     if (name == "pool-then-compute") {
         adjust(3000);
+        // Reading the clock is time in the kernel, which does not count.
         for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 10;)
-            queue[dice() % 3000][0]++;
+            for (int i = 0; i < 100000; i++)
+                queue[dice() % 3000][0]++;
         return 0;
     }
     if (name == "locale")

@@ -201,7 +201,7 @@ static void *spin_deaf(void *unused) {
 
 SCENE(deaf_running_thread) { start_thread_at(spin_deaf), await_arrivals(1), plant(); }
 
-// One call site for every block, so that a busy thread takes the hot path.
+// One call site for every block, so that all but the first take the hot path.
 FRAME void *from_one_site(size_t size) { return opaque(malloc(size)); }
 
 SCENE(dangling_pointer) {

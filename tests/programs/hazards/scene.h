@@ -1,8 +1,7 @@
 // A program made of scenes, of which its first argument picks one.
 //
-// With "busy" as the second argument the main thread first allocates enough to leave its long
-// quarantine and take the hot path. Each further argument names a system call for a seccomp filter
-// to refuse.
+// With "busy" as the second argument the main thread first frees so much that addresses are reused
+// soon. Each further argument names a system call for a seccomp filter to refuse.
 #ifndef SCENE_H
 #define SCENE_H
 
@@ -45,7 +44,7 @@ HELPER void refuse_clone(void) { filter(SYS_clone, SECCOMP_RET_ERRNO | EPERM); }
 
 HELPER void become_busy(void) {
     for (int i = 0; i < 60000; i++)
-        free(block(24));
+        free(block(i % 4 ? 24 : 3000));
 }
 
 HELPER void apply(const char *condition) {

@@ -140,9 +140,24 @@ FRAME void twice(int depth) {
     NO_TAIL_CALL();
 }
 
+SCENE(millions_of_recursive_stacks) {
+    twice(21);
+    recurse(20);
+    NO_TAIL_CALL();
+}
+
+// Each level is a function of its own, so there is no recursion to fold.
+template <int depth> __attribute__((noipa)) static void twice_over() {
+    if constexpr (depth == 0)
+        free(block(24));
+    else
+        twice_over<depth - 1>(), twice_over<depth - 1>();
+    NO_TAIL_CALL();
+}
+
 // More stacks than there are ids, and then a deep one.
 SCENE(millions_of_stacks) {
-    twice(21);
+    twice_over<21>();
     recurse(20);
     NO_TAIL_CALL();
 }

@@ -30,7 +30,7 @@ FRAME void calls_null(void) {
 }
 
 FRAME void frees_wrongly(void) {
-    free(opaque((char *)block(64) + 17));
+    free(opaque((char *)map_anonymous(PAGE, MAP_PRIVATE) + 17));
     NO_TAIL_CALL();
 }
 

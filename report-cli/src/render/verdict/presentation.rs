@@ -82,7 +82,10 @@ impl<'a> Presentation<'a> {
     }
 
     pub(super) fn function_and_place(&self, frame: Frame<'_>, is_own: bool) -> String {
-        format!("{} ({})", function(frame), self.place(frame, is_own))
+        match frame.site.recursion {
+            Some(_) => "more recursive calls".to_owned(),
+            None => format!("{} ({})", function(frame), self.place(frame, is_own)),
+        }
     }
 
     /// What begins its first line. `None` if its stack is unknown.

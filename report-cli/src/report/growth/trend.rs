@@ -156,11 +156,13 @@ fn climbs_throughout(kept: &[f64; PARTS], swing: f64, must_be_even: bool) -> boo
     least > 0.0 && is_convincing && (!must_be_even || least * 3.0 >= most)
 }
 
-/// Growth may set in late, or after a long warm-up. It must then be even.
+/// Growth may set in late, or after a long warm-up. It must then be even, and not be dying away.
 fn climbs_of_late(kept: &[f64; PARTS], swing: f64) -> bool {
     let recent = kept[PARTS * 5 / 8..].windows(2);
-    let (least, most) = extremes(&Vec::from_iter(recent.map(|pair| pair[1] - pair[0])));
-    least > swing && least * 2.0 >= most
+    let gains = Vec::from_iter(recent.map(|pair| pair[1] - pair[0]));
+    let (least, most) = extremes(&gains);
+    let is_dying = gains.is_sorted_by(|earlier, later| earlier * 0.95 > *later);
+    least > swing && least * 2.0 >= most && !is_dying
 }
 
 fn extremes(values: &[f64]) -> (f64, f64) {

@@ -182,6 +182,11 @@ impl<O: Outlet> Quarantine<O> {
             .take_while(|entry| entry.address.load(Relaxed) != 0)
     }
 
+    /// The addresses of the latest blocks to be freed, held or not. Any thread may ask.
+    pub fn remembered(&self) -> impl Iterator<Item = usize> {
+        self.used().map(|entry| entry.address.load(Relaxed))
+    }
+
     /// The blocks that are being held. Any thread may ask.
     pub fn queued(&self) -> impl Iterator<Item = Span> {
         let held = self.used().filter(|entry| entry.charge.load(Relaxed) != 0);

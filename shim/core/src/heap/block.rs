@@ -19,7 +19,7 @@ impl Family {
     #[inline(always)]
     pub fn numbered(number: u32) -> Self {
         use Family::*;
-        [
+        static ALL: [Family; 8] = [
             Malloc,
             Malloc,
             New,
@@ -28,7 +28,8 @@ impl Family {
             AlignedNewArray,
             Malloc,
             Malloc,
-        ][number as usize % 8]
+        ];
+        ALL[number as usize % ALL.len()]
     }
 
     #[inline(always)]

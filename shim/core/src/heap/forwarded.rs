@@ -12,7 +12,13 @@ use crate::unwind::SiteId;
 /// Before a block of this size, as many empty slabs go back to the kernel, since it cannot use them.
 const DISPLACES_SLABS: usize = 256 << 10;
 
-/// Calls the allocator, and again if it fails while the quarantine holds memory.
+/// Returns whether anything was given back.
+#[cold]
+fn make_room(thread: &Thread) -> bool {
+    kernel::keeping_errno(|| thread.quarantine.empty() | slabs::trim(Some(&thread.cache)))
+}
+
+/// Calls the allocator, and again if it fails while the shim holds free memory.
 #[inline(always)]
 fn obtain(thread: Option<&Thread>, size: usize, allocate: &dyn Fn(usize) -> usize) -> usize {
     if size >= DISPLACES_SLABS {
@@ -20,7 +26,7 @@ fn obtain(thread: Option<&Thread>, size: usize, allocate: &dyn Fn(usize) -> usiz
     }
     let (errno, padded) = (kernel::errno(), size.saturating_add(guards::padding()));
     match allocate(padded) {
-        0 if thread.is_some_and(|thread| kernel::keeping_errno(|| thread.quarantine.empty())) => {
+        0 if thread.is_some_and(make_room) => {
             kernel::set_errno(errno);
             allocate(padded)
         }

@@ -261,7 +261,9 @@ impl Leaf {
 #[inline(always)]
 pub fn insert(block: Block) {
     let granule = Granule::chosen();
-    match Leaf::of(block.address, granule).or_else(|| Leaf::create(block.address, block.size, granule)) {
+    match Leaf::of(block.address, granule)
+        .or_else(|| Leaf::create(block.address, block.size, granule))
+    {
         Some(leaf) => leaf.insert(block),
         None => Gap::BlockNotRecorded.open(),
     }

@@ -163,7 +163,11 @@ impl Roots {
                 .flat_map(|span| memory.written_parts(span))
                 .collect()
         };
-        if strays.is_empty() {
+        // All that is left in such a heap may be freed blocks.
+        let mut earlier = thread::all().flat_map(|thread| thread.quarantine.remembered());
+        let is_in_heap =
+            |address| spans::contain(&candidates, address) && heaps::is_surely_in_heap(address);
+        if strays.is_empty() && !earlier.any(is_in_heap) {
             return written(spans::subtract(candidates, holes));
         }
         let heaps = heaps::unusual(memory, &written(candidates.clone()));

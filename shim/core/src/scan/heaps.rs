@@ -55,9 +55,13 @@ pub fn is_stray(memory: &dyn Memory, block: &Block) -> bool {
         && !memory.mapping_at(block.address).is_some_and(is_in_break)
         && match header(memory, block.address) {
             Some(header) => is_chunk(header) && own_mapping(memory, block.address).is_none(),
-            // A block with a mapping of its own starts near the start of a page.
-            None => block.address % PAGE > 16 * WORD,
+            None => is_surely_in_heap(block.address),
         }
+}
+
+/// By a block's address alone. One with a mapping of its own starts near the start of a page.
+pub fn is_surely_in_heap(address: usize) -> bool {
+    allocator::is_glibc() && address % PAGE > 16 * WORD
 }
 
 /// Searches `written` for the heaps that glibc makes where `brk` fails, or of huge pages.

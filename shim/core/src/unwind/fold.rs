@@ -99,8 +99,15 @@ impl Sums {
     fn and(self, address: usize) -> Self {
         let group = recursion::group_of(address) as u16;
         Self {
-            all: self.all.wrapping_mul(BASE).wrapping_add(mix(0, address).rotate_left(29)),
-            plain: std::hint::select_unpredictable(group == 0, mix(self.plain, address), self.plain),
+            all: self
+                .all
+                .wrapping_mul(BASE)
+                .wrapping_add(mix(0, address).rotate_left(29)),
+            plain: std::hint::select_unpredictable(
+                group == 0,
+                mix(self.plain, address),
+                self.plain,
+            ),
             recurring: self.recurring + u16::from(group != 0),
             group,
         }
@@ -129,7 +136,10 @@ impl Chain {
             while kept > 0 && self.frames[kept - 1].slot < slot {
                 kept -= 1;
             }
-            if self.frames[..kept].last().is_some_and(|it| (it.slot, it.address) == (slot, address)) {
+            if self.frames[..kept]
+                .last()
+                .is_some_and(|it| (it.slot, it.address) == (slot, address))
+            {
                 // SAFETY: those frames lie further out in the same stack.
                 match unsafe { first_changed(&self.frames[..kept]) } {
                     Some(changed) => kept = changed,
@@ -187,14 +197,22 @@ impl Chain {
         const GAP: usize = 8;
         let (frames, mut is_any) = (&self.frames[..self.length], false);
         let group_among = |frames: &mut dyn Iterator<Item = &Frame>| {
-            frames.map(|it| recursion::group_of(it.address)).find(|&group| group != 0)
+            frames
+                .map(|it| recursion::group_of(it.address))
+                .find(|&group| group != 0)
         };
         for index in (first..frames.len()).filter(|&index| self.sums[index].group == 0) {
             let (address, outer) = (frames[index].address, &frames[..index]);
             let inside = group_among(&mut frames[index..].iter().take(GAP));
             let group = match outer.iter().rposition(|it| it.address == address) {
-                Some(earlier) => Some(group_among(&mut outer[earlier..].iter().rev()).or(inside).unwrap_or(0)),
-                None if fold.closes_gaps => inside.filter(|_| inside == group_among(&mut outer.iter().rev().take(GAP))),
+                Some(earlier) => Some(
+                    group_among(&mut outer[earlier..].iter().rev())
+                        .or(inside)
+                        .unwrap_or(0),
+                ),
+                None if fold.closes_gaps => {
+                    inside.filter(|_| inside == group_among(&mut outer.iter().rev().take(GAP)))
+                }
                 None => None,
             };
             is_any |= group.is_some_and(|group| recursion::add(address, group) != 0);
@@ -215,14 +233,19 @@ impl Chain {
         let last_kept = self.recurring[usize::from(top.recurring.checked_sub(fold.recurring)?)];
         let count = self.length.checked_sub(fold.callers)?.min(last_kept.into());
         let (outer, inner_count) = (self.sums[..count].last()?, self.length - count);
-        let inner = top.all.wrapping_sub(outer.all.wrapping_mul(*POWERS.get(inner_count)?));
+        let inner = top
+            .all
+            .wrapping_sub(outer.all.wrapping_mul(*POWERS.get(inner_count)?));
         let is_worth_it = outer.recurring >= 2 && inner_count + 2 <= config::get().depth;
         is_worth_it.then(|| (count, mix(outer.plain, inner)))
     }
 
     #[inline(always)]
     fn is_popular(&mut self) -> bool {
-        let identity = (self.sums[self.length.saturating_sub(1)].all.wrapping_mul(BASE) >> 32) as u32;
+        let identity = (self.sums[self.length.saturating_sub(1)]
+            .all
+            .wrapping_mul(BASE)
+            >> 32) as u32;
         let entry = &mut self.popularity[identity as usize % POPULARITY_SLOTS];
         let count = u32::from(*entry >> 8 == identity >> 8) * (*entry & 0xff);
         *entry = identity & !0xff | (count + 1).min(POPULAR);
@@ -242,15 +265,27 @@ pub(super) fn capture(
     let fold = budget::fold_at(caller.pc())?;
     let unchanged = chain.update(caller, stack, side_stack)?;
     (!chain.is_popular()).then_some(())?;
-    let known = chain.split(fold).and_then(|(_, hash)| depot::find_folded(function, hash));
+    let known = chain
+        .split(fold)
+        .and_then(|(_, hash)| depot::find_folded(function, hash));
     known.or_else(|| {
         chain.learn(unchanged, fold);
         let (count, hash) = chain.split(fold)?;
         let frames = chain.frames[..chain.length].iter().zip(&chain.sums).rev();
-        let inner = frames.clone().take(chain.length - count).map(|(frame, _)| frame.address);
+        let inner = frames
+            .clone()
+            .take(chain.length - count)
+            .map(|(frame, _)| frame.address);
         let outer = frames.skip(chain.length - count);
-        let marker = outer.clone().find(|(_, sums)| sums.group != 0)?.1.group.into();
-        let plain = outer.filter(|(_, sums)| sums.group == 0).map(|(frame, _)| frame.address);
+        let marker = outer
+            .clone()
+            .find(|(_, sums)| sums.group != 0)?
+            .1
+            .group
+            .into();
+        let plain = outer
+            .filter(|(_, sums)| sums.group == 0)
+            .map(|(frame, _)| frame.address);
         let addresses = inner.chain([marker]).chain(plain).take(config::get().depth);
         depot::store_folded(function, hash, caller.pc(), addresses)
     })

@@ -21,6 +21,7 @@ mod slab;
 mod tests;
 pub mod youth;
 
+use crate::sys::{kernel, lock};
 pub use arena::{bytes_handed_out, give_back_one, locks};
 pub use cache::Cache;
 pub use class::{Class, MAX_SIZE};
@@ -33,8 +34,11 @@ pub fn start() -> bool {
     pool::start()
 }
 
-/// Gives the kernel every slab that has no block, as `malloc_trim` asks. Returns whether there was any.
+/// Gives the kernel every slab that has no block, as `malloc_trim` asks. Under `ulimit -v` their
+/// addresses go back too, as far as they end the heap. Returns whether there was any.
 pub fn trim(cache: Option<&Cache>) -> bool {
     cache.inspect(|cache| cache.empty());
+    let is_limited = kernel::limits(libc::RLIMIT_AS)[0] != usize::MAX;
     release_idle(usize::MAX)
+        | (is_limited && !span().is_empty() && lock::may_lock() && pool::shrink())
 }

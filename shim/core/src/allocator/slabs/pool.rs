@@ -94,6 +94,7 @@ impl Pool {
             self.clear(slab);
             // SAFETY: no block lies there.
             unsafe { pages::advise(slab.span(), libc::MADV_DONTNEED) };
+            slab.is_released.store(true, Relaxed);
             match youth::is_over() {
                 true => self.released.push(slab),
                 false => self.retired.push(slab),
@@ -117,6 +118,7 @@ pub(super) fn take(class: Class, will_fill: bool) -> Option<&'static Slab> {
         return None;
     };
     pool.clear(slab);
+    slab.is_released.store(false, Relaxed);
     IDLE.store(pool.idle.length, Relaxed);
     drop(pool);
     if will_fill && idle.is_none() {
@@ -136,6 +138,23 @@ pub(super) fn give_back(slab: &Slab) {
     } else {
         MOST_IDLE_IN_YOUTH
     });
+}
+
+/// Unmaps the empty slabs at the end of the heap, for a program that is short of addresses. Returns
+/// whether there were any.
+pub(super) fn shrink() -> bool {
+    let pool = &mut *POOL.lock();
+    youth::end();
+    pool.release(0);
+    while let Some(slab) = pop(&mut pool.retired) {
+        pool.released.push(slab);
+    }
+    while Slab::at(pool.next - 1).is_released.swap(false, Relaxed) {
+        pool.next -= 1;
+        pool.released.remove(Slab::at(pool.next));
+    }
+    // SAFETY: no slab from there on is in use, and the pool's lock keeps it so.
+    unsafe { region::shrink_to(pool.next * SLAB) }
 }
 
 /// Of all the slabs that have their pages.

@@ -20,11 +20,14 @@ const HUGE_FROM: usize = 48 << 20;
 struct Region {
     start: AtomicUsize,
     length: AtomicUsize,
+    /// The greatest length so far. Descriptors are never unmapped, since any thread may read any.
+    described: AtomicUsize,
 }
 
 static REGION: Region = Region {
     start: AtomicUsize::new(0),
     length: AtomicUsize::new(0),
+    described: AtomicUsize::new(0),
 };
 
 #[inline(always)]
@@ -61,7 +64,7 @@ fn descriptor_pages(length: usize) -> Span {
 /// All that is mapped here, none of which is a root.
 pub fn own_spans() -> impl Iterator<Item = Span> {
     let heap = Some(span()).filter(|heap| !heap.is_empty()).into_iter();
-    heap.flat_map(|heap| [descriptor_pages(heap.len()), heap])
+    heap.flat_map(|heap| [descriptor_pages(REGION.described.load(Relaxed)), heap])
 }
 
 /// Chooses where the heap starts. Its second byte is none that text has, so no string looks like a
@@ -79,14 +82,14 @@ pub fn place() -> bool {
 
 /// Adds at least one slab.
 pub fn grow() -> bool {
-    let length = span().len();
+    let (length, greatest) = (span().len(), REGION.described.load(Relaxed));
     let ample = match length < HUGE_FROM {
         true => (length / 8).next_multiple_of(SLAB).max(4 * SLAB),
         false => (length + length / 32).next_multiple_of(pages::HUGE_PAGE) - length,
     };
     [ample, SLAB].into_iter().any(|more| {
         let added = span().end..span().end + more;
-        let described = descriptor_pages(length).end..descriptor_pages(length + more).end;
+        let described = descriptor_pages(greatest).end..descriptor_pages(length + more).end;
         if length + more > MAX_LENGTH || !pages::map_at(added.clone()) {
             return false;
         }
@@ -99,7 +102,22 @@ pub fn grow() -> bool {
             // SAFETY: this advice changes no content.
             unsafe { pages::advise(added, libc::MADV_HUGEPAGE) };
         }
+        REGION.described.fetch_max(length + more, Relaxed);
         REGION.length.store(length + more, Release);
         true
     })
+}
+
+/// Returns whether the heap was longer.
+///
+/// # Safety
+/// Nothing beyond that length may be in use.
+pub unsafe fn shrink_to(length: usize) -> bool {
+    let rest = start() + length..span().end;
+    if !rest.is_empty() {
+        REGION.length.store(length, Release);
+        // SAFETY: the caller's promise.
+        unsafe { pages::unmap(rest.clone()) };
+    }
+    !rest.is_empty()
 }

@@ -25,6 +25,8 @@ pub struct Slab {
     class_index: AtomicU8,
     pub(super) arena: AtomicU8,
     pub(super) is_listed: AtomicBool,
+    /// The pool has it, without its pages. Only the pool reads or writes this.
+    pub(super) is_released: AtomicBool,
     /// How many slots are free and in no thread's cache.
     pub(super) pooled: AtomicU32,
     /// Where the search for those goes on.

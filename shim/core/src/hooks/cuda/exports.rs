@@ -107,6 +107,7 @@ pub fn follow_loader() {
 }
 
 fn update(patcher: &Patcher) {
+    static MAY_ANY_BE_SHOWN: AtomicBool = AtomicBool::new(true);
     // Hundreds of libraries may be loaded, and few have anything to do with CUDA.
     let is_relevant = |object: &Object| {
         DEFINING_SYMBOLS
@@ -116,6 +117,9 @@ fn update(patcher: &Patcher) {
     };
     let shim = loader::shim();
     let any_is_relevant = shim.successors().any(is_relevant);
+    if !MAY_ANY_BE_SHOWN.swap(any_is_relevant, Relaxed) && !any_is_relevant {
+        return;
+    }
     let changes = table::ALL.iter().filter_map(|entry| {
         let export = shim.find_even_if_withdrawn(entry.name())?;
         let is_shown = any_is_relevant && is_wanted(entry);
