@@ -102,7 +102,7 @@ impl Leaf {
         // A heap of small blocks that has outgrown two regions will most likely fill this one.
         let follows =
             |back: usize| Self::of(address.wrapping_sub(back * REGION), granule).is_some();
-        let memory = match size < 16 * PAGE && follows(1) && follows(2) {
+        let memory = match size < 2 * PAGE && follows(1) && follows(2) {
             true => pages::map_huge(length, entries),
             false => pages::map(length),
         }?;

@@ -62,6 +62,9 @@ const FOLDS: [Fold; 3] = [
     },
 ];
 
+/// With each so many stacks in all, a call site's own count once more towards a fold.
+const CROWD: u32 = 8_192;
+
 const SITE_BITS: u32 = 12;
 /// The number of stacks, by a hash of their call site.
 static SHARES: [AtomicU32; 1 << SITE_BITS] = [const { AtomicU32::new(0) }; 1 << SITE_BITS];
@@ -72,7 +75,9 @@ fn share_of(call_site: usize) -> &'static AtomicU32 {
 
 #[inline(always)]
 pub fn fold_at(call_site: usize) -> Option<Fold> {
-    let share = share_of(call_site).load(Relaxed);
+    // A large grammar has so many call sites that each must do with less.
+    let weight = (1 + next_id().0 / CROWD).min(8);
+    let share = share_of(call_site).load(Relaxed).saturating_mul(weight);
     FOLDS.into_iter().rfind(|fold| fold.share <= share)
 }
 
