@@ -28,6 +28,11 @@ fn the_parts_of_version_2_are_reported() {
         "A cycle",
         "In test Server.Starts",
         "A process died of",
+        "(recursion)",
+        "with the wrong alignment",
+        "Invalid free()",
+        "Heap buffer overrun",
+        "The address was reused",
     ] {
         assert_has(&text, part);
     }

@@ -62,7 +62,6 @@ fn growth_of_any_shape_is_told_from_what_levels_off() {
 fn the_timeline_is_bounded_and_the_peak_is_exact() {
     let scratch = Scratch::new();
     scratch.compile(PATTERNS, &[]);
-    // Long enough for a thread to take the hot path, were it allowed to.
     let growth = growth(&scratch, "released", 100_000, 1);
     assert!((50..=100).contains(&growth.samples.len()));
     let curve: Vec<_> = growth

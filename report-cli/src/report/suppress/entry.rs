@@ -35,7 +35,7 @@ pub(super) enum Target {
     Free,
     /// Only a sized `delete` with the wrong size, which newer Valgrinds tell from the rest.
     SizeMismatch,
-    /// A write beside a device buffer.
+    /// A write beside a block or a device buffer, or to a freed one.
     Guard,
 }
 
