@@ -80,8 +80,10 @@ def many_stacks_source(stacks: int) -> str:
 def report(preload: list[str], cli: str, count: int, scratch: Path) -> None:
     (scratch / "stacks.cpp").write_text(many_stacks_source(count))
     output("g++", "-O1", "-g", scratch / "stacks.cpp", "-o", scratch / "stacks")
-    subprocess.run([*preload, "./stacks"], cwd=scratch, check=True)
-    for arguments in REPORTS:
+    # The reference unwinder does not fold them into fewer.
+    subprocess.run([*preload, "LEAKSHIM_UNWIND=reference", "./stacks"], cwd=scratch, check=True)
+    # A baseline of a million sites is past its limit of size.
+    for arguments in (it for it in REPORTS if "baseline" not in it or count == min(STACKS)):
         command = [cli, *arguments.split(), "dump.json"]
         timed = ["/usr/bin/time", "-qf", "%e %M", "-o", "cost", *command]
         costs = []
