@@ -80,6 +80,19 @@ impl Case {
 }
 
 fn check(name: &str) {
+    check_times(
+        name,
+        env::var("CASE_RUNS").map_or(1, |runs| runs.parse().unwrap()),
+    );
+}
+
+/// The signal strikes at another instruction each time, and only a few of them are dangerous.
+#[test]
+fn a_block_that_is_being_allocated_or_freed_is_not_lost() {
+    check_times("exit_in_signal_handler", 40);
+}
+
+fn check_times(name: &str, runs: usize) {
     let (case, scratch) = (Case::named(name), Scratch::new());
     let program = case.build(&scratch);
     let companions = match env::var("CASE_ALLOCATOR") {
@@ -95,7 +108,6 @@ fn check(name: &str) {
             ALLOCATORS.into_iter().flat_map(both).collect()
         }
     };
-    let runs = env::var("CASE_RUNS").map_or(1, |runs| runs.parse().unwrap());
     for (allocator, companion) in (0..runs).flat_map(|_| &companions) {
         let mut command = scratch.preloaded(&program);
         command.env("LD_PRELOAD", format!("{LIBRARY} {companion}").trim_end());

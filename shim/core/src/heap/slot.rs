@@ -3,6 +3,7 @@
 use super::{Block, Family, alias, scoped};
 use crate::allocator::clear;
 use crate::allocator::slabs::{Class, GUARD, Slab, Slot};
+use crate::sys::arch::materialize;
 use crate::unwind::SiteId;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -129,10 +130,12 @@ impl Place {
     #[inline(always)]
     pub unsafe fn vacate(self, note: usize) {
         let kept = self.record.0 & !(Slot::LIVE | Slot::POOLED);
+        let address = materialize(self.slot.address());
         // The note comes first, as a check takes a free slot without one for a damaged one.
         // SAFETY: the caller's promise.
         unsafe { self.slot.leave_note(note) };
         self.slot.record.store(kept, Release);
+        materialize(address);
     }
 }
 
@@ -155,13 +158,14 @@ pub unsafe fn record(slot: Slot, class: Class, size: usize, family: Family, site
 /// As [`record`].
 #[inline(always)]
 pub unsafe fn occupy(slot: Slot, class: Class, size: usize, family: Family, site: SiteId) -> usize {
+    let address = materialize(slot.address());
     // SAFETY: the caller's promise.
     unsafe {
         // Otherwise a check could find a slot that has lost its note, and take it for a damaged one.
         slot.record.store(0, Relaxed);
         std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
-        clear::small(slot.address(), class.room());
+        clear::small(address, class.room());
         record(slot, class, size, family, site);
     }
-    slot.address()
+    address
 }

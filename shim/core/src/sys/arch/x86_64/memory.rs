@@ -49,6 +49,15 @@ pub fn prefetch(address: usize) {
     unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) };
 }
 
+/// Returns `address`, which the compiler must have in a register here and cannot work out again later.
+/// A check that interrupts the shim then sees the block that it is handling as held.
+#[inline(always)]
+pub fn materialize(mut address: usize) -> usize {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(reg) address, options(nostack, preserves_flags)) };
+    address
+}
+
 /// Zeroes the dead stack just below the caller and the scratch registers, where the allocator and
 /// the shim left copies of addresses.
 #[inline(always)]
