@@ -1,6 +1,7 @@
 // What a program may expect of an allocator. Each scene passes natively too.
 #include "scene.h"
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 enum { COUNT = 200000, SIZE = 500, MEGABYTE = 1 << 20 };
 
