@@ -86,7 +86,7 @@ SCENE(locked) {
     free(block(1));
     printf("%d\n", mlockall(MCL_CURRENT | MCL_FUTURE));
     for (int i = 0; i < 100000; i++)
-        free(block(100 + i % 1000));
+        free(block(100 + i % 8000));
     plant();
     CHECK(munlockall() == 0 && seteuid(getuid()) == 0);
 }

@@ -3,7 +3,7 @@
 //! The kernel counts every mapped page against `RLIMIT_MEMLOCK`, and the shim's sparse tables alone
 //! pass the usual limit. So if the call fails, the program's mappings are locked one by one.
 
-use crate::allocator::slabs::youth;
+use crate::allocator::slabs::{self, youth};
 use crate::glibc::loader;
 use crate::glibc::next::Next;
 use crate::lifecycle;
@@ -50,6 +50,10 @@ pub extern "C" fn mlockall(flags: c_int) -> c_int {
     }
     if status == 0 && flags & libc::MCL_FUTURE != 0 {
         pages::avoid_locking();
+        // A slab for each size would use up the limit, which glibc's one heap does not.
+        if kernel::limits(libc::RLIMIT_MEMLOCK)[0] != usize::MAX {
+            slabs::stop_growing();
+        }
     }
     status
 }

@@ -26,7 +26,7 @@ pub use arena::{bytes_handed_out, give_back_one, locks};
 pub use cache::Cache;
 pub use class::{Class, MAX_SIZE};
 pub use pool::{bytes_in_slabs, idle_bytes, release_idle};
-pub use region::{contains, own_spans, span};
+pub use region::{contains, own_spans, span, stop_growing};
 pub use slab::{GUARD, Slab, Slot};
 
 /// Makes room for the heap. Returns false if the system has none.

@@ -5,8 +5,8 @@
 //! else is ever mapped in the way, the heap is full, and glibc serves the rest.
 
 use crate::sys::{Span, pages};
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 pub const SLAB: usize = 64 << 10;
 pub const DESCRIPTOR: usize = 64;
@@ -80,8 +80,18 @@ pub fn place() -> bool {
     })
 }
 
+static MAY_GROW: AtomicBool = AtomicBool::new(true);
+
+/// From now on glibc serves whatever does not fit.
+pub fn stop_growing() {
+    MAY_GROW.store(false, Relaxed);
+}
+
 /// Adds at least one slab.
 pub fn grow() -> bool {
+    if !MAY_GROW.load(Relaxed) {
+        return false;
+    }
     let (length, greatest) = (span().len(), REGION.described.load(Relaxed));
     let ample = match length < HUGE_FROM {
         true => (length / 8).next_multiple_of(SLAB).max(4 * SLAB),
