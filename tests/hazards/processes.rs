@@ -37,8 +37,12 @@ fn each_process_reports_its_own_heap() {
         ("forks_at_very_end", total(288, 2)),
         ("becomes_daemon", total(288, 2)),
     ] {
-        stage.finds_planted(scene);
-        assert_loses(&take_child_dump(&stage), lost_in_child, scene);
+        // A daemon outlives its parent, so its dump is awaited before the next run starts.
+        for allocator in ["system", "auto"] {
+            let parent = stage.compare(scene, &[("LEAKSHIM_ALLOCATOR", allocator)]);
+            assert_loses(&parent, PLANTED, scene);
+            assert_loses(&take_child_dump(&stage), lost_in_child, scene);
+        }
     }
 }
 
