@@ -28,13 +28,14 @@ pub struct Signer {
 }
 
 impl Signer {
-    /// The user's innermost four functions, as in version 1.
+    /// The user's innermost four native functions, as in version 1.
     pub fn short(&mut self, site: &Site<'_>) -> Signature {
         let stack = match site.evidence {
             Evidence::Leak(_, record, _) => &record.stack,
             Evidence::Error(error, _) => &error.stack,
             Evidence::Growth(..) | Evidence::Crash(_) => site.stack(),
         };
+        let stack = &stack.native();
         let frames = authorship::frames(stack);
         let own = own_positions(stack, &frames);
         let mut callers = Vec::from_iter(own.map(|position| self.caller(frames[position].0)));
@@ -147,6 +148,13 @@ fn program_name(executable: &str) -> &str {
     let name = name.strip_suffix(" (deleted)").unwrap_or(name);
     let name = name.strip_prefix("lt-").unwrap_or(name);
     let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|it| it.is_ascii_hexdigit());
+    // The same tests run under many versions.
+    if name
+        .strip_prefix("python")
+        .is_some_and(|it| it.bytes().all(|it| b".0123456789".contains(&it)))
+    {
+        return "python";
+    }
     name.rsplit_once('-')
         .filter(|(_, end)| is_hash(end))
         .map_or(name, |(stem, _)| stem)
@@ -160,5 +168,6 @@ mod tests {
     fn a_program_keeps_its_name_through_a_rebuild() {
         assert_eq!(program_name("/b/.libs/lt-check-2"), "check-2");
         assert_eq!(program_name("/t/deps/parser-0123456789abcdef"), "parser");
+        assert_eq!(program_name("/usr/bin/python3.11"), "python");
     }
 }

@@ -92,8 +92,7 @@ impl Tools {
 
     /// A tool may load the project's own code, as Perl does an extension. That is judged.
     pub fn excuse(&self, site: &Site<'_>) -> bool {
-        self.0.get(site.process) == Some(&true)
-            && !site.stack().frames().skip(1).any(authorship::is_users)
+        self.0.get(site.process) == Some(&true) && !authorship::has_users(site.stack())
     }
 }
 

@@ -61,6 +61,14 @@ const SETTINGS: &[Setting] = &[
         validate: |value| settings::parse_allocator(&value.to_string_lossy()).map(drop),
     },
     Setting {
+        flag: "python",
+        variable: settings::PYTHON,
+        value_name: "MODE",
+        help: "auto, or off to check a Python interpreter as any C program [default: auto]",
+        alone: None,
+        validate: |value| settings::parse_python(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
         flag: "keep-going",
         variable: settings::KEEP_GOING,
         value_name: "1|0",
@@ -118,12 +126,14 @@ const SETTINGS: &[Setting] = &[
     },
 ];
 
-/// The switches with which frameworks pass each allocation and free on to the driver.
-const UNCACHED: [(&str, &str); 4] = [
+/// The switches with which frameworks pass each allocation and free on to the driver, or
+/// to malloc.
+const UNCACHED: [(&str, &str); 5] = [
     ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),
     ("TF_GPU_ALLOCATOR", "cuda_malloc"),
     ("XLA_PYTHON_CLIENT_ALLOCATOR", "platform"),
     ("NUMBA_CUDA_MAX_PENDING_DEALLOCS_COUNT", "0"),
+    ("ARROW_DEFAULT_MEMORY_POOL", "system"),
 ];
 
 /// The settings that were given as flags, by variable. The rest come from the environment.
@@ -166,9 +176,12 @@ impl ShimSettings {
         self
     }
 
-    /// As Valgrind does after an invalid free.
-    pub fn keeping_going(mut self) -> Self {
-        self.0.extend([(settings::KEEP_GOING, "1".into())]);
+    /// Valgrind goes on after an invalid free, and knows nothing of Python.
+    pub fn like_valgrind(mut self) -> Self {
+        self.0.insert(settings::KEEP_GOING, "1".into());
+        if self.value(settings::PYTHON).is_none() {
+            self.0.insert(settings::PYTHON, "off".into());
+        }
         self
     }
 
@@ -219,7 +232,7 @@ impl clap::Args for ShimSettings {
         let uncached = Arg::new("uncached")
             .long("uncached")
             .action(clap::ArgAction::SetTrue)
-            .help("Turn off the device memory caches of PyTorch, TensorFlow, JAX and numba")
+            .help("Turn off the memory caches of PyTorch, TensorFlow, JAX, numba and Arrow")
             .help_heading("Recording");
         command
             .args(SETTINGS.iter().map(Setting::argument))

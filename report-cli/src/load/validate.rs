@@ -1,6 +1,7 @@
 //! Validates a dump's indices and sums, so that later stages can index and add without failing.
 
 use anyhow::{Context, Result, ensure};
+use leakshim_schema::python::Splice;
 use leakshim_schema::{Dump, Frame, HeldFrom, SiteAmount};
 
 /// A report repeats a path for each frame, and a function's name for each record. This is room for
@@ -79,7 +80,28 @@ pub fn dump(dump: &Dump) -> Result<()> {
     for &frame in dump.recursions.values().flatten() {
         in_range("frame", frame, &dump.frames)?;
     }
+    python(dump)?;
     diagnostics(dump)
+}
+
+fn python(dump: &Dump) -> Result<()> {
+    let frames = dump.python.as_ref().map_or(&[][..], |it| &it.frames);
+    if let Some(python) = &dump.python {
+        in_range("module", python.module, &dump.modules)?;
+    }
+    for &Splice(_, frame) in dump.stacks.iter().flat_map(|stack| &stack.python) {
+        in_range("Python frame", frame, frames)?;
+    }
+    let types = dump.stacks.iter().map(|stack| &stack.object_type);
+    let types = types.chain(dump.holders.iter().map(|holder| &holder.object_type));
+    let names = frames.iter().flat_map(|it| [&it.file, &it.function]);
+    ensure!(
+        names
+            .chain(types.flatten())
+            .all(|name| name.len() <= MAX_NAME_BYTES),
+        "the name of a Python file, function or type is longer than 16 KiB"
+    );
+    Ok(())
 }
 
 fn diagnostics(dump: &Dump) -> Result<()> {

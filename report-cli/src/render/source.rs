@@ -9,7 +9,7 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_LINE_CHARACTERS: usize = 200;
 /// Debug information can name any file, and the page may be published.
 const EXTENSIONS: &str =
-    "c cc cpp cxx c++ cu cuh h hh hpp hxx h++ inl ipp tcc f f90 f95 f03 rs zig d s";
+    "c cc cpp cxx c++ cu cuh h hh hpp hxx h++ inl ipp tcc f f90 f95 f03 rs zig d s py pyx pyw";
 
 #[derive(Default)]
 pub struct SourceLines(HashMap<String, Vec<String>>);

@@ -29,6 +29,7 @@ pub struct Attribution<'a> {
     pub owner: usize,
     /// The caller that was given the block releases it on every path.
     pub was_released: bool,
+    pub stack: &'a Stack,
 }
 
 impl<'a> Attribution<'a> {
@@ -53,6 +54,7 @@ impl<'a> Attribution<'a> {
             first,
             maker: owner,
             was_released: false,
+            stack,
             owner,
         }
     }
@@ -60,7 +62,8 @@ impl<'a> Attribution<'a> {
     pub fn of_allocation(stack: &'a Stack, wrappers: &[String]) -> Self {
         let mut it = Self::innermost(stack, wrappers);
         // A container or a smart pointer frees its own blocks, so no caller can have forgotten to.
-        if it.owner > 0 && (it.owner > it.first || !it.is_managed()) {
+        let is_native = !it.frame(it.owner).symbol.is_python;
+        if is_native && it.owner > 0 && (it.owner > it.first || !it.is_managed()) {
             it.find_maker();
             it.find_owner();
             it.maker = it.maker.min(it.owner);
@@ -102,6 +105,12 @@ impl<'a> Attribution<'a> {
             }
             _ => frame.into(),
         }
+    }
+
+    /// The position of the user's Python line that is the owner, or that called it.
+    pub fn python_line(&self) -> Option<usize> {
+        let is_it = |&at: &usize| self.is_own(at) && self.frame(at).symbol.is_python;
+        (self.owner..self.frames.len()).find(is_it)
     }
 
     pub fn frame(&self, position: usize) -> Frame<'a> {
@@ -216,6 +225,10 @@ impl<'a> Attribution<'a> {
                 _ => return,
             };
             if !self.is_own(real + 1) {
+                // What an extension returns is in the hands of the Python line that called it.
+                if route == Route::Returned && self.returns_address(real) {
+                    self.owner = self.python_line().unwrap_or(self.owner);
+                }
                 return;
             }
             (position, is_a_result) = (real + 1, self.returns_address(real));

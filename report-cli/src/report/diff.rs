@@ -90,6 +90,7 @@ pub fn compare<'a>(sides: [&'a [Report]; 2], policy: &Policy) -> BTreeMap<Space,
                 let calls: Vec<_> = stack
                     .callers()
                     .iter()
+                    .chain(stack.python_sites())
                     .flat_map(|site| calls(site, &replaced))
                     .collect();
                 let key = (

@@ -173,6 +173,10 @@ impl Holders {
         let mut steps = vec![step(node, &[])];
         while let HeldFrom::Blocks(parent) = node.holder.from {
             node = &self.nodes[parent as usize];
+            // Python's user knows a list, and not the array of its items.
+            if node.holder.is_object_storage && !node.holder.skips {
+                continue;
+            }
             let mut outer = step(node, &steps);
             // Such a container leads to its parts both directly and through its table.
             if let Some(inner) = steps.last_mut()
@@ -192,6 +196,9 @@ impl Holders {
             steps.push(outer);
         }
         steps.reverse();
+        if matches!(node.holder.from, HeldFrom::Python(_)) {
+            steps = without_unnamed(steps);
+        }
         let end = steps.pop().expect("a path has its own site");
         Path {
             root: self.root_of(index),
@@ -214,6 +221,13 @@ impl Holders {
     }
 
     fn root(&self, node: &Node) -> Root {
+        if let HeldFrom::Python(name) = &node.holder.from {
+            return Root {
+                name: name.clone(),
+                variable: Some(name.clone()),
+                identity: name.clone(),
+            };
+        }
         let storage = match node.holder.from {
             HeldFrom::ThreadLocal(..) => Storage::ThreadLocal,
             _ => Storage::Static,
@@ -238,6 +252,7 @@ impl Holders {
             }
             HeldFrom::ThreadData(thread) => format!("thread-local data of {}", self.thread(thread)),
             HeldFrom::Stack(thread) => format!("the stack of {}", self.thread(thread)),
+            HeldFrom::Python(name) => name.clone(),
             HeldFrom::Mapping(start, name) if name.is_empty() => {
                 format!("the mapping at 0x{start:x}")
             }
@@ -264,6 +279,17 @@ impl Holders {
             tid => format!("thread {tid} ({name})"),
         }
     }
+}
+
+/// Leaves out the native blocks inside Python objects, but for the last step.
+fn without_unnamed(steps: Vec<Step>) -> Vec<Step> {
+    let (last, mut has_skipped) = (steps.len() - 1, false);
+    let keep = |(index, mut step): (usize, Step)| {
+        let is_kept = index == last || step.is_named();
+        step.skips |= std::mem::replace(&mut has_skipped, !is_kept);
+        is_kept.then_some(step)
+    };
+    steps.into_iter().enumerate().filter_map(keep).collect()
 }
 
 /// Without the parameters of the function that the variable is in.
@@ -293,7 +319,8 @@ fn step(node: &Node, held: &[Step]) -> Step {
         skips,
         stack: node.stack.clone(),
     };
-    let label = labels::of(&node.stack, held.iter().rev().map(|inner| &inner.stack));
+    let by_stack = || labels::of(&node.stack, held.iter().rev().map(|inner| &inner.stack));
+    let label = node.holder.object_type.clone().or_else(by_stack);
     step.label = label.unwrap_or_else(|| {
         step.each()
             .map_or("block".to_owned(), |size| format!("{size}-byte block"))

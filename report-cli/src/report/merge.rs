@@ -55,6 +55,7 @@ enum CodeAddress<'a> {
     InFile(usize, u64),
     /// Generated code lies elsewhere in every process.
     Nowhere,
+    Python(u64),
 }
 
 fn key<'a>(stack: &'a Stack) -> (&'a str, Vec<CodeAddress<'a>>) {
@@ -66,7 +67,10 @@ fn key<'a>(stack: &'a Stack) -> (&'a str, Vec<CodeAddress<'a>>) {
         None => CodeAddress::Nowhere,
     };
     let callers = stack.callers().iter().map(|site| place(site));
-    (stack.function(), callers.collect())
+    let python = stack
+        .python_sites()
+        .map(|site| CodeAddress::Python(site.offset));
+    (stack.function(), callers.chain(python).collect())
 }
 
 fn add_share(shares: &mut Vec<Share>, process: usize, amount: Amount) {

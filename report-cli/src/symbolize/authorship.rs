@@ -4,8 +4,9 @@
 //! since baselines rest on it.
 
 use super::symbol::Author;
-use super::{Frame, Object, Stack, names};
+use super::{Frame, Object, Stack, names, python};
 use leakshim_schema::Nvidia;
+use leakshim_schema::python::is_generated;
 
 /// Libraries that every program of its language uses, wherever they are installed.
 const RUNTIMES: [&str; 15] = [
@@ -103,6 +104,42 @@ fn author(frame: Frame<'_>) -> Author {
     *frame.symbol.author.get_or_init(|| find_author(frame))
 }
 
+/// In a Python process, the interpreter is a runtime wherever it is, and packages are libraries.
+fn author_in(stack: &Stack, frame: Frame<'_>) -> Author {
+    let Some(interpreter) = stack.interpreter() else {
+        return author(frame);
+    };
+    *frame.symbol.author_in_python.get_or_init(|| {
+        let (object, source) = (frame.site.object.as_deref(), frame.symbol.path.as_deref());
+        let file = frame.object().or(source).unwrap_or_default();
+        let is_installed = || {
+            interpreter.has_installed(file)
+                || source.is_some_and(|path| interpreter.has_installed(path))
+                || python::is_in_target_folder(file)
+        };
+        match author(frame) {
+            _ if object.is_some_and(|it| interpreter.owns(it)) => Author::Runtime,
+            // `dataclasses` and `namedtuple` make such code, which is of no more use to a reader.
+            _ if frame.symbol.is_python && is_generated(file) => Author::Library,
+            Author::Runtime if !frame.symbol.is_python => Author::Runtime,
+            Author::Library if !frame.symbol.is_python => Author::Library,
+            _ if is_installed() => Author::Library,
+            _ => Author::User,
+        }
+    })
+}
+
+/// Whether the frame is an interpreter's or another runtime's.
+pub fn is_runtimes(stack: &Stack, frame: Frame<'_>) -> bool {
+    author_in(stack, frame) == Author::Runtime
+}
+
+/// Whether any of the stack's callers is the user's, and not only for want of a better one.
+pub fn has_users(stack: &Stack) -> bool {
+    let mut callers = stack.frames_to_main().skip(1);
+    callers.any(|frame| author_in(stack, frame) == Author::User)
+}
+
 /// Whether the frame is the user's in any stack, and not only for want of a better one.
 pub fn is_users(frame: Frame<'_>) -> bool {
     author(frame) == Author::User
@@ -142,10 +179,14 @@ pub fn frames(stack: &Stack) -> Vec<(Frame<'_>, bool)> {
     let callers = &mut frames[1..];
     let best = [Author::User, Author::Library]
         .into_iter()
-        .find(|&best| callers.iter().any(|&(frame, _)| author(frame) == best))
+        .find(|&best| {
+            callers
+                .iter()
+                .any(|&(frame, _)| author_in(stack, frame) == best)
+        })
         .unwrap_or(Author::Runtime);
     for (frame, is_own) in callers {
-        *is_own = author(*frame) == best;
+        *is_own = author_in(stack, *frame) == best;
     }
     frames
 }

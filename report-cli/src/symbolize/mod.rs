@@ -13,6 +13,7 @@ pub mod glibc;
 mod identity;
 pub mod names;
 mod object;
+mod python;
 mod search;
 mod stack;
 mod symbol;

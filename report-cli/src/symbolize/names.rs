@@ -14,6 +14,9 @@ pub fn plain(symbol: &Symbol) -> Option<&str> {
 
 /// The name with its parameters, but without what makes C++ types unreadable.
 pub fn short(symbol: &Symbol) -> Option<String> {
+    if symbol.is_python {
+        return symbol.function.as_deref().map(String::from);
+    }
     let qualified = symbol.qualified_name();
     qualified
         .as_deref()

@@ -1,14 +1,17 @@
 //! Stacks as the rest of the program sees them.
 
 use super::flow::{Fate, Route, Value};
+use super::python::{self, Interpreter};
 use super::{Callee, Object, Symbol};
+use leakshim_schema::python::{PythonFrame, Splice};
 use leakshim_schema::{Dump, StackIndex};
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
-/// One return address of a stack. It stands for several frames where functions were inlined.
+/// One return address of a stack, or one Python frame. It stands for several frames where functions
+/// were inlined.
 pub struct CallSite {
     /// The address at run time.
     pub address: u64,
@@ -23,6 +26,18 @@ pub struct CallSite {
 impl CallSite {
     /// The name of the marker of a folded stack.
     pub const RECURSION: &str = "(recursion)";
+
+    /// It has no address, and its `offset` is a hash of its place.
+    fn of_python(frame: &PythonFrame) -> Self {
+        let symbols: Rc<[Symbol]> = Rc::new([python::symbol(frame)]);
+        Self {
+            address: 0,
+            offset: BuildHasherDefault::<DefaultHasher>::new().hash_one(frame),
+            object: None,
+            symbols: symbols.into(),
+            recursion: None,
+        }
+    }
 
     /// Innermost first, and never empty.
     pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
@@ -94,7 +109,7 @@ pub struct StackKey(Stack);
 
 impl StackKey {
     fn callers(&self) -> impl Iterator<Item = (Option<usize>, u64)> {
-        self.0.callers().iter().map(|site| site.key())
+        self.0.spliced_sites().skip(1).map(|site| site.key())
     }
 }
 
@@ -108,17 +123,23 @@ impl Eq for StackKey {}
 
 impl Hash for StackKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let offsets = self
-            .0
-            .callers()
-            .iter()
-            .map(|site| site.offset.to_le_bytes());
+        let offsets = self.callers().map(|(_, offset)| offset.to_le_bytes());
         state.write(Vec::from_iter(offsets).as_flattened());
         self.0.function().hash(state);
     }
 }
 
+/// What a stack has in a Python process.
+struct PythonPart {
+    interpreter: Rc<Interpreter>,
+    /// Innermost first, each with the position of the native site that it goes before.
+    frames: Vec<(usize, Rc<CallSite>)>,
+    object_type: Option<String>,
+}
+
 /// A call into the shim and its callers. Cloning is cheap.
+///
+/// Its *sites* are the native ones. Python frames are spliced in where a method says so.
 #[derive(Clone)]
 pub struct Stack {
     /// Innermost first. The first lies in the shim, and was named from the dump alone.
@@ -126,6 +147,7 @@ pub struct Stack {
     length: usize,
     /// The name that the program had given to the test that was running.
     pub scope: Option<Rc<str>>,
+    python: Option<Rc<PythonPart>>,
 }
 
 impl Stack {
@@ -142,7 +164,53 @@ impl Stack {
             sites: Rc::new([Rc::new(site)]),
             length: 1,
             scope: None,
+            python: None,
         }
+    }
+
+    /// The stack as it would be with `--python=off`.
+    pub fn native(&self) -> Self {
+        Self {
+            python: None,
+            ..self.clone()
+        }
+    }
+
+    /// The stack with its Python frames as sites, if it has any.
+    pub fn spliced(&self) -> Option<Self> {
+        self.python_sites().next()?;
+        let sites: Rc<[_]> = self.spliced_sites().cloned().collect();
+        Some(Self {
+            length: sites.len(),
+            sites,
+            ..self.native()
+        })
+    }
+
+    pub fn interpreter(&self) -> Option<&Interpreter> {
+        Some(&self.python.as_ref()?.interpreter)
+    }
+
+    /// The type of the Python objects from here that are lost.
+    pub fn object_type(&self) -> Option<&str> {
+        self.python.as_ref()?.object_type.as_deref()
+    }
+
+    /// Innermost first.
+    pub fn python_sites(&self) -> impl Iterator<Item = &Rc<CallSite>> {
+        let frames = self.python.iter().flat_map(|part| &part.frames);
+        frames.map(|(_, site)| site)
+    }
+
+    /// A cut leaves out no Python frame. Those beyond it come last.
+    fn spliced_sites(&self) -> impl Iterator<Item = &Rc<CallSite>> {
+        let python = self.python.as_ref().map_or(&[][..], |part| &part.frames);
+        let (mut python, mut native) = (python.iter().peekable(), self.sites().iter());
+        std::iter::from_fn(move || {
+            let given = self.length - native.len();
+            let next = python.next_if(|(position, _)| given >= self.length.min(*position));
+            next.map(|(_, site)| site).or_else(|| native.next())
+        })
     }
 
     /// The mangled name of the function that the program called.
@@ -174,17 +242,19 @@ impl Stack {
         }
     }
 
-    /// Every frame, innermost first. Each is symbolized when the iterator reaches it.
+    /// Every native frame, innermost first. Each is symbolized when the iterator reaches it.
     pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
         self.sites().iter().flat_map(|site| site.frames())
     }
 
-    /// The frames that a report shows: those down to `main`, or else to `(below main)`.
+    /// The frames that a report shows, Python's included: those down to `main`, or else to
+    /// `(below main)`.
     pub fn frames_to_main(&self) -> impl Iterator<Item = Frame<'_>> {
-        let (mut frames, mut ended) = (self.frames(), false);
+        let (mut frames, mut ended) = (self.spliced_sites().flat_map(|it| it.frames()), false);
         std::iter::from_fn(move || {
-            let frame = if ended { None } else { frames.next() }?;
-            ended = frame.symbol.ends_the_stack();
+            // A Python frame comes after `main` if the evaluator's own was not recognised.
+            let frame = frames.find(|frame| !ended || frame.symbol.is_python)?;
+            ended |= frame.symbol.ends_the_stack();
             Some(frame)
         })
     }
@@ -230,6 +300,15 @@ impl Stacks {
         }
 
         let scopes: Vec<Rc<str>> = dump.scopes.iter().map(|it| it.as_str().into()).collect();
+        let python = dump.python.as_ref().map(|python| {
+            let object = objects[python.module as usize].clone();
+            let sites = python
+                .frames
+                .iter()
+                .map(|it| Rc::new(CallSite::of_python(it)));
+            let interpreter = Interpreter::new(object, &dump.process.executable);
+            (Rc::new(interpreter), Vec::from_iter(sites))
+        });
         let mut entries = HashMap::new();
         let stacks = dump.stacks.iter().map(|stack| {
             let first = stack.frames.first();
@@ -244,10 +323,21 @@ impl Stacks {
             let sites: Rc<[_]> = std::iter::once(entry.clone()).chain(callers).collect();
             let length = sites.len();
             let scope = stack.scope.map(|index| scopes[index as usize].clone());
+            let python = python.as_ref().map(|(interpreter, sites)| {
+                let place = |&Splice(position, frame): &Splice| {
+                    (position.max(1) as usize, sites[frame as usize].clone())
+                };
+                Rc::new(PythonPart {
+                    interpreter: interpreter.clone(),
+                    frames: stack.python.iter().map(place).collect(),
+                    object_type: stack.object_type.clone(),
+                })
+            });
             Stack {
                 sites,
                 length,
                 scope,
+                python,
             }
         });
         let stacks = stacks.collect();

@@ -41,9 +41,11 @@ pub struct Symbol {
     pub path: Option<Rc<str>>,
     pub line: Option<u32>,
     pub returns: Returns,
+    pub is_python: bool,
     /// What `names` and `authorship` have worked out, since many stacks share one symbol.
     pub(super) plain_name: OnceCell<Option<Rc<str>>>,
     pub(super) author: OnceCell<Author>,
+    pub(super) author_in_python: OnceCell<Author>,
 }
 
 impl Symbol {
@@ -80,6 +82,8 @@ impl Symbol {
     }
 
     pub(super) fn ends_the_stack(&self) -> bool {
-        !self.inlined && matches!(self.function.as_deref(), Some("main" | BELOW_MAIN))
+        !self.inlined
+            && !self.is_python
+            && matches!(self.function.as_deref(), Some("main" | BELOW_MAIN))
     }
 }

@@ -18,6 +18,8 @@ pub struct Config {
     pub forwards_all: bool,
     /// An invalid free is skipped, as under Valgrind, and does not abort.
     pub survives_invalid_frees: bool,
+    /// A Python interpreter is treated as one.
+    pub python: bool,
     pub growth: bool,
     pub explain: bool,
     /// The signal that asks for a snapshot.
@@ -41,6 +43,7 @@ static DEFAULT: Config = Config {
     quarantine: None,
     forwards_all: true,
     survives_invalid_frees: false,
+    python: false,
     growth: false,
     explain: false,
     signal: None,
@@ -81,6 +84,7 @@ pub fn load() {
             || has_sanitizer,
         survives_invalid_frees: read_text(settings::KEEP_GOING, settings::parse_switch)
             .unwrap_or_default(),
+        python: read_text(settings::PYTHON, settings::parse_python) != Some(false),
         growth: read_text(settings::GROWTH, settings::parse_switch).unwrap_or_default(),
         explain: read_text(settings::EXPLAIN, settings::parse_switch).unwrap_or_default(),
         signal: read_text(settings::SIGNAL, settings::parse_signal),

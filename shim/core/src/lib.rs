@@ -25,6 +25,8 @@ mod events;
 
 mod threads;
 
+mod python;
+
 mod allocator;
 
 mod unwind;

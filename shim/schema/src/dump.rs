@@ -1,5 +1,6 @@
 //! The top level of a dump.
 
+use crate::python::Python;
 use crate::{
     Cycle, Ending, Error, Frame, Growth, Heap, Holder, HolderIndex, Loss, Module, Pressure,
     Process, Space, Stack, StackIndex, UncheckedBuffers,
@@ -7,9 +8,10 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// The newest version. An older reader would see no growth in a dump that has histories.
+/// The newest version. An older reader would see no growth in a dump that has histories, and does
+/// not know a Python variable as a holder.
 pub const FORMAT_VERSION: u32 = 2;
-/// The version of a dump that has none, which older readers can still judge.
+/// The version of a dump that has neither, which older readers can still judge.
 pub const PLAIN_FORMAT_VERSION: u32 = 1;
 
 /// The first key of every dump, by which a dump is told from other files.
@@ -37,6 +39,9 @@ pub struct Dump {
     /// By its number, the frames of each group of recursive calls that a folded stack leaves out.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub recursions: BTreeMap<u64, Vec<u32>>,
+    /// Present if the process had an interpreter that the shim knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<Python>,
     /// Each name that the program gave to `leakshim_scope_begin`, once, in order of time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scopes: Vec<String>,

@@ -18,6 +18,12 @@ pub struct Holder {
     /// Steps between `from` and these blocks have been left out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skips: bool,
+    /// If these are Python objects, the type of one of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object_type: Option<String>,
+    /// These are the storage of Python objects, such as the items of a list.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_object_storage: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -33,6 +39,8 @@ pub enum HeldFrom {
     ThreadData(ThreadName),
     /// The stack or the registers.
     Stack(ThreadName),
+    /// A variable of a Python module, as `module.name`.
+    Python(String),
     /// Any other memory, with the mapping's start and its name, if it has one.
     Mapping(u64, String),
 }

@@ -14,6 +14,7 @@ mod history;
 mod holders;
 pub mod marks;
 mod process;
+pub mod python;
 pub mod settings;
 mod space;
 mod stack;

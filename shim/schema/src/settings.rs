@@ -6,6 +6,7 @@ pub const DEPTH: &str = "LEAKSHIM_DEPTH";
 pub const UNWIND: &str = "LEAKSHIM_UNWIND";
 pub const QUARANTINE: &str = "LEAKSHIM_QUARANTINE";
 pub const ALLOCATOR: &str = "LEAKSHIM_ALLOCATOR";
+pub const PYTHON: &str = "LEAKSHIM_PYTHON";
 pub const KEEP_GOING: &str = "LEAKSHIM_KEEP_GOING";
 pub const GROWTH: &str = "LEAKSHIM_GROWTH";
 pub const EXPLAIN: &str = "LEAKSHIM_EXPLAIN";
@@ -52,6 +53,15 @@ pub fn parse_allocator(text: &str) -> Result<bool, Accepted> {
         "auto" => Ok(false),
         "system" => Ok(true),
         _ => Err("auto or system"),
+    }
+}
+
+/// Whether a Python interpreter is treated as one.
+pub fn parse_python(text: &str) -> Result<bool, Accepted> {
+    match text.to_ascii_lowercase().as_str() {
+        "auto" => Ok(true),
+        "off" => Ok(false),
+        _ => Err("auto or off"),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Stacks as raw addresses, with all that is needed to name them later.
 
+use crate::python::Splice;
 use serde::{Deserialize, Serialize};
 
 /// An index into [`Dump::stacks`](crate::Dump::stacks).
@@ -42,4 +43,10 @@ pub struct Stack {
     /// same frames are listed once for each test.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<u32>,
+    /// The Python frames, innermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub python: Vec<Splice>,
+    /// If Python objects from here are lost, the type of one of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object_type: Option<String>,
 }

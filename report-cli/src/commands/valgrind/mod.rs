@@ -96,7 +96,7 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
         .transpose()?;
 
     let settings = ShimSettings::default()
-        .keeping_going()
+        .like_valgrind()
         .deep_enough_for(options.analysis_options.policy.num_callers);
     let start = Instant::now();
     let descendants = match (options.tracing.follows_exec, options.error_exitcode) {

@@ -34,6 +34,8 @@ struct FrameJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     mangled: Option<&'a str>,
     inlined: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    python: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     directory: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,6 +54,7 @@ fn frame(frame: Frame<'_>) -> FrameJson<'_> {
         function: symbol.function.as_deref(),
         mangled: symbol.linkage_name.as_deref().or(symbol.mangled.as_deref()),
         inlined: symbol.inlined,
+        python: symbol.is_python,
         directory: symbol.directory(),
         file: symbol.file(),
         line: symbol.line,

@@ -10,7 +10,7 @@ use crate::render::options::RenderOptions;
 use crate::render::source::SourceLines;
 use crate::report::Policy;
 use crate::report::attribution::Attribution;
-use crate::symbolize::Frame;
+use crate::symbolize::{Frame, authorship};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
@@ -58,12 +58,13 @@ impl<'a> Presentation<'a> {
     /// Where the user should look: the frame at fault, or its first caller in the repository.
     pub fn primary_frame<'f>(&self, finding: &Finding<'f>) -> Frame<'f> {
         let at = finding.attribution(self.policy);
-        let mut own = at.frames[at.owner..].iter().filter(|(_, is_own)| *is_own);
+        let start = at.python_line().unwrap_or(at.owner);
+        let mut own = at.frames[start..].iter().filter(|(_, is_own)| *is_own);
         let is_here = |&&(frame, _): &&(Frame<'_>, bool)| {
             let position = self.sources.position(frame, true);
             position.is_some_and(|position| position.is_in_repository)
         };
-        own.find(is_here).unwrap_or(&at.frames[at.owner]).0
+        own.find(is_here).unwrap_or(&at.frames[start]).0
     }
 
     pub(super) fn position(&self, finding: &Finding<'_>) -> Option<Position> {
@@ -122,14 +123,27 @@ impl<'a> Presentation<'a> {
         if at.first == 0 {
             return Vec::new();
         }
-        let mut lines = self.frame_lines(&at.frames[at.first..at.owner]);
+        // In Python, the extension's line comes first whoever wrote it. The interpreter's frames
+        // lie between any two, and are left out.
+        let python_line = at.python_line();
+        let is_shown = |&(frame, _): &(Frame<'_>, bool)| {
+            python_line.is_none() || !authorship::is_runtimes(at.stack, frame)
+        };
+        let shown = |frames: &[(Frame<'_>, bool)]| {
+            self.frame_lines(&Vec::from_iter(frames.iter().copied().filter(is_shown)))
+        };
+        let first = python_line.and_then(|_| (1..at.first).find(|&it| is_shown(&at.frames[it])));
+        let (first, owner) = (first.unwrap_or(at.first), python_line.unwrap_or(at.owner));
+        let mut lines = shown(&at.frames[first..owner]);
         if lines.len() > MAX_INNER_FRAMES {
             lines.splice(
                 2..lines.len() - 1,
-                ["more frames that pass it on".to_owned()],
+                [python_line
+                    .map_or("more frames that pass it on", |_| "more frames")
+                    .to_owned()],
             );
         }
-        let mut outer = self.frame_lines(&at.frames[at.owner..]);
+        let mut outer = shown(&at.frames[owner..]);
         let limit = limit.min(self.policy.num_callers.into());
         let is_cut = outer.len() > limit + 1;
         outer.truncate(if is_cut { limit } else { limit + 1 });
@@ -148,8 +162,9 @@ impl<'a> Presentation<'a> {
         // A crash's first frame stands for the signal.
         lines[0] += &match (
             at.frame(0).symbol.mangled.as_deref() == Some("(signal)"),
-            at.first,
+            first,
         ) {
+            _ if at.frame(first).symbol.is_python => String::new(),
             (true, 1) => String::new(),
             (true, first) => format!(", calling {}", name(first - 1)),
             (false, 1) => format!(", calling {}", name(0)),

@@ -4,7 +4,7 @@ use super::entry::{Reported, Target};
 use super::frames::may_lose_inlined_frames;
 use crate::escape::is_active;
 use crate::report::kind_name;
-use crate::symbolize::{Frame, Stack, glibc};
+use crate::symbolize::{Frame, Stack, authorship, glibc};
 use std::fmt::{self, Display};
 
 const ELLIPSIS: &str = "...";
@@ -35,11 +35,11 @@ impl GeneratedSuppression {
         let mut locations = allocator(stack.function());
         // Past the marker of a folded stack, frames are missing here and there.
         let callers = stack.frames_to_main().skip(1);
-        locations.extend(
-            callers
-                .take_while(|it| it.site.recursion.is_none())
-                .map(caller),
-        );
+        let callers = callers.take_while(|it| it.site.recursion.is_none());
+        match stack.python_sites().next() {
+            None => locations.extend(callers.map(caller)),
+            Some(_) => locations.extend(in_python(stack)),
+        }
         locations.dedup_by(|next, line| line == ELLIPSIS && next == ELLIPSIS);
         Self {
             kind,
@@ -47,6 +47,30 @@ impl GeneratedSuppression {
             locations,
         }
     }
+}
+
+/// The innermost frames that are not the interpreter's, and the user's innermost Python function.
+/// What lies between them changes with each version of Python or of a package.
+fn in_python(stack: &Stack) -> impl Iterator<Item = String> {
+    const INNERMOST: usize = 3;
+    let mut frames = authorship::frames(stack).split_off(1);
+    frames.retain(|&(frame, _)| !authorship::is_runtimes(stack, frame));
+    let last = frames
+        .iter()
+        .position(|(it, is_own)| *is_own && it.symbol.is_python);
+    let kept = frames
+        .into_iter()
+        .take(last.map_or(INNERMOST, |last| last + 1))
+        .enumerate();
+    let kept = kept.filter(move |&(depth, _)| depth < INNERMOST || Some(depth) == last);
+    kept.flat_map(|(_, (frame, _))| {
+        // Every file's top level has the same name.
+        let line = match (frame.symbol.function.as_deref(), frame.symbol.file()) {
+            (Some("<module>"), Some(file)) => location("src", file),
+            _ => caller(frame),
+        };
+        [ELLIPSIS.into(), line]
+    })
 }
 
 /// Valgrind's versions disagree on some allocators, and these lines suit them all.

@@ -47,12 +47,19 @@ impl<'a> Matcher<'a> {
         stack: &Stack,
     ) -> Option<Arc<Suppression>> {
         let comparison = StackComparison::new(stack, self.longest);
+        // An entry that names no Python frame must match as if there were none.
+        let spliced = stack
+            .spliced()
+            .filter(|_| !self.valgrind_entries.is_empty());
+        let longest = self.longest + stack.python_sites().count();
+        let spliced = spliced.as_ref().map(|it| StackComparison::new(it, longest));
+        let comparisons = || std::iter::once(&comparison).chain(&spliced);
         let place = self
             .valgrind_entries
             .iter()
             .position(|entry| match &entry.rule {
                 Rule::Valgrind(target, pattern) => {
-                    target.takes(reported) && comparison.begins_with(pattern)
+                    target.takes(reported) && comparisons().any(|it| it.begins_with(pattern))
                 }
                 Rule::Lsan(_) => false,
             })?;
@@ -65,7 +72,7 @@ impl<'a> Matcher<'a> {
         if self.lsan_entries.is_empty() {
             return None;
         }
-        let mut sites = stack.sites().iter().enumerate();
+        let mut sites = stack.sites().iter().chain(stack.python_sites()).enumerate();
         let found = sites.find_map(|(depth, site)| {
             let occurs = |entry: &&Arc<Suppression>| match &entry.rule {
                 Rule::Lsan(pattern) => pattern.occurs_at(site, depth == 0),

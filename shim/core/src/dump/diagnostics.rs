@@ -30,7 +30,8 @@ pub fn add(dump: &mut Dump, diagnosis: &Diagnosis, sites: &Sites, stacks: &mut S
         (None, Some((survey, holders))) => Some(writer.growth(survey, holders, true)),
         (None, None) => None,
     };
-    if dump.growth.is_some() {
+    let is_variable = |holder: &Holder| matches!(holder.from, HeldFrom::Python(_));
+    if dump.growth.is_some() || writer.holders.iter().any(is_variable) {
         dump.leakshim_dump = FORMAT_VERSION;
     }
     for (&(space, stack, holder), &amount) in &diagnosis.losses {
@@ -183,6 +184,8 @@ impl Writer<'_, '_> {
             site: self.site(step.live),
             repeats: step.repeats,
             skips: step.skips,
+            object_type: step.object_type.clone(),
+            is_object_storage: step.is_object_storage,
         };
         let index = self.holders.len() as HolderIndex;
         self.holders.push(holder);
@@ -200,6 +203,7 @@ impl Writer<'_, '_> {
             }
             Root::ThreadData(thread) => HeldFrom::ThreadData(thread),
             Root::Stack(thread) => HeldFrom::Stack(thread),
+            Root::Python(name) => HeldFrom::Python(name),
             Root::Mapping(start, name) => HeldFrom::Mapping(start as u64, name),
         }
     }

@@ -4,6 +4,7 @@ use crate::diagnostics::diagnosis::Diagnosis;
 use crate::events::{Error, error_handler, errors};
 use crate::gaps::{self, Gap};
 use crate::heap::invalid;
+use crate::python;
 use crate::runtimes::inventory::Inventory;
 use crate::runtimes::{self, namespaces};
 use crate::scan::classify::classify;
@@ -102,6 +103,8 @@ impl Findings {
         self.incomplete
             .splice(..0, gaps::reasons().map(String::from));
         self.notes.extend(error_handler::note());
+        self.notes.extend(python::interpreter::note());
+        self.notes.extend(python::context::note());
         if let Some(cut) = budget::severest_cut() {
             self.notes.push(format!(
                 "after {} distinct stacks, new ones from the call sites that had most were cut to \

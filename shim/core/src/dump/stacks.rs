@@ -2,10 +2,13 @@
 //! Safe code; runs in a check.
 
 use crate::glibc::loader;
+use crate::python::context::Context;
+use crate::python::interpreter;
 use crate::scan::sites::Sites;
 use crate::sys::procfs::{self, Mapping};
 use crate::unwind::modules::{self, Module};
 use crate::unwind::{SiteId, depot, recursion, scopes};
+use leakshim_schema::python::{Python, PythonFrame, Splice};
 use leakshim_schema::{self as schema, Dump, Frame, Stack, StackIndex};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -37,6 +40,8 @@ pub struct StackTable<'a> {
     stacks: Numbering<Stack>,
     frames: Numbering<Frame>,
     modules: Numbering<schema::Module>,
+    /// By file, function and line.
+    python: Numbering<(&'static str, &'static str, u32)>,
     /// By the address of the shim's own description.
     module_numbers: FxHashMap<usize, u32>,
     /// The groups of recursive calls that the stacks name.
@@ -51,6 +56,7 @@ impl<'a> StackTable<'a> {
             stacks: Numbering::new(),
             frames: Numbering::new(),
             modules: Numbering::new(),
+            python: Numbering::new(),
             module_numbers: FxHashMap::default(),
             groups: BTreeSet::new(),
         }
@@ -73,6 +79,7 @@ impl<'a> StackTable<'a> {
         // A frame of ours, such as the one around `main`, would make a stack differ by the settings.
         let shim = loader::shim_span();
         let addresses = std::iter::once(export).chain(calls.filter(|call| !shim.contains(call)));
+        let python = self.splices(node.and_then(Context::of), addresses.clone());
         // The shim was loaded before any stack was stored, and the unknown stack has no age.
         let age = id.max(SiteId::of_stack(1));
         let frames = addresses.map(|address| self.frame(address, age)).collect();
@@ -81,7 +88,36 @@ impl<'a> StackTable<'a> {
             function,
             frames,
             scope: id.1.index(),
+            python,
+            object_type: self.sites.type_of(id),
         })
+    }
+
+    /// Puts Python frames above the evaluator's native frame that runs them. Those for which the
+    /// native stack is too short go at its end.
+    fn splices(
+        &mut self,
+        context: Option<&'static Context>,
+        native: impl Iterator<Item = usize> + Clone,
+    ) -> Vec<Splice> {
+        let Some((context, interpreter)) = context.zip(interpreter::get()) else {
+            return Vec::new();
+        };
+        let length = native.clone().count() as u32;
+        let evaluators = native
+            .zip(0..)
+            .filter(|(it, _)| interpreter.evaluator.contains(it));
+        let mut positions = evaluators.map(|(_, position)| position);
+        let mut position = positions.next().unwrap_or(length);
+        let splice = |frame: &Context| {
+            let (file, function) = (frame.function.file, frame.function.name);
+            let splice = Splice(position, self.python.number((file, function, frame.line)));
+            if frame.is_entry {
+                position = positions.next().unwrap_or(length);
+            }
+            splice
+        };
+        context.frames().map(splice).collect()
     }
 
     /// For the interrupted instruction and its callers, unless there are none.
@@ -108,6 +144,7 @@ impl<'a> StackTable<'a> {
             function: "(signal)".into(),
             frames,
             scope: scopes::current().index(),
+            ..Stack::default()
         }))
     }
 
@@ -152,6 +189,17 @@ impl<'a> StackTable<'a> {
                 .into_iter()
                 .map(|address| self.frame(address - 1, depot::next_id()));
             dump.recursions.insert(group as u64 - 1, frames.collect());
+        }
+        if let Some(interpreter) = interpreter::get() {
+            let module = self.module_number(interpreter.module);
+            let frames = self.python.into_list().into_iter();
+            let frames = frames.map(|(file, function, line)| PythonFrame {
+                file: file.into(),
+                function: function.into(),
+                line,
+            });
+            let frames = frames.collect();
+            dump.python = Some(Python { module, frames });
         }
         dump.scopes = scopes::names();
         dump.notes.extend(scopes::note());

@@ -1,8 +1,8 @@
 //! The hot path: a small block, from a stack that has been seen before, with nothing wrong. May run
 //! anywhere. Whatever it declines goes to [`host`](super::host), which gives the same results.
 //!
-//! Each function is compiled twice. The `FULL` form also tells the watchers and folds stacks. It is
-//! tried once the plain form has declined, so that the plain one has no code for either.
+//! Each function is compiled twice. The `FULL` form also tells the watchers, folds stacks and adds
+//! Python frames. It is tried once the plain form has declined, which so has no code for any of that.
 
 use super::Family;
 use super::freed_by::FreedBy;
@@ -37,9 +37,9 @@ fn admit<const FULL: bool>(
     caller: Caller,
 ) -> Option<(&'static Thread, SiteId)> {
     let thread = Thread::current().filter(|thread| size < thread.hot_limit.get())?;
-    let is_special = watchers::is_on() || thread.is_folding();
+    let is_special = watchers::is_on() || thread.needs_full_capture();
     (is_special == FULL).then_some(())?;
-    let site = match FULL && thread.is_folding() {
+    let site = match FULL && thread.needs_full_capture() {
         true => thread::capture(function, caller),
         false => depot::recall(function, caller)?.id(),
     };

@@ -22,6 +22,9 @@ pub extern "C" fn construct() {
     // This resolves them all, which could not be done once one has been redirected.
     withdraw(dl::libc_functions().filter(|function| function.find().is_none()));
     sanitizer::start();
+    if lifecycle::is_in_charge() {
+        super::python::start();
+    }
 }
 
 /// A program that probes for a function which its glibc lacks must not find the shim's.

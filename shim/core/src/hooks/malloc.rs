@@ -43,17 +43,19 @@ fn aligned(function: &'static EntryPoint, how: AlignedFn, size: usize, caller: C
     host::allocate(&request(function, size, caller), &source)
 }
 
-#[inline(always)]
-fn plain(function: &'static EntryPoint, size: usize, caller: Caller) -> usize {
+/// malloc without its quickest path, which no call in a Python process can take.
+#[inline(never)]
+pub(super) fn general(size: usize, caller: Caller, function: &'static EntryPoint) -> usize {
     #[inline(never)]
     fn slowest(size: usize, caller: Caller, function: &'static EntryPoint) -> usize {
         host::allocate(&common_request(function, size, caller), &Source::MALLOC)
     }
-    #[inline(never)]
-    fn general(size: usize, caller: Caller, function: &'static EntryPoint) -> usize {
-        hot::allocate::<true>(function, Family::Malloc, size, caller)
-            .unwrap_or_else(|| slowest(size, caller, function))
-    }
+    hot::allocate::<true>(function, Family::Malloc, size, caller)
+        .unwrap_or_else(|| slowest(size, caller, function))
+}
+
+#[inline(always)]
+fn plain(function: &'static EntryPoint, size: usize, caller: Caller) -> usize {
     hot::allocate::<false>(function, Family::Malloc, size, caller)
         .unwrap_or_else(|| general(size, caller, function))
 }
@@ -103,7 +105,7 @@ pub extern "C" fn calloc(count: usize, each: usize, caller: Caller) -> usize {
 }
 
 #[inline(always)]
-unsafe fn resize(
+pub(super) unsafe fn resize(
     function: &'static EntryPoint,
     block: usize,
     size: usize,

@@ -18,6 +18,7 @@ pub mod lsan;
 pub mod malloc;
 pub mod mapping;
 pub mod process;
+mod python;
 pub mod signal;
 pub mod statistics;
 pub mod thread;

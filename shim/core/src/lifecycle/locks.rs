@@ -11,7 +11,7 @@ use crate::heap::ignored;
 use crate::sys::lock::RawLock;
 use crate::sys::{heap, patch};
 use crate::threads::thread_stacks;
-use crate::{mappings, runtimes, unwind};
+use crate::{mappings, python, runtimes, unwind};
 
 /// Those that a check freezes. All else that it reads needs no lock.
 pub fn of_records() -> impl Iterator<Item = &'static RawLock> {
@@ -30,5 +30,6 @@ pub fn all() -> impl Iterator<Item = &'static RawLock> {
     let innermost = [patch::lock(), loader::lock(), heap::lock()]
         .into_iter()
         .chain(slabs::locks());
-    of_records().chain(unwind::locks()).chain(innermost)
+    let stacks = [python::context::lock()].into_iter().chain(unwind::locks());
+    of_records().chain(stacks).chain(innermost)
 }

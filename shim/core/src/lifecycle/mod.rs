@@ -10,6 +10,7 @@ mod locks;
 pub mod marks;
 pub mod operators;
 pub mod process;
+pub mod python;
 mod requester;
 pub mod sanitizer;
 mod soft_max;
@@ -21,4 +22,4 @@ mod turn;
 pub mod usage;
 pub mod valgrind;
 
-pub use start::start;
+pub use start::{is_in_charge, start};

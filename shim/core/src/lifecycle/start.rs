@@ -12,6 +12,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+static IS_IN_CHARGE: AtomicBool = AtomicBool::new(false);
+
+/// Whether this copy of the shim gets the program's calls to malloc.
+pub fn is_in_charge() -> bool {
+    IS_IN_CHARGE.load(Relaxed)
+}
 
 #[inline(always)]
 pub fn start() {
@@ -37,6 +43,7 @@ fn start_now() {
     if hiding_malloc.is_some() {
         Gap::HiddenAllocator.open();
     }
+    IS_IN_CHARGE.store(hiding_malloc.is_none(), Relaxed);
     glibc::code::main_library().map(modules::note);
     thread_stacks::enter_main_thread();
     process::start();

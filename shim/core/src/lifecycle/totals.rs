@@ -1,6 +1,7 @@
 //! Checks that the program asks for, and the figures that it gets back. May be entered anywhere.
 
 use super::check::{self, Requester};
+use crate::python::frames;
 use leakshim_schema::{Dump, Ending, Kind, Origin, Reason, Space};
 use std::cell::Cell;
 
@@ -64,6 +65,7 @@ impl Outcome {
 
 /// Checks, and writes nothing.
 pub fn count() -> Option<Outcome> {
+    frames::wipe_dead_frames();
     let outcome = Cell::new(None);
     let checked = check::with_threads_stopped(Requester::Hook, &|world| {
         let dump = check::describe(&world, Ending::default(), Requester::Hook);
@@ -75,6 +77,7 @@ pub fn count() -> Option<Outcome> {
 /// Checks, and writes a snapshot. Its reason holds memory of the shared heap, so the caller must
 /// have asked `lock::may_record`.
 pub fn snapshot(name: &[u8]) -> Option<Outcome> {
+    frames::wipe_dead_frames();
     let reason = Reason::Request(String::from_utf8_lossy(name).into_owned());
     let outcome = Cell::new(None);
     let read = |dump: &Dump| outcome.set(Some(Outcome::of(dump)));

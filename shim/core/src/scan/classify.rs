@@ -8,9 +8,11 @@ use super::blocks::{BlockRef, Blocks, Reachability};
 use super::flood_fill::FloodFill;
 use super::roots::{Roots, Trust};
 use super::sites::{AllocatedBy, Sites};
+use super::subject::Subject;
 use super::tally::Tally;
-use super::{heuristics, lost};
+use super::{heuristics, lost, python};
 use crate::glibc::streams;
+use crate::python::objects::Objects;
 use crate::sys::memory::Memory;
 use rustc_hash::FxHashMap;
 
@@ -22,14 +24,44 @@ pub fn classify(
     roots: &Roots,
     tally: &mut Tally,
 ) {
-    let mut flood = FloodFill::new(memory, blocks);
+    let mut flood = FloodFill::new(memory, blocks, sites);
+    let mut rules = find_held(&mut flood, memory, blocks, sites, roots);
+    if let Some(objects) = Objects::new(memory) {
+        let excuse = &mut |flood: &mut FloodFill<'_>, found: &BlockRef| rules.excuse(flood, found);
+        python::settle(&mut flood, blocks, sites, objects, excuse);
+    }
+    find_lost_and_count(&mut flood, blocks, sites, tally);
+}
+
+/// Remembers which of Python's blocks no pointer leads to, for the check after its teardown.
+pub fn note_unreached_objects(subject: &Subject<'_>) {
+    let Subject {
+        memory,
+        blocks,
+        sites,
+        roots,
+        ..
+    } = subject;
+    let mut flood = FloodFill::new(*memory, blocks, sites);
+    find_held(&mut flood, *memory, blocks, sites, roots);
+    python::note_unreached(blocks, sites);
+}
+
+/// Finds the blocks that are reachable or possibly lost.
+fn find_held<'a>(
+    flood: &mut FloodFill<'_>,
+    memory: &'a dyn Memory,
+    blocks: &Blocks,
+    sites: &'a Sites,
+    roots: &Roots,
+) -> Rules<'a> {
     let mut rules = Rules {
         memory,
         sites,
         doubtful: Vec::new(),
     };
-    let own = find_runtime_blocks(&mut flood, &rules, roots);
-    super::ignored::flood_from(&mut flood, memory, blocks);
+    let own = find_runtime_blocks(flood, &rules, roots);
+    super::ignored::flood_from(flood, memory, blocks);
     own.iter().for_each(|found| flood.add_block(&found.block));
     for stream in streams::open(memory) {
         // libc lists these, but it is the program that must close them.
@@ -38,12 +70,12 @@ pub fn classify(
             .filter(|found| found.reachability() == Reachability::Own);
         own_stream.inspect(|found| found.set(Reachability::Reachable));
     }
-    find_reachable(&mut flood, &mut rules, roots);
+    find_reachable(flood, &mut rules, roots);
     if sites.has_threaded_parent() {
-        excuse_inherited(&mut flood, &mut rules, blocks);
+        excuse_inherited(flood, &mut rules, blocks);
     }
-    find_possibly_lost(&mut flood, blocks, &rules.doubtful);
-    find_lost_and_count(&mut flood, blocks, sites, tally);
+    find_possibly_lost(flood, blocks, &rules.doubtful);
+    rules
 }
 
 struct Rules<'a> {
@@ -67,6 +99,14 @@ impl Rules<'_> {
             found.set(Reachability::Reachable);
         }
         is_new
+    }
+
+    /// Makes a block reachable, and all that any pointer in it leads to.
+    fn excuse(&mut self, flood: &mut FloodFill<'_>, start: &BlockRef) {
+        if self.reach(start.block.address, start) {
+            flood.add_block(&start.block);
+            flood.follow(|_, found| self.reach(found.block.address, found));
+        }
     }
 
     fn reach_inside(&mut self, word: usize, found: &BlockRef) -> bool {
@@ -184,6 +224,9 @@ fn find_lost_and_count(
                 settle(&mut unreached, tally);
             }
         }
+        // Like the C runtime's own blocks, these would only bury the program's.
+        _ if sites.python(found.block.site).is_library_import
+            && sites.is_pythons(found.block.site) => {}
         reachability => tally.add(&found.block, reachability, 0),
     });
     settle(&mut unreached, tally);

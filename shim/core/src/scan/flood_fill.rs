@@ -1,9 +1,11 @@
 //! Floods the host's blocks from some starting points. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
-use super::blocks::{BlockRef, Blocks};
+use super::blocks::{BlockRef, Blocks, Reachability, untagged};
+use super::sites::Sites;
 use super::tracer::{Order, Tracer, Word, Worklist};
 use crate::heap::Block;
+use crate::python::objects::Objects;
 use crate::sys::Span;
 use crate::sys::memory::Memory;
 
@@ -11,26 +13,62 @@ use crate::sys::memory::Memory;
 pub struct FloodFill<'a> {
     tracer: Tracer<'a>,
     blocks: &'a Blocks<'a>,
+    python: Option<References<'a>>,
+}
+
+/// How Python refers to its blocks.
+#[derive(Clone, Copy)]
+pub struct References<'a> {
+    pub objects: Objects<'a>,
+    sites: &'a Sites,
+}
+
+impl<'a> References<'a> {
+    /// `None` if the process has no interpreter.
+    pub fn new(memory: &'a dyn Memory, sites: &'a Sites) -> Option<Self> {
+        let objects = Objects::new(memory)?;
+        Some(Self { objects, sites })
+    }
+
+    /// What a word that points into a block counts as. References point past an object's hidden
+    /// headers, so each counts as the block's start. The collector's links count as nothing.
+    #[inline(never)]
+    pub fn resolve(&self, word: usize, found: &BlockRef) -> Option<usize> {
+        let block = &found.block;
+        if found.reachability() == Reachability::Reachable || !self.sites.is_pythons(block.site) {
+            return Some(word);
+        }
+        let is_dead = self.objects.is_collectors_link(word, block.span())
+            || self.objects.is_spare_frame(block.span());
+        (!is_dead && word == untagged(word)).then_some(block.address)
+    }
 }
 
 #[inline(always)]
 fn step(
     blocks: &Blocks,
+    python: Option<&References<'_>>,
     word: Word<()>,
     worklist: &mut Worklist<'_, ()>,
     visit: &mut impl FnMut(usize, &BlockRef) -> bool,
 ) {
     if let Some(found) = blocks.find(word.value)
-        && visit(word.value, &found)
+        && let Some(value) = python.map_or(Some(word.value), |it| it.resolve(word.value, &found))
+        && visit(value, &found)
     {
         worklist.add_block(found.block.span(), ());
     }
 }
 
 impl<'a> FloodFill<'a> {
-    pub fn new(memory: &'a dyn Memory, blocks: &'a Blocks<'a>) -> Self {
+    pub fn new(memory: &'a dyn Memory, blocks: &'a Blocks<'a>, sites: &'a Sites) -> Self {
         let tracer = Tracer::new(memory, Order::DepthFirst);
-        Self { tracer, blocks }
+        let python = References::new(memory, sites);
+        Self {
+            tracer,
+            blocks,
+            python,
+        }
     }
 
     #[inline(always)]
@@ -48,11 +86,11 @@ impl<'a> FloodFill<'a> {
     /// goes on through the blocks for which it returns true.
     #[inline(always)]
     pub fn follow(&mut self, mut visit: impl FnMut(usize, &BlockRef) -> bool) {
-        let blocks = self.blocks;
+        let (blocks, python) = (self.blocks, self.python.as_ref());
         self.tracer.follow(
             blocks,
             #[inline(always)]
-            |word, worklist| step(blocks, word, worklist, &mut visit),
+            |word, worklist| step(blocks, python, word, worklist, &mut visit),
         );
     }
 
@@ -64,10 +102,10 @@ impl<'a> FloodFill<'a> {
         spans: &[Span],
         mut visit: impl FnMut(usize, &BlockRef) -> bool,
     ) {
-        let blocks = self.blocks;
+        let (blocks, python) = (self.blocks, self.python.as_ref());
         self.tracer
             .read(words, spans, (), blocks, |word, worklist| {
-                step(blocks, word, worklist, &mut visit)
+                step(blocks, python, word, worklist, &mut visit)
             });
     }
 }

@@ -16,6 +16,7 @@ pub mod ignored;
 pub mod left_behind;
 pub mod lost;
 pub mod process_memory;
+pub mod python;
 pub mod resources;
 pub mod roots;
 pub mod sites;
@@ -27,4 +28,5 @@ pub mod tracer;
 pub mod vendors;
 mod written;
 
+pub use flood_fill::References;
 pub use subject::{Subject, read_mappings};

@@ -2,10 +2,13 @@
 #![forbid(unsafe_code)]
 
 use crate::glibc;
+use crate::python::context::Context;
+use crate::python::{self, interpreter};
 use crate::unwind::SiteId;
 use crate::unwind::depot::{self, Node};
 use crate::unwind::modules::{self, Module, Role};
-use std::cell::Cell;
+use rustc_hash::FxHashMap;
+use std::cell::{Cell, RefCell};
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum AllocatedBy {
@@ -16,8 +19,25 @@ pub enum AllocatedBy {
     System,
 }
 
+/// What a stack says of its blocks in a Python process.
+#[derive(Clone, Copy, Default)]
+pub struct PythonSite {
+    /// They come from the interpreter's allocator: they are objects, or the storage of those.
+    pub is_pythons: bool,
+    pub has_frames: bool,
+    /// Native code other than the interpreter's lies above the innermost Python frame.
+    pub has_extension: bool,
+    pub is_importing: bool,
+    /// None of the user's code has a part in that import, or the interpreter was starting.
+    pub is_library_import: bool,
+}
+
 #[derive(Default)]
 pub struct Sites {
+    /// Empty unless the process has an interpreter.
+    python: Vec<Cell<Option<PythonSite>>>,
+    /// The types of the Python objects that are lost.
+    types: RefCell<FxHashMap<SiteId, Option<String>>>,
     makers: Vec<Cell<Option<AllocatedBy>>>,
     /// In order of their start, each with the highest end so far.
     modules: Vec<(&'static Module, usize)>,
@@ -36,7 +56,10 @@ impl Sites {
             *reach = highest;
         }
         let makers = vec![Cell::new(None); depot::next_id().0 as usize];
+        let python = interpreter::get().map(|_| vec![Cell::new(None); makers.len()]);
         Self {
+            python: python.unwrap_or_default(),
+            types: RefCell::default(),
             makers,
             modules,
             first_since_fork,
@@ -88,10 +111,66 @@ impl Sites {
             glibc::code::is_string_copier(node.call_site()) && caller() != Some(Role::Runtime)
         };
         match role_at(node.call_site()) {
+            _ if self.is_pythons(site) => AllocatedBy::Program,
             Some(Role::Loader | Role::Allocator | Role::Shim) => AllocatedBy::System,
             Some(Role::Runtime) if !copies_for_program() => AllocatedBy::Runtime,
             _ => AllocatedBy::Program,
         }
+    }
+
+    #[inline]
+    pub fn python(&self, site: SiteId) -> PythonSite {
+        let Some(known) = self.python.get(site.0 as usize) else {
+            return PythonSite::default();
+        };
+        let found = known.get().or_else(|| self.examine_python(site));
+        known.set(Some(found.unwrap_or_default()));
+        found.unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn is_pythons(&self, site: SiteId) -> bool {
+        self.python(site).is_pythons
+    }
+
+    #[inline(never)]
+    fn examine_python(&self, site: SiteId) -> Option<PythonSite> {
+        let (node, interpreter) = self.node(site).zip(interpreter::get())?;
+        let context = Context::of(node);
+        let is_library_import =
+            python::is_shared_site(node) || context.is_some_and(Context::is_library_import);
+        let is_extensions = |address: usize| {
+            let module = self.module_at(address - 1, site);
+            module.is_some_and(|it| it.role == Role::Program && !interpreter.owns(it))
+        };
+        // The shim's own frame lies under a block that outgrows the small ones.
+        let is_caller = |address: &usize| !glibc::loader::shim_span().contains(address);
+        let has_extension = || {
+            let callers = node.return_addresses().into_iter().filter(is_caller);
+            let mut inner = callers.take_while(|it| !interpreter.evaluator.contains(it));
+            inner.any(is_extensions)
+        };
+        let is_pythons = python::is_object_allocator(node.function)
+            || interpreter.module.contains(node.call_site());
+        Some(PythonSite {
+            is_pythons,
+            has_frames: context.is_some(),
+            has_extension: is_pythons && !is_library_import && has_extension(),
+            is_importing: context.is_some_and(|it| it.is_importing),
+            is_library_import,
+        })
+    }
+
+    /// Keeps the first name that is given for a site.
+    pub fn note_type(&self, site: SiteId, name: impl FnOnce() -> Option<String>) {
+        self.types
+            .borrow_mut()
+            .entry(site.unscoped())
+            .or_insert_with(name);
+    }
+
+    pub fn type_of(&self, site: SiteId) -> Option<String> {
+        self.types.borrow().get(&site.unscoped())?.clone()
     }
 
     pub fn has_threaded_parent(&self) -> bool {

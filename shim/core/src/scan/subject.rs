@@ -5,7 +5,8 @@
 use super::blocks::Blocks;
 use super::find_roots;
 use super::process_memory::ProcessMemory;
-use super::roots::Roots;
+use super::python;
+use super::roots::{Roots, Source, Trust};
 use super::sites::Sites;
 use super::stacks::Stacks;
 use super::stop::{ThreadState, World};
@@ -13,6 +14,7 @@ use super::vendors::Vendors;
 use crate::glibc::threads::tcb;
 use crate::heap::table::Leaf;
 use crate::mappings::{self, Owner};
+use crate::python::objects::Objects;
 use crate::runtimes::inventory::Inventory;
 use crate::sys::Span;
 use crate::sys::memory::Memory;
@@ -61,7 +63,11 @@ impl Subject<'_> {
             threads: &world.threads,
             registry: &registry,
         };
-        let roots = find_roots::find(&stacks, &blocks, &owners, sites, inventory);
+        let mut roots = find_roots::find(&stacks, &blocks, &owners, sites, inventory);
+        if let Some(objects) = Objects::new(memory) {
+            let addresses = python::addresses_in_ints(&blocks, sites, objects);
+            roots.add(Source::Memory, Trust::StartsOnly, addresses, Vec::new());
+        }
         let vendors = Vendors::new(sites, inventory.is_some());
         Ok(work(&Subject {
             world,

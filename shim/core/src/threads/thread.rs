@@ -7,6 +7,10 @@ use crate::allocator::quarantine::{self, Entry, Quarantine};
 use crate::allocator::slabs::Cache;
 use crate::allocator::{self, ALLOCATOR, Forwarding};
 use crate::config;
+use crate::python;
+use crate::python::context::Context;
+use crate::python::frames::Walker;
+use crate::python::interpreter::{self, Interpreter};
 use crate::sys::append_list::{AppendList, Link};
 use crate::sys::arch::Caller;
 use crate::sys::kernel::{self, Errno};
@@ -24,6 +28,9 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 const SIGNAL_STACK: usize = 256 << 10;
 /// Threads after these get an eighth of the default quarantine.
 const WELL_SERVED_THREADS: usize = 32;
+
+/// Set in a thread's `folds` if the process has a Python interpreter.
+const IN_PYTHON: usize = 1 << (usize::BITS - 1);
 
 /// A number that one thread writes and others may read.
 #[derive(Default)]
@@ -66,7 +73,8 @@ pub struct Thread {
     pub bytes_allocated: RelaxedCell,
     /// False if the user has asked that every block wait in the quarantine.
     pub frees_at_once: bool,
-    /// How many of its latest stacks in a row were folded.
+    /// How many of its latest stacks in a row were folded, plus [`IN_PYTHON`]. They share a word so
+    /// that the hot path tests both at once.
     folds: Cell<usize>,
     pub quarantine: Quarantine<Forwarding>,
     pub doubtful_free: Cell<Option<DoubtfulFree>>,
@@ -80,10 +88,11 @@ pub struct Thread {
     pub signal_stack: Span,
     /// Stays borrowed if a signal handler allocates during a walk.
     workspace: RefCell<&'static mut Workspace>,
+    pub python: &'static Walker,
     pub cache: Cache,
 }
 
-// SAFETY: other threads use only the atomic fields, `signal_stack` and the quarantine's entries.
+// SAFETY: other threads use only the atomic fields, `signal_stack`, the walker's flag and the quarantine's entries.
 unsafe impl Sync for Thread {}
 
 static THREADS: AppendList<Thread> = AppendList::new();
@@ -173,8 +182,8 @@ impl Thread {
             (None, true) => (2_000, 64),
         };
         let entries_length = (entry_count * size_of::<Entry>()).next_multiple_of(64);
-        let length =
-            SIGNAL_STACK + entries_length + size_of::<Link<Self>>() + size_of::<Workspace>();
+        let spaces = size_of::<Workspace>() + size_of::<Walker>();
+        let length = SIGNAL_STACK + entries_length + size_of::<Link<Self>>() + spaces;
         let start = pages::map(length)?;
         // SAFETY: the parts lie one after another in a new, lasting mapping, each aligned. Zeroes are
         // valid for every field that is not written, and writing them would take pages and stack.
@@ -188,8 +197,9 @@ impl Thread {
             (&raw mut (*thread).doubtful_free).write(Cell::new(None));
             (&raw mut (*thread).owner).write(AtomicU64::new(me));
             (&raw mut (*thread).signal_stack).write(start..start + SIGNAL_STACK);
-            (&raw mut (*thread).workspace)
-                .write(RefCell::new(&mut *link.add(1).cast::<Workspace>()));
+            let workspace = link.add(1).cast::<Workspace>();
+            (&raw mut (*thread).workspace).write(RefCell::new(&mut *workspace));
+            (&raw mut (*thread).python).write(&*workspace.add(1).cast::<Walker>());
             &*link
         };
         THREAD_COUNT.fetch_add(1, Relaxed);
@@ -215,7 +225,13 @@ impl Thread {
 
     /// Whether its next stack is so likely to be folded that trying to recall it would waste time.
     #[inline(always)]
-    pub fn is_folding(&self) -> bool {
+    fn is_folding(&self) -> bool {
+        self.folds.get() & !IN_PYTHON >= 4
+    }
+
+    /// Whether it is folding, or has Python frames to add.
+    #[inline(always)]
+    pub fn needs_full_capture(&self) -> bool {
         self.folds.get() >= 4
     }
 
@@ -223,10 +239,9 @@ impl Thread {
     fn fold(&self, function: &'static EntryPoint, caller: Caller) -> Option<&'static depot::Node> {
         let mut workspace = self.workspace.try_borrow_mut().ok()?;
         let node = unwind::capture_folded(function, caller, self.stack(), &mut workspace);
-        self.folds.set(if node.is_some() {
-            self.folds.get() + 1
-        } else {
-            0
+        self.folds.set(match node {
+            Some(_) => self.folds.get() + 1,
+            None => self.folds.get() & IN_PYTHON,
         });
         node
     }
@@ -241,11 +256,51 @@ pub fn is_ignoring() -> bool {
 /// The site of the call that a hook is serving.
 #[inline]
 pub fn capture(function: &'static EntryPoint, caller: Caller) -> SiteId {
+    let node = match interpreter::get() {
+        None => capture_native(function, caller),
+        Some(interpreter) => capture_in_python(interpreter, function, caller),
+    };
+    SiteId(
+        node.map_or(SiteId::UNKNOWN.0, |node| node.number),
+        scopes::current(),
+    )
+}
+
+#[inline(never)]
+fn capture_in_python(
+    interpreter: &'static Interpreter,
+    function: &'static EntryPoint,
+    caller: Caller,
+) -> Option<&'static depot::Node> {
+    let thread = Thread::current_or_new()?;
+    thread.folds.set(thread.folds.get() | IN_PYTHON);
+    let is_object = python::is_object_allocator(function);
+    // greenlet frees memory in the middle of a switch of stacks, when no frame can be read.
+    let may_walk = is_object || !config::get().explain || function.0 != c"free";
+    let context = may_walk.then(|| thread.python.context(interpreter, is_object));
+    let context = context.flatten();
+    let native = if !is_object {
+        capture_native(function, caller)?
+    } else if context.map_or_else(|| !interpreter.is_initialized(), Context::is_library_import) {
+        return python::shared_site();
+    } else {
+        // The interpreter's outer frames would multiply the stacks, and tell a reader nothing.
+        depot::recall(function, caller).or_else(|| {
+            let (stack, end) = (thread.stack(), interpreter.evaluator.clone());
+            let mut workspace = thread.workspace.try_borrow_mut().ok()?;
+            unwind::capture_innermost(function, caller, stack, end, &mut workspace)
+        })?
+    };
+    Some(context.map_or(native, |context| context.join(native)))
+}
+
+#[inline(always)]
+fn capture_native(function: &'static EntryPoint, caller: Caller) -> Option<&'static depot::Node> {
     let is_fast = config::get().unwinder == Unwinder::Fast;
     let folding = Thread::current().filter(|thread| thread.is_folding());
     let known = folding.and_then(|thread| thread.fold(function, caller));
     let known = known.or_else(|| is_fast.then(|| depot::recall(function, caller))?);
-    let node = known.or_else(|| {
+    known.or_else(|| {
         let thread = Thread::current_or_new()?;
         if let Some(folded) = (is_fast && folding.is_none())
             .then(|| thread.fold(function, caller))
@@ -255,11 +310,7 @@ pub fn capture(function: &'static EntryPoint, caller: Caller) -> SiteId {
         }
         let mut workspace = thread.workspace.try_borrow_mut().ok()?;
         unwind::capture(function, caller, thread.stack(), &mut workspace)
-    });
-    SiteId(
-        node.map_or(SiteId::UNKNOWN.0, |node| node.number),
-        scopes::current(),
-    )
+    })
 }
 
 /// In a forked child. The other threads' states may be in mid-change, and are never reused, as

@@ -21,7 +21,7 @@ use super::site::{EntryPoint, SiteId};
 use super::trace::{Probe, Trace};
 use crate::sys::Span;
 use crate::sys::arch::{Caller, first_difference, prefetch};
-use crate::sys::lock::{Lock, RawLock};
+use crate::sys::lock::{self, Lock, RawLock};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -180,6 +180,32 @@ pub(super) fn store_folded(
         call_site,
         list,
     )
+}
+
+/// Finds or adds the node for a native stack under a context, which the depot does not look into.
+#[inline(always)]
+pub fn join(native: &'static Node, context: usize) -> Option<&'static Node> {
+    #[cold]
+    fn add(key: Key, native: &'static Node) -> Option<&'static Node> {
+        // The rest of the ids are kept for native stacks.
+        (lock::may_record() && next_id().0 < SiteId::LIMIT / 2).then_some(())?;
+        let mut depot = DEPOT.lock();
+        let table = depot.index.reserve()?;
+        table.find(key, |_| true).or_else(|| {
+            let (shape, position) = (Shape::Joined, 0);
+            let place = Place {
+                key,
+                shape,
+                position,
+            };
+            let node = depot.arena.add(place, native.function, [].into_iter())?;
+            depot.index.insert(table, node);
+            Some(node)
+        })
+    }
+    let key = Key::joining(native, context);
+    let known = Table::current().and_then(|table| table.find(key, |_| true));
+    known.or_else(|| add(key, native))
 }
 
 fn find_or_add(

@@ -111,6 +111,27 @@ pub fn capture(
     Some(node)
 }
 
+/// As [`capture`], but the stack ends at its first frame in the code `end`, or after a few.
+#[inline(never)]
+pub fn capture_innermost(
+    function: &'static EntryPoint,
+    caller: Caller,
+    stack: Span,
+    end: Span,
+    Workspace {
+        side_stack, trace, ..
+    }: &mut Workspace,
+) -> Option<&'static depot::Node> {
+    const MOST_FRAMES: usize = 16;
+    lock::may_record().then_some(())?;
+    if quick_walk::walk(caller, stack.clone(), trace, side_stack).is_err() {
+        full_walk::walk(caller, stack, trace, side_stack);
+    }
+    let last = trace.return_addresses().position(|it| end.contains(&it));
+    trace.truncate(last.map_or(MOST_FRAMES, |last| MOST_FRAMES.min(last + 1)));
+    depot::store(function, caller, trace)
+}
+
 /// Drops all that is known about code which is going away, as other code may take its place.
 fn forget_code(code: Span, since: Age) {
     rules::forget(code.clone(), since.rules);

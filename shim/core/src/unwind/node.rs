@@ -21,6 +21,19 @@ pub struct Key {
     pub link: usize,
 }
 
+/// No other key has this bit in its link.
+const JOINED: usize = 2;
+
+impl Key {
+    #[inline(always)]
+    pub fn joining(native: &'static Node, context: usize) -> Self {
+        Self {
+            word: context,
+            link: ptr::from_ref(native) as usize | JOINED,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Eq, PartialEq)]
 #[repr(u8)]
 pub enum Shape {
@@ -30,6 +43,8 @@ pub enum Shape {
     Branch,
     /// Plain return addresses, for a stack that cannot be recognised by probes.
     List,
+    /// Another node's stack, with a context: the key has the two addresses.
+    Joined,
 }
 
 /// Followed in memory by its probes and [`Probe::END`].
@@ -83,6 +98,20 @@ impl Node {
         (self.shape == Shape::Branch).then(|| unsafe { &*((self.key.link - offset) as *const _) })
     }
 
+    /// The address of the Python frames that go with the stack.
+    pub fn context(&self) -> Option<usize> {
+        (self.shape == Shape::Joined).then_some(self.key.word)
+    }
+
+    /// The node that has the native frames.
+    fn native(&self) -> &Self {
+        match self.shape {
+            // SAFETY: `Key::joining` made the link from a lasting node's address.
+            Shape::Joined => unsafe { &*((self.key.link & !JOINED) as *const Self) },
+            _ => self,
+        }
+    }
+
     /// The return address in the key, if there is one.
     pub fn leading_address(&self) -> Option<usize> {
         let is_address = match self.parent() {
@@ -95,7 +124,7 @@ impl Node {
     /// The innermost first. Uses the private heap.
     pub fn return_addresses(&self) -> Vec<usize> {
         let mut addresses = Vec::new();
-        let (mut node, mut count) = (Some(self), self.probes().len());
+        let (mut node, mut count) = (Some(self.native()), self.native().probes().len());
         while let Some(current) = node {
             let probes = current.probes()[..count].iter().rev();
             addresses.extend(probes.filter_map(|probe| probe.return_address()));
@@ -108,7 +137,7 @@ impl Node {
 
     /// The return address of the call to the hook.
     pub fn call_site(&self) -> usize {
-        let root = std::iter::successors(Some(self), |node| node.parent()).last();
+        let root = std::iter::successors(Some(self.native()), |node| node.parent()).last();
         let root = root.unwrap_or(self);
         let first_of_list = || root.probes().first().map(|probe| probe.value());
         root.leading_address().or_else(first_of_list).unwrap_or(0)

@@ -130,7 +130,8 @@ impl Survey {
                 let mut callers = node.return_addresses().into_iter().skip(1);
                 callers.any(glibc::code::is_locale_loader)
             });
-            all_sites.allocated_by(site) != AllocatedBy::System && !is_drivers && !is_locales
+            let is_excused = is_drivers || is_locales || all_sites.python(site).is_library_import;
+            all_sites.allocated_by(site) != AllocatedBy::System && !is_excused
         };
         let resources = resources_by_site(inventory);
         let courses = sites::all().filter_map(|site| {

@@ -16,7 +16,7 @@ use crate::scan::resources::targets::{self, ResourceIndex};
 use crate::scan::roots::Trust;
 use crate::scan::sites::AllocatedBy;
 use crate::scan::tracer::{Order, Targets, Tracer, Word, Worklist};
-use crate::scan::{Subject, heuristics};
+use crate::scan::{References, Subject, heuristics, python};
 use crate::unwind::SiteId;
 use meetings::Meetings;
 use origins::Origin;
@@ -35,6 +35,7 @@ impl Holders {
         let mut search = Search {
             subject,
             targets,
+            python: References::new(subject.memory, subject.sites),
             paths: Paths::default(),
             meetings: Meetings::default(),
             is_reached: vec![
@@ -89,6 +90,7 @@ impl Targets for AnyBlock<'_> {
 struct Search<'a> {
     subject: &'a Subject<'a>,
     targets: &'a AnyBlock<'a>,
+    python: Option<References<'a>>,
     paths: Paths,
     meetings: Meetings,
     /// For each of the inventory's items. Paths end at those.
@@ -100,6 +102,7 @@ struct Search<'a> {
 impl Search<'_> {
     fn read_origin(&mut self, tracer: &mut Tracer<'_, Parent>, origin: &Origin) {
         self.paths.begin_origin();
+        let memory = self.subject.memory;
         for (trust, words, spans) in &origin.parts {
             // A root gets its number only once it has led to a block, so this tag is not used.
             tracer.read(
@@ -110,7 +113,7 @@ impl Search<'_> {
                 |word, worklist| {
                     let Word { value, address, .. } = word;
                     let root = |paths: &mut Paths, site| {
-                        paths.root(address, site, || origin.root_at(address))
+                        paths.root(address, site, || origin.root_at(address, memory))
                     };
                     self.visit(value, *trust, None, root, worklist);
                 },
@@ -162,15 +165,19 @@ impl Search<'_> {
             return;
         };
         if found.reachability() == Reachability::Reachable {
-            if let Some(Parent::Step(from)) = from {
+            // Unrelated Python objects are all made by the same few calls.
+            if let Some(Parent::Step(from)) = from.filter(|_| !sites.is_pythons(found.block.site)) {
                 self.meetings
                     .meet(from, &found.block, &mut self.paths, sites);
             }
             return;
         }
-        if !trust.admits(word, &found.block, sites) {
+        let word = self
+            .python
+            .map_or(Some(word), |it| it.resolve(word, &found));
+        let Some(word) = word.filter(|&word| trust.admits(word, &found.block, sites)) else {
             return;
-        }
+        };
         // The driver has its own copy of every address, and is not what anyone is looking for.
         if vendors
             .as_ref()
@@ -211,5 +218,30 @@ impl Search<'_> {
         };
         self.meetings.remember(found.block.address, parent, step);
         worklist.add_block(found.block.span(), step);
+        if self.subject.sites.is_pythons(found.block.site) {
+            self.enter_object(&found.block, step, worklist);
+        }
+    }
+
+    #[inline(never)]
+    fn enter_object(&mut self, block: &Block, step: Parent, worklist: &mut Worklist<'_, Parent>) {
+        let Some(References { objects, .. }) = self.python else {
+            return;
+        };
+        if let Some(new) = self.paths.if_new(step) {
+            let object = objects.in_block(block.span());
+            new.is_object_storage = object.is_none();
+            new.object_type = object.and_then(|object| objects.type_name(&object));
+        }
+        let Subject { blocks, sites, .. } = self.subject;
+        if let Some(address) = python::address_in(block, blocks, sites, objects) {
+            self.visit(
+                address,
+                Trust::StartsOnly,
+                Some(step),
+                |_, _| step,
+                worklist,
+            );
+        }
     }
 }

@@ -4,11 +4,14 @@
 use crate::glibc::loader;
 use crate::glibc::threads::tcb;
 use crate::glibc::tls::{self, StaticTls};
+use crate::python;
+use crate::python::objects::Objects;
 use crate::runtimes::VendorCode;
 use crate::scan::Subject;
 use crate::scan::roots::{Roots, Source, Trust};
 use crate::scan::stop::ThreadState;
-use crate::sys::{Span, file, spans};
+use crate::sys::memory::Memory;
+use crate::sys::{Span, WORD, file, spans};
 use crate::unwind::modules::{self, Module, Role};
 use leakshim_schema::ThreadName;
 
@@ -20,6 +23,8 @@ pub enum Root {
     ThreadLocal(ThreadName, &'static Module, usize),
     ThreadData(ThreadName),
     Stack(ThreadName),
+    /// A module's variable, as `module.name`.
+    Python(String),
     Mapping(usize, String),
 }
 
@@ -45,10 +50,17 @@ impl Origin {
         );
     }
 
-    pub fn root_at(&self, address: usize) -> Root {
+    pub fn root_at(&self, address: usize, memory: &dyn Memory) -> Root {
         let mut root = self.root.clone();
-        if let Root::Global(_, offset) | Root::ThreadLocal(_, _, offset) = &mut root {
-            *offset = address.wrapping_sub(self.base);
+        match &mut root {
+            Root::Global(_, offset) | Root::ThreadLocal(_, _, offset) => {
+                *offset = address.wrapping_sub(self.base);
+            }
+            Root::Python(module) => {
+                let name = Objects::new(memory).and_then(|objects| objects.key_of(address));
+                *module += &format!(".{}", name.unwrap_or_default());
+            }
+            _ => {}
         }
         root
     }
@@ -133,8 +145,23 @@ fn drivers_memory(subject: &Subject<'_>) -> Vec<Span> {
         .collect()
 }
 
+/// These lie in blocks, and are no roots to the classification. But a path from the interpreter's
+/// own data would name nothing that the user knows.
+fn python_variables(memory: &dyn Memory) -> Vec<Origin> {
+    let modules = Objects::new(memory).map(python::modules::variables);
+    let origins = modules.into_iter().flatten().map(|(name, slots)| {
+        let spans = slots.into_iter().map(|slot| slot..slot + WORD).collect();
+        Origin {
+            root: Root::Python(name),
+            base: 0,
+            parts: vec![(Trust::All, Vec::new(), spans)],
+        }
+    });
+    origins.collect()
+}
+
 /// All the roots but the driver's, those that tell a reader most first.
-pub(super) fn by_rank(subject: &Subject<'_>) -> [Vec<Origin>; 5] {
+pub(super) fn by_rank(subject: &Subject<'_>) -> [Vec<Origin>; 6] {
     let Subject { memory, world, .. } = *subject;
     let all = RootMemory::of(&subject.roots).without(drivers_memory(subject));
     let [
@@ -219,5 +246,12 @@ pub(super) fn by_rank(subject: &Subject<'_>) -> [Vec<Origin>; 5] {
         });
         runtimes.push(kept);
     }
-    [globals, tls_blocks, stacks, others, runtimes]
+    [
+        python_variables(memory),
+        globals,
+        tls_blocks,
+        stacks,
+        others,
+        runtimes,
+    ]
 }

@@ -33,6 +33,9 @@ pub struct Step {
     pub parent: Parent,
     pub repeats: bool,
     pub skips: bool,
+    /// If the first of them was a Python object.
+    pub object_type: Option<String>,
+    pub is_object_storage: bool,
 }
 
 #[derive(Default)]
@@ -135,9 +138,19 @@ impl Paths {
                     parent,
                     repeats: false,
                     skips,
+                    object_type: None,
+                    is_object_storage: false,
                 });
                 self.found.steps.len() as u32 - 1
             })
+    }
+
+    /// The step, if it has only just got its first block.
+    pub fn if_new(&mut self, step: Parent) -> Option<&mut Step> {
+        let Parent::Step(index) = step else {
+            return None;
+        };
+        Some(&mut self.found.steps[index as usize]).filter(|step| step.live.amount.blocks == 1)
     }
 
     #[inline(always)]

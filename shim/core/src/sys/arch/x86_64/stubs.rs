@@ -142,6 +142,32 @@ macro_rules! export_or_defer {
     };
 }
 
+/// The body of a naked function that does the same with three arguments.
+#[macro_export]
+macro_rules! call_or_defer {
+    ($body:path) => {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "push rbp; .cfi_adjust_cfa_offset 8",
+            "mov rcx, rsp",
+            "sub rsp, 32; .cfi_adjust_cfa_offset 32",
+            "mov [rsp], rdi; mov [rsp + 8], rsi; mov [rsp + 16], rdx",
+            "call {body}",
+            "mov r11, rdx",
+            "mov rdi, [rsp]; mov rsi, [rsp + 8]; mov rdx, [rsp + 16]",
+            // This may be a block's address, which would hide a leak from the dead stack.
+            "mov qword ptr [rsp + 8], 0",
+            "add rsp, 40; .cfi_adjust_cfa_offset -40",
+            "test r11, r11",
+            "jnz 2f",
+            "ret",
+            "2: jmp r11",
+            ".cfi_endproc",
+            body = sym $body,
+        )
+    };
+}
+
 /// The body of a naked function that calls `$body` with its [`Call`], and then runs `$finish`
 /// with the result in r11 and the arguments back in their registers.
 #[macro_export]

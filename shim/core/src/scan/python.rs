@@ -1,0 +1,196 @@
+//! Decides which of the blocks that no pointer leads to are really lost in a Python process. Safe code;
+//! runs in a check.
+//!
+//! The others are made reachable, with all that they hold:
+//!
+//! - What a module allocated once while it was imported.
+//! - The interpreter's own memory, and its immortal objects.
+//! - Garbage that the collector has yet to free.
+//! - Objects that were in use until the teardown, which abandons many.
+#![forbid(unsafe_code)]
+
+use super::blocks::{BlockRef, Blocks, Reachability};
+use super::flood_fill::FloodFill;
+use super::sites::{PythonSite, Sites};
+use crate::heap::Block;
+use crate::python::objects::{Object, Objects};
+use crate::unwind::SiteId;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Mutex;
+
+/// A line of the user's that loses so many blocks during an import loses them again and again.
+const REPEATED: usize = 16;
+
+/// The interpreter's blocks that were unreached just before its teardown. Like the growth survey, it
+/// stays on the heap of checks.
+static BEFORE_TEARDOWN: Mutex<Option<FxHashSet<(usize, SiteId)>>> = Mutex::new(None);
+
+fn key(block: &Block) -> (usize, SiteId) {
+    (block.address, block.site.unscoped())
+}
+
+/// Comes once all that the roots lead to has been reached.
+pub(super) fn note_unreached(blocks: &Blocks, sites: &Sites) {
+    let mut unreached = FxHashSet::default();
+    blocks.for_each(|found| {
+        if found.reachability() == Reachability::Unreached && sites.is_pythons(found.block.site) {
+            unreached.insert(key(&found.block));
+        }
+    });
+    if let Ok(mut kept) = BEFORE_TEARDOWN.try_lock() {
+        *kept = Some(unreached);
+    }
+}
+
+/// Makes a block reachable, and all that it leads to.
+pub(super) type Excuse<'a> = &'a mut dyn FnMut(&mut FloodFill<'_>, &BlockRef);
+
+/// Comes once the possibly lost blocks are known.
+pub(super) fn settle(
+    flood: &mut FloodFill<'_>,
+    blocks: &Blocks,
+    sites: &Sites,
+    objects: Objects<'_>,
+    excuse: Excuse<'_>,
+) {
+    let is_open = |found: &BlockRef| {
+        matches!(
+            found.reachability(),
+            Reachability::Unreached | Reachability::Possible
+        )
+    };
+    let (mut open, mut counts) = (Vec::new(), FxHashMap::<SiteId, usize>::default());
+    blocks.for_each(|found| {
+        if is_open(&found) {
+            *counts.entry(found.block.site.unscoped()).or_default() += 1;
+            open.push(found);
+        }
+    });
+    let earlier = BEFORE_TEARDOWN.try_lock().ok();
+    let earlier = earlier.as_deref().and_then(Option::as_ref);
+    let object_in = |found: &BlockRef| {
+        let is_pythons = sites.is_pythons(found.block.site);
+        is_pythons.then(|| objects.in_block(found.block.span()))?
+    };
+    for found in &open {
+        let site = sites.python(found.block.site);
+        let is_once = site.is_importing && counts[&found.block.site.unscoped()] < REPEATED;
+        let is_interpreters = || {
+            found.reachability() == Reachability::Possible
+                || !(site.has_frames || site.has_extension)
+                || earlier.is_some_and(|lost| !lost.contains(&key(&found.block)))
+                || object_in(found).is_some_and(|object| object.references().is_none())
+        };
+        if is_open(found)
+            && (site.is_library_import || is_once || site.is_pythons && is_interpreters())
+        {
+            excuse(flood, found);
+        }
+    }
+    open.retain(|found| found.reachability() == Reachability::Unreached);
+    let mut suspects = Vec::from_iter(open.iter().map(|found| (*found, object_in(found))));
+    if earlier.is_none() {
+        excuse_garbage(flood, &suspects, objects, excuse);
+        suspects.retain(|(found, _)| found.reachability() == Reachability::Unreached);
+    }
+    // Storage, such as a list's items, is lost only along with its object.
+    let is_storage = |(found, object): &&Suspect| {
+        let PythonSite {
+            is_pythons,
+            has_extension,
+            ..
+        } = sites.python(found.block.site);
+        is_pythons && !has_extension && object.is_none()
+    };
+    let lost = led_to(flood, suspects.iter().filter(|it| !is_storage(it)));
+    for (found, object) in &suspects {
+        if !lost.contains(&found.block.address) {
+            excuse(flood, found);
+        } else if let Some(object) = object {
+            sites.note_type(found.block.site, || objects.type_name(object));
+        }
+    }
+}
+
+/// An unreached block, and the object in it.
+type Suspect = (BlockRef, Option<Object>);
+
+/// The addresses of these blocks, and of the unreached ones that they lead to.
+fn led_to<'a>(
+    flood: &mut FloodFill<'_>,
+    starts: impl Iterator<Item = &'a Suspect>,
+) -> FxHashSet<usize> {
+    let mut seen = FxHashSet::default();
+    for (start, _) in starts {
+        if seen.insert(start.block.address) {
+            flood.add_block(&start.block);
+            flood.follow(|_, found| {
+                found.reachability() == Reachability::Unreached && seen.insert(found.block.address)
+            });
+        }
+    }
+    seen
+}
+
+/// The collector's own test: an object is held from outside if its count is more than the unreached
+/// blocks explain. Since no pointer was found out there, that reference has been lost.
+fn excuse_garbage(
+    flood: &mut FloodFill<'_>,
+    suspects: &[Suspect],
+    objects: Objects<'_>,
+    excuse: Excuse<'_>,
+) {
+    let mut pointers = FxHashMap::<usize, usize>::default();
+    for (holder, _) in suspects {
+        flood.add_block(&holder.block);
+        flood.follow(|_, found| {
+            if found.reachability() == Reachability::Unreached {
+                *pointers.entry(found.block.address).or_default() += 1;
+            }
+            false
+        });
+    }
+    let is_leaked = |(found, object): &&Suspect| {
+        let explained = pointers.get(&found.block.address).copied().unwrap_or(0);
+        object.is_some_and(|object| object.references() > Some(explained))
+    };
+    let leaked = led_to(flood, suspects.iter().filter(is_leaked));
+    for (found, object) in suspects {
+        if object.is_some_and(|it| objects.is_tracked(&it))
+            && !leaked.contains(&found.block.address)
+        {
+            excuse(flood, found);
+        }
+    }
+}
+
+/// The addresses that the program keeps as Python integers.
+pub(super) fn addresses_in_ints(
+    blocks: &Blocks,
+    sites: &Sites,
+    objects: Objects<'_>,
+) -> Vec<usize> {
+    let mut addresses = Vec::new();
+    blocks.for_each(|found| addresses.extend(address_in(&found.block, blocks, sites, objects)));
+    addresses
+}
+
+/// The address that the `int` in `block` may be. The `id` of an object does not keep that alive.
+#[inline]
+pub fn address_in(
+    block: &Block,
+    blocks: &Blocks,
+    sites: &Sites,
+    objects: Objects<'_>,
+) -> Option<usize> {
+    /// Nothing is mapped below this.
+    const LOWEST: usize = 1 << 16;
+    (block.size <= 48 && sites.is_pythons(block.site)).then_some(())?;
+    let address = objects
+        .address_in_int(block.span())
+        .filter(|&it| it >= LOWEST)?;
+    let is_id = |found: BlockRef| {
+        sites.is_pythons(found.block.site) && objects.in_block(found.block.span()).is_some()
+    };
+    (!blocks.find(address).is_some_and(is_id)).then_some(address)
+}
