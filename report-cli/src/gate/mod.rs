@@ -4,6 +4,7 @@ mod baseline;
 mod budgets;
 mod comments;
 mod comparison;
+pub mod packages;
 mod pairing;
 mod rules;
 mod signature;

@@ -17,7 +17,8 @@ pub struct Rules {
     /// Also fail on these, which are otherwise notes
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub fail_on: Vec<FailOn>,
-    /// Judge the system's shell utilities and build tools among the descendants too
+    /// Judge the system's shell utilities and build tools among the descendants too, and the
+    /// few small objects that installed Python packages lose
     #[arg(long)]
     pub judge_all: bool,
     #[command(flatten)]

@@ -92,7 +92,8 @@ impl Tools {
 
     /// A tool may load the project's own code, as Perl does an extension. That is judged.
     pub fn excuse(&self, site: &Site<'_>) -> bool {
-        self.0.get(site.process) == Some(&true) && !authorship::has_users(site.stack())
+        self.0.get(site.process) == Some(&true)
+            && authorship::users_frames(site.stack()).next().is_none()
     }
 }
 

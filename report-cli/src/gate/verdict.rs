@@ -2,6 +2,7 @@
 
 use super::baseline::Baseline;
 use super::comparison::{self, BaselineState, Comparison};
+use super::packages;
 use super::rules::{FailOn, FailOnGrowth, Rules};
 use super::signature::{LeakClass, Signature, Subject};
 use super::tools::Tools;
@@ -32,6 +33,9 @@ pub enum Standing {
     /// It is a shell utility's or a build tool's.
     #[serde(rename = "shown")]
     OfTool,
+    /// It is a trifle that an installed Python package loses.
+    #[serde(rename = "shown")]
+    OfPackage,
 }
 
 /// The sites of one cause that have one standing. A known leak with a new caller is two of these.
@@ -132,11 +136,16 @@ impl<'a> Verdict<'a> {
                 analysis.started_pid.zip(analysis.started_as.as_deref()),
             ),
         };
-        let standings = Vec::from_iter(
-            sites
-                .iter()
-                .map(|site| standing(site, &tools, policy, rules)),
-        );
+        let trifles = (!rules.judge_all).then(|| packages::trifles(&sites, &causes));
+        let standings =
+            Vec::from_iter(sites.iter().zip(&causes).map(|(site, cause)| {
+                match standing(site, &tools, policy, rules) {
+                    Standing::Fails if trifles.iter().any(|it| it.contains(cause)) => {
+                        Standing::OfPackage
+                    }
+                    standing => standing,
+                }
+            }));
         let judged = sites
             .iter()
             .zip(&standings)

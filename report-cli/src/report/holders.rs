@@ -38,6 +38,8 @@ pub struct Root {
     /// Equal for one variable in every thread and process. Roots without a name, such as locals, are
     /// told apart by the code that allocated the block that they point to.
     pub identity: String,
+    /// It is a variable of a Python module.
+    pub is_python: bool,
 }
 
 impl PartialEq for Root {
@@ -226,6 +228,7 @@ impl Holders {
                 name: name.clone(),
                 variable: Some(name.clone()),
                 identity: name.clone(),
+                is_python: true,
             };
         }
         let storage = match node.holder.from {
@@ -268,6 +271,7 @@ impl Holders {
             name: root,
             identity: format!("{kind:?} {binary:?} {address:?} {code:?}"),
             variable: variable.map(|variable| variable.name),
+            is_python: false,
         }
     }
 

@@ -134,10 +134,10 @@ pub fn is_runtimes(stack: &Stack, frame: Frame<'_>) -> bool {
     author_in(stack, frame) == Author::Runtime
 }
 
-/// Whether any of the stack's callers is the user's, and not only for want of a better one.
-pub fn has_users(stack: &Stack) -> bool {
-    let mut callers = stack.frames_to_main().skip(1);
-    callers.any(|frame| author_in(stack, frame) == Author::User)
+/// The callers that are the user's, and not only for want of better ones.
+pub fn users_frames(stack: &Stack) -> impl Iterator<Item = Frame<'_>> {
+    let callers = stack.frames_to_main().skip(1);
+    callers.filter(|&frame| author_in(stack, frame) == Author::User)
 }
 
 /// Whether the frame is the user's in any stack, and not only for want of a better one.

@@ -26,8 +26,12 @@ impl Interpreter {
         }
     }
 
+    /// The standard library's extensions count, and so does libffi, through which `ctypes` calls.
     pub fn owns(&self, object: &Object) -> bool {
-        object.id == self.object.id || self.launcher.as_ref() == Some(&object.path)
+        object.id == self.object.id
+            || self.launcher.as_ref() == Some(&object.path)
+            || object.path.contains("/lib-dynload/")
+            || object.file_name().starts_with("libffi")
     }
 
     /// Whether a binary or a source file came with the interpreter or with a package.

@@ -4,7 +4,7 @@ use super::sources::{Position, SourcePaths};
 use super::wording::{self, counted, function, headline};
 use crate::escape::Escaped;
 use crate::findings::{Evidence, Finding, is_framework};
-use crate::gate::{Outcome, Rules, Standing, Verdict};
+use crate::gate::{Outcome, Rules, Standing, Verdict, packages};
 use crate::render::Document;
 use crate::render::options::RenderOptions;
 use crate::render::source::SourceLines;
@@ -228,6 +228,20 @@ impl<'a> Presentation<'a> {
             format!(
                 "note: {count} in the system's tools ({programs}), which only --judge-all judges"
             )
+        })
+    }
+
+    /// One sentence for all the trifles that Python packages lost.
+    pub(super) fn note_on_packages(&self) -> Option<String> {
+        let findings = Vec::from_iter(self.verdict.with(Standing::OfPackage));
+        let places = Vec::from_iter(findings.iter().filter_map(|it| self.location(&it.finding)));
+        let places = wording::listed(places.iter().map(String::as_str).collect(), MAX_TOOLS);
+        let (count, most) = (
+            counted(findings.len(), "leak", "leaks"),
+            packages::MOST_BYTES >> 10,
+        );
+        (!findings.is_empty()).then(|| {
+            format!("note: {count} of up to {most} KiB inside installed Python packages (called at {places}), which only --judge-all judges")
         })
     }
 

@@ -45,9 +45,9 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
                 &format!("and {} more are gone; {SHOW_ALL}", Commas(rest as u64)),
             )?;
         }
-        shown
-            .note_on_tools()
+        [shown.note_on_tools(), shown.note_on_packages()]
             .iter()
+            .flatten()
             .try_for_each(|note| remark(Style::Plain, note))?;
     }
     if shown.options.show_error_list {

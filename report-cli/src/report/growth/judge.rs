@@ -6,6 +6,7 @@
 
 use super::holder::{GrowingHolder, GrowingSite, Suppressor};
 use super::parts::{self, Line, Owner, Part, weight};
+use super::python;
 use super::series::{Series, between};
 use super::trend::{Climb, Fate, LEAST_STEPS};
 use crate::groups::groups;
@@ -99,7 +100,7 @@ pub fn holders(
             };
             let mut holder = GrowingHolder::new(root, fate, sites.collect(), policy);
             holder.timelines = judge.timelines(&all);
-            found.push(holder);
+            found.extend((!python::is_noise(&holder)).then_some(holder));
         }
     }
     found

@@ -3,6 +3,7 @@
 mod holder;
 mod judge;
 mod parts;
+mod python;
 mod series;
 mod trend;
 mod version_1;

@@ -16,7 +16,9 @@ pub struct Line<'a>(pub Space, pub Rc<[Place<'a>]>);
 impl<'a> Line<'a> {
     pub fn of(space: Space, stack: &'a Stack, policy: &Policy) -> Self {
         let made = Attribution::of_allocation(stack, &policy.wrappers);
-        let places = made.frames[..=made.maker].iter();
+        // One Python line reaches the allocator in many ways, which its user cannot tell apart.
+        let is_python = made.frame(made.maker).symbol.is_python;
+        let places = made.frames[if is_python { made.maker } else { 0 }..=made.maker].iter();
         Self(space, places.map(|&(frame, _)| frame.into()).collect())
     }
 

@@ -46,9 +46,7 @@ pub fn add(dump: &mut Dump, diagnosis: &Diagnosis, sites: &Sites, stacks: &mut S
             holder_freed_at: writer.stacks.index_of(holder.freed_at),
         });
     }
-    if config.growth || config.soft_max.is_some() {
-        dump.pressure = writer.pressure(sites);
-    }
+    dump.pressure = writer.pressure(sites);
     dump.holders = writer.holders;
     if config.growth && survey::is_too_late() {
         dump.notes.push("growth could be judged only after the static destructors, so a cache that they freed is not listed".into());

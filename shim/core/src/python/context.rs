@@ -39,6 +39,22 @@ pub struct Context {
     users_line: Option<(&'static Function, u32)>,
 }
 
+/// Stands for the frames of any import in which the user's code has no part.
+pub static LIBRARY_IMPORT: Context = Context {
+    caller: None,
+    function: &ANY_IMPORT,
+    line: 0,
+    is_entry: true,
+    is_importing: true,
+    users_line: None,
+};
+static ANY_IMPORT: Function = Function {
+    file: IMPORTLIB,
+    name: "<import>",
+    is_installed: true,
+    contexts: AtomicUsize::new(0),
+};
+
 impl Context {
     /// The innermost first.
     pub fn frames(&'static self) -> impl Iterator<Item = &'static Self> {

@@ -24,6 +24,15 @@ pub fn is_object_allocator(function: &EntryPoint) -> bool {
     std::ptr::eq(function, &OBJECT_MALLOC) || std::ptr::eq(function, &OBJECT_REALLOC)
 }
 
+/// Whether it is one of the functions that imports call millions of times.
+#[inline(always)]
+pub fn is_host_allocator(function: &EntryPoint) -> bool {
+    matches!(
+        function.0.to_bytes(),
+        b"malloc" | b"calloc" | b"realloc" | [b'_', b'Z', b'n', ..]
+    )
+}
+
 static SHARED_SITE: OnceRef<'static, Node> = OnceRef::new();
 
 /// The one site of the small objects that are made during start-up, teardown and the imports of

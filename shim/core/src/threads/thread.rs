@@ -8,13 +8,14 @@ use crate::allocator::slabs::Cache;
 use crate::allocator::{self, ALLOCATOR, Forwarding};
 use crate::config;
 use crate::python;
-use crate::python::context::Context;
+use crate::python::context::{self, Context};
 use crate::python::frames::Walker;
 use crate::python::interpreter::{self, Interpreter};
 use crate::sys::append_list::{AppendList, Link};
 use crate::sys::arch::Caller;
 use crate::sys::kernel::{self, Errno};
 use crate::sys::{Span, pages, signal, tls};
+use crate::unwind::depot::Extent;
 use crate::unwind::{self, EntryPoint, SiteId, Workspace, depot, scopes};
 use leakshim_schema::BadPointer;
 use leakshim_schema::settings::Unwinder;
@@ -28,6 +29,11 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 const SIGNAL_STACK: usize = 256 << 10;
 /// Threads after these get an eighth of the default quarantine.
 const WELL_SERVED_THREADS: usize = 32;
+
+/// How many native callers a small Python object gets, and a block from the import of a library. The
+/// second is enough for `report-cli` to tell a mismatched free from a replaced `operator new`.
+const OBJECT_DEPTH: usize = 16;
+const IMPORT_DEPTH: usize = 6;
 
 /// Set in a thread's `folds` if the process has a Python interpreter.
 const IN_PYTHON: usize = 1 << (usize::BITS - 1);
@@ -279,17 +285,25 @@ fn capture_in_python(
     let may_walk = is_object || !config::get().explain || function.0 != c"free";
     let context = may_walk.then(|| thread.python.context(interpreter, is_object));
     let context = context.flatten();
-    let native = if !is_object {
-        capture_native(function, caller)?
-    } else if context.map_or_else(|| !interpreter.is_initialized(), Context::is_library_import) {
-        return python::shared_site();
-    } else {
-        // The interpreter's outer frames would multiply the stacks, and tell a reader nothing.
-        depot::recall(function, caller).or_else(|| {
+    let innermost = |depth| {
+        depot::recall_as(function, caller, Extent::Innermost).or_else(|| {
             let (stack, end) = (thread.stack(), interpreter.evaluator.clone());
             let mut workspace = thread.workspace.try_borrow_mut().ok()?;
-            unwind::capture_innermost(function, caller, stack, end, &mut workspace)
-        })?
+            unwind::capture_innermost(function, caller, stack, (depth, end), &mut workspace)
+        })
+    };
+    let is_library_import = context.is_some_and(Context::is_library_import);
+    let native = match is_object {
+        true if is_library_import || context.is_none() && !interpreter.is_initialized() => {
+            return python::shared_site();
+        }
+        // The interpreter's outer frames would multiply the stacks, and tell a reader nothing.
+        true => innermost(OBJECT_DEPTH)?,
+        // Importing PyTorch alone makes a million stacks, none of which can be a finding.
+        false if is_library_import && python::is_host_allocator(function) => {
+            return Some(context::LIBRARY_IMPORT.join(innermost(IMPORT_DEPTH)?));
+        }
+        false => capture_native(function, caller)?,
     };
     Some(context.map_or(native, |context| context.join(native)))
 }

@@ -52,21 +52,37 @@ pub fn lock() -> &'static RawLock {
     DEPOT.raw()
 }
 
+/// One call may be stored both ways, so each has a tree of its own. The value goes into the root's key.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    Whole = 0,
+    Innermost = 4,
+}
+
 #[inline(always)]
-fn root_key(function: &'static EntryPoint, caller: Caller) -> Key {
+fn root_key(function: &'static EntryPoint, caller: Caller, extent: Extent) -> Key {
     // The other bits are set, so that no list and no branch has the same link.
     let depth = (caller.base() | !DEPTH_BITS) << 48;
     Key {
         word: caller.pc(),
-        link: ptr::from_ref(function) as usize | depth,
+        link: ptr::from_ref(function) as usize | depth | extent as usize,
     }
 }
 
 /// The caller's stack, if it has been seen before.
 #[inline(always)]
 pub fn recall(function: &'static EntryPoint, caller: Caller) -> Option<&'static Node> {
+    recall_as(function, caller, Extent::Whole)
+}
+
+#[inline(always)]
+pub fn recall_as(
+    function: &'static EntryPoint,
+    caller: Caller,
+    extent: Extent,
+) -> Option<&'static Node> {
     let table = Table::current()?;
-    let mut key = root_key(function, caller);
+    let mut key = root_key(function, caller, extent);
     loop {
         let node = table.find(key, |_| true)?;
         // SAFETY: the key that found this node was read from this stack.
@@ -117,13 +133,22 @@ pub fn store(
     caller: Caller,
     trace: &Trace,
 ) -> Option<&'static Node> {
+    store_as(function, caller, Extent::Whole, trace)
+}
+
+pub fn store_as(
+    function: &'static EntryPoint,
+    caller: Caller,
+    extent: Extent,
+    trace: &Trace,
+) -> Option<&'static Node> {
     let call_site = caller.pc();
     if trace.is_repeatable {
         let mut depot = DEPOT.lock();
         let account = usize::from(budget::cut_at(call_site).is_some());
         let before = depot.arena.bytes;
         if (depot.spent[account] < MEMORY_FOR_PROBES || budget::is_modest(call_site))
-            && let Some(node) = depot.graft(function, caller, &trace.probes()[1..])
+            && let Some(node) = depot.graft(function, caller, extent, &trace.probes()[1..])
         {
             depot.spent[account] += depot.arena.bytes - before;
             return Some(node);
@@ -247,10 +272,11 @@ impl Depot {
         &mut self,
         function: &'static EntryPoint,
         caller: Caller,
+        extent: Extent,
         mut probes: &[Probe],
     ) -> Option<&'static Node> {
         let mut place = Place {
-            key: root_key(function, caller),
+            key: root_key(function, caller, extent),
             shape: Shape::Root,
             position: 0,
         };

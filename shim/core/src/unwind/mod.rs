@@ -88,7 +88,8 @@ pub fn capture(
 ) -> Option<&'static depot::Node> {
     lock::may_record().then_some(())?;
     let mut walk = |trace: &mut Trace| {
-        if quick_walk::walk(caller, stack.clone(), trace, side_stack).is_err() {
+        let depth = budget::depth(caller.pc());
+        if quick_walk::walk(caller, stack.clone(), depth, trace, side_stack).is_err() {
             full_walk::walk(caller, stack.clone(), trace, side_stack);
         }
     };
@@ -111,25 +112,25 @@ pub fn capture(
     Some(node)
 }
 
-/// As [`capture`], but the stack ends at its first frame in the code `end`, or after a few.
+/// As [`capture`], but the stack has at most `depth` frames, and ends at its first in the code `end`.
 #[inline(never)]
 pub fn capture_innermost(
     function: &'static EntryPoint,
     caller: Caller,
     stack: Span,
-    end: Span,
+    (depth, end): (usize, Span),
     Workspace {
         side_stack, trace, ..
     }: &mut Workspace,
 ) -> Option<&'static depot::Node> {
-    const MOST_FRAMES: usize = 16;
     lock::may_record().then_some(())?;
-    if quick_walk::walk(caller, stack.clone(), trace, side_stack).is_err() {
+    let depth = depth.min(budget::depth(caller.pc()));
+    if quick_walk::walk(caller, stack.clone(), depth, trace, side_stack).is_err() {
         full_walk::walk(caller, stack, trace, side_stack);
     }
     let last = trace.return_addresses().position(|it| end.contains(&it));
-    trace.truncate(last.map_or(MOST_FRAMES, |last| MOST_FRAMES.min(last + 1)));
-    depot::store(function, caller, trace)
+    trace.truncate(last.map_or(depth, |last| depth.min(last + 1)));
+    depot::store_as(function, caller, depot::Extent::Innermost, trace)
 }
 
 /// Drops all that is known about code which is going away, as other code may take its place.

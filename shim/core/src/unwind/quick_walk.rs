@@ -1,7 +1,6 @@
 //! Walks a stack by cached rules, following only the stack and frame pointers, and lists every
 //! word that the result depends on. May run inside malloc.
 
-use super::budget;
 use super::rules::{self, Cfa, Rule, SavedFp};
 use super::side_stack::SideStack;
 use super::stack_reader::StackReader;
@@ -86,11 +85,12 @@ impl<M: Memory> Walk<'_, M> {
 pub fn walk(
     caller: Caller,
     stack: Span,
+    depth: usize,
     trace: &mut Trace,
     side_stack: &mut SideStack,
 ) -> Result<(), NeedsEveryRegister> {
     let stack = StackReader::new(caller.base(), stack);
-    let (own_stack, depth) = (stack.known.clone(), budget::depth(caller.pc()));
+    let own_stack = stack.known.clone();
     walk_in(stack, own_stack, side_stack, caller, depth, trace)
 }
 

@@ -64,6 +64,7 @@ fn finding(tables: &mut Tables, shown: &Presentation<'_>, judged: &Judged<'_>) -
             Standing::Shown => Some("note"),
             Standing::InBaseline => Some("in the baseline"),
             Standing::WithinBudget => Some("within budget"),
+            Standing::OfPackage => Some("a package's trifle"),
             Standing::OfTool => Some("a system tool's"),
         },
         headline: shown.message(finding),
