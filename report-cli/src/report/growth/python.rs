@@ -9,7 +9,7 @@ use crate::symbolize::authorship;
 const PACKAGES_CACHES: u64 = 1 << 20;
 
 pub fn is_noise(holder: &GrowingHolder) -> bool {
-    let mut stacks = holder.sites.iter().map(|site| &site.stack);
+    let stacks = holder.sites.iter().map(|site| &site.stack);
     if stacks.clone().any(|stack| stack.interpreter().is_none()) {
         return false;
     }
@@ -17,17 +17,17 @@ pub fn is_noise(holder: &GrowingHolder) -> bool {
     if holder.fate == Fate::Lost {
         return holder.sites.iter().all(|site| site.leak.is_none());
     }
+    let lead = &holder.sites[0].stack;
+    let innermost = lead
+        .python_sites()
+        .next()
+        .zip(authorship::users_frames(lead).next());
+    let is_users_line = innermost.is_some_and(|(site, frame)| std::ptr::eq(&**site, frame.site));
     let variable = holder.root.as_ref().filter(|root| root.is_python);
-    let is_users = variable.is_some_and(|root| root.name.starts_with("__main__."))
-        || stacks.any(|stack| {
-            let mut users = authorship::users_frames(stack).peekable();
-            let innermost = stack.python_sites().next();
-            let is_direct = users
-                .peek()
-                .zip(innermost)
-                .is_some_and(|(frame, site)| std::ptr::eq(frame.site, &**site));
-            variable.is_some() && is_direct || users.any(|frame| !frame.symbol.is_python)
-        });
+    let is_users = variable.is_some_and(|root| is_users_line || root.name.starts_with("__main__."))
+        || stacks
+            .flat_map(authorship::users_frames)
+            .any(|frame| !frame.symbol.is_python);
     let is_on_host = holder.sites.iter().all(|site| site.space == Space::Host);
     !is_users && is_on_host && holder.gained().bytes < PACKAGES_CACHES
 }

@@ -10,9 +10,10 @@ use super::slot::{self, Place};
 use crate::allocator::slabs::{Class, Slot, youth};
 use crate::config;
 use crate::events::watchers::{self, Allocation, Call, Watcher};
+use crate::python::{OBJECT_MALLOC, interpreter};
 use crate::sys::arch::{Caller, scrub_dead_stack};
 use crate::threads::thread::{self, Thread};
-use crate::unwind::{EntryPoint, SiteId, depot};
+use crate::unwind::{EntryPoint, SiteId, depot, scopes};
 
 #[inline(always)]
 fn tell<const FULL: bool>(
@@ -79,6 +80,28 @@ pub fn allocate<const FULL: bool>(
     caller: Caller,
 ) -> Option<usize> {
     let (thread, site) = admit::<FULL>(function, size, caller)?;
+    allocate_for::<FULL>(thread, site, family, size)
+}
+
+/// The same for a small Python object.
+#[inline(always)]
+pub fn allocate_object(size: usize, caller: Caller) -> Option<usize> {
+    let thread = Thread::current().filter(|thread| size < thread.hot_limit.get())?;
+    let stack = thread.capture_object(interpreter::get()?, &OBJECT_MALLOC, caller)?;
+    let site = SiteId(stack.number, scopes::current());
+    match watchers::is_on() {
+        true => allocate_for::<true>(thread, site, Family::Malloc, size),
+        false => allocate_for::<false>(thread, site, Family::Malloc, size),
+    }
+}
+
+#[inline(always)]
+fn allocate_for<const FULL: bool>(
+    thread: &Thread,
+    site: SiteId,
+    family: Family,
+    size: usize,
+) -> Option<usize> {
     let class = Class::of(size);
     // SAFETY: the slot is free, and of that class.
     let address = unsafe { slot::occupy(take(thread, class)?, class, size, family, site) };
@@ -104,10 +127,23 @@ pub unsafe fn release<const FULL: bool>(
     family: Family,
     stated_size: Option<usize>,
 ) -> Option<()> {
+    let fits = |place: &Place| stated_size.is_none_or(|size| size == place.size());
+    // SAFETY: the caller's promise.
+    unsafe { release_if::<FULL>(call, address, family, fits) }
+}
+
+/// # Safety
+/// As [`release`].
+#[inline(always)]
+pub unsafe fn release_if<const FULL: bool>(
+    call: Call,
+    address: usize,
+    family: Family,
+    fits: impl Fn(&Place) -> bool,
+) -> Option<()> {
     (watchers::is_on() == FULL).then_some(())?;
     let thread = Thread::current().filter(|thread| thread.frees_at_once)?;
-    let place =
-        find(address, family).filter(|it| stated_size.is_none_or(|size| size == it.size()))?;
+    let place = find(address, family).filter(fits)?;
     let releasing = |each: &dyn Watcher, old: &Allocation| each.releasing(old, Some(call));
     tell::<FULL>(
         address,

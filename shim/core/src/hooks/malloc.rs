@@ -162,26 +162,27 @@ pub unsafe extern "C" fn reallocarray(
     resized
 }
 
+pub(super) static FREE: EntryPoint = EntryPoint(c"free");
+
 pub unsafe extern "C" fn free(block: usize, caller: Caller) {
-    static ENTRY_POINT: EntryPoint = EntryPoint(c"free");
     #[inline(never)]
     unsafe fn general(block: usize, caller: Caller) {
         // A `link_map` is never in a slab.
         if loader::contains(caller.pc()) {
             unwind::loader_frees(block);
         }
-        let call = Call::new(&ENTRY_POINT, caller);
+        let call = Call::new(&FREE, caller);
         // SAFETY: the program's own call.
         unsafe {
             if hot::release::<true>(call, block, Family::Malloc, None).is_none() {
-                host::release(&request(&ENTRY_POINT, 0, caller), block, None);
+                host::release(&request(&FREE, 0, caller), block, None);
             }
         }
     }
     // SAFETY: the program's own call.
     unsafe {
         if block != 0
-            && hot::release::<false>(Call::new(&ENTRY_POINT, caller), block, Family::Malloc, None)
+            && hot::release::<false>(Call::new(&FREE, caller), block, Family::Malloc, None)
                 .is_none()
         {
             general(block, caller);

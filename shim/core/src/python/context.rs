@@ -23,7 +23,14 @@ pub struct Function {
     pub file: &'static str,
     pub name: &'static str,
     is_installed: bool,
+    is_importlib: bool,
     contexts: AtomicUsize,
+}
+
+impl Function {
+    fn is_users(&self, caller: Option<&Context>) -> bool {
+        !self.is_installed && (caller.is_none() || !is_generated(self.file))
+    }
 }
 
 /// A Python frame and its callers.
@@ -39,7 +46,7 @@ pub struct Context {
     users_line: Option<(&'static Function, u32)>,
 }
 
-/// Stands for the frames of any import in which the user's code has no part.
+/// Stands for the frames of any import, up to the first that is the user's.
 pub static LIBRARY_IMPORT: Context = Context {
     caller: None,
     function: &ANY_IMPORT,
@@ -52,6 +59,7 @@ static ANY_IMPORT: Function = Function {
     file: IMPORTLIB,
     name: "<import>",
     is_installed: true,
+    is_importlib: true,
     contexts: AtomicUsize::new(0),
 };
 
@@ -64,7 +72,7 @@ impl Context {
     /// None of the user's code has a part in it.
     #[inline(always)]
     pub fn is_library_import(&self) -> bool {
-        self.is_importing && self.users_line.is_none()
+        ptr::eq(self, &LIBRARY_IMPORT)
     }
 
     /// The site that has these frames and the native ones of `native`.
@@ -94,6 +102,14 @@ pub struct RawFrame {
     /// The code object's address, plus one if the evaluator was entered for this frame.
     pub code: usize,
     pub position: usize,
+}
+
+impl RawFrame {
+    /// Both fields in one word, for a hash.
+    #[inline(always)]
+    pub fn word(self) -> usize {
+        self.code.rotate_left(29) ^ self.position
+    }
 }
 
 struct Code {
@@ -194,6 +210,13 @@ pub unsafe fn push(
         function: function_of(address, objects, &mut store.functions),
         lines: FxHashMap::default(),
     });
+    let is_library_import = match caller {
+        Some(caller) if ptr::eq(caller, &LIBRARY_IMPORT) => !code.function.is_users(Some(caller)),
+        _ => false,
+    };
+    if is_library_import || code.function.is_importlib {
+        return Some(&LIBRARY_IMPORT);
+    }
     let line = *code.lines.entry(frame.position).or_insert_with(|| {
         let offset = interpreter
             .layout
@@ -234,6 +257,7 @@ fn function_of(
     }
     let function = Box::leak(Box::new(Function {
         is_installed: is_installed(&file),
+        is_importlib: file == IMPORTLIB,
         file: file.leak(),
         name: name.leak(),
         contexts: AtomicUsize::new(0),
@@ -257,12 +281,11 @@ impl Store {
         if let Some(&known) = self.contexts.get(&key(caller)) {
             return Some(known);
         }
-        let is_users = !function.is_installed && (caller.is_none() || !is_generated(function.file));
-        let users_line = match is_users {
+        let users_line = match function.is_users(caller) {
             true => Some((function, line)),
             false => caller.and_then(|caller| caller.users_line),
         };
-        let is_importing = function.file == IMPORTLIB || caller.is_some_and(|it| it.is_importing);
+        let is_importing = caller.is_some_and(|it| it.is_importing);
         let share = function.contexts.load(Relaxed);
         let mut callers = caller.into_iter().flat_map(Context::frames);
         if share >= SHARES[0] {

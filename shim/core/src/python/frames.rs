@@ -1,8 +1,8 @@
 //! Reads the calling thread's Python frames from the interpreter's own structures. May run inside
 //! malloc, with or without the GIL: only a thread itself changes its frames.
 //!
-//! The walk only copies two words from each frame. Those that the last walk had too keep their
-//! contexts, and a small cache has the contexts of most others.
+//! A walk only hashes two words from each frame, and a small cache has the context for most hashes.
+//! For a new one, only the frames that differ from the last new stack's are looked up.
 
 use super::context::{self, Context, RawFrame};
 use super::interpreter::{self, Interpreter};
@@ -15,8 +15,8 @@ use std::sync::atomic::{AtomicBool, compiler_fence};
 use std::time::Duration;
 
 /// Only so many of the innermost frames are kept.
-const DEEPEST: usize = 100;
-const CACHE_BITS: u32 = 10;
+const DEEPEST: usize = 128;
+const CACHE_BITS: u32 = 11;
 /// Since 3.12, frames with this owner or a later one are the evaluator's, and run no code.
 const FIRST_NATIVE_OWNER: u8 = 3;
 
@@ -28,21 +28,20 @@ struct Step {
     context: Option<&'static Context>,
 }
 
-#[derive(Clone, Copy)]
-struct Cached {
-    caller: usize,
-    generation: usize,
-    step: Step,
-}
+/// Contexts by a hash, which has 64 bits and is trusted.
+type Cache = [(usize, Option<&'static Context>); 1 << CACHE_BITS];
 
 struct State {
+    /// By all of their frames.
+    stacks: Cache,
+    /// By their caller and their innermost frame.
+    steps: Cache,
     generation: usize,
     depth: usize,
-    /// The last walk's frames, the outermost first.
+    /// The frames of the last stack that was not in the cache, the outermost first.
     last: [Step; DEEPEST],
-    /// This walk's, the innermost first.
+    /// Those of this one, the innermost first.
     frames: [RawFrame; DEEPEST],
-    cache: [Cached; 1 << CACHE_BITS],
 }
 
 /// One for each thread. All zeroes are a valid one.
@@ -59,8 +58,8 @@ unsafe fn read<T>(address: usize) -> T {
     unsafe { (address as *const T).read() }
 }
 
-/// Fills `frames` from the innermost on, and returns how many there are. `MINOR` is the first
-/// version with the same kind of frames.
+/// Shows `visit` the frames from the innermost on, and `None` after each that the evaluator was entered
+/// for. `MINOR` is the first version with the same kind of frames.
 ///
 /// The walk ends at the import machinery. All imports then share their outer frames, which would
 /// otherwise multiply the contexts.
@@ -68,45 +67,64 @@ unsafe fn read<T>(address: usize) -> T {
 /// # Safety
 /// `frame` must be the calling thread's innermost one, or zero.
 #[inline(always)]
-unsafe fn walk<const MINOR: u32>(
+unsafe fn walk_as<const MINOR: u32>(
     layout: &Layout,
     mut frame: usize,
-    frames: &mut [RawFrame; DEEPEST],
-) -> usize {
-    let (mut count, importlib) = (0, context::importlib_file());
+    mut visit: impl FnMut(Option<RawFrame>),
+) {
+    let importlib = context::importlib_file();
     // SAFETY: a frame keeps its caller and its code alive, and the interpreter keeps the chain
     // whole whenever it allocates, since `tracemalloc` reads it then too.
     unsafe {
-        while frame != 0 && count < DEEPEST {
+        for _ in 0..DEEPEST {
+            if frame == 0 {
+                return;
+            }
             let this = frame;
             frame = read(this + layout.frame_previous);
-            let flag = if MINOR >= 11 {
-                read(this + layout.frame_entry)
-            } else {
-                1_u8
-            };
-            if MINOR >= 12 && flag >= FIRST_NATIVE_OWNER {
-                frames[..count]
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|it| it.code |= 1);
+            let flag = || read::<u8>(this + layout.frame_entry);
+            if MINOR >= 12 && flag() >= FIRST_NATIVE_OWNER {
+                visit(None);
                 continue;
             }
             let code = read::<usize>(this + layout.frame_code) & !3;
-            frames[count] = RawFrame {
-                code: code | usize::from(MINOR < 12 && flag != 0),
-                position: match MINOR {
-                    ..11 => read::<u32>(this + layout.frame_position) as usize,
-                    _ => read(this + layout.frame_position),
-                },
+            let position = match MINOR {
+                ..11 => read::<u32>(this + layout.frame_position) as usize,
+                _ => read(this + layout.frame_position),
             };
-            count += 1;
+            visit(Some(RawFrame { code, position }));
+            if MINOR < 11 || MINOR == 11 && flag() != 0 {
+                visit(None);
+            }
             if read::<usize>(code + layout.code_file) == importlib {
-                break;
+                return;
             }
         }
     }
-    count
+}
+
+/// # Safety
+/// As [`walk_as`].
+#[inline(always)]
+unsafe fn walk(layout: &Layout, frame: usize, visit: impl FnMut(Option<RawFrame>)) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match layout.minor {
+            ..=10 => walk_as::<9>(layout, frame, visit),
+            11 => walk_as::<11>(layout, frame, visit),
+            _ => walk_as::<12>(layout, frame, visit),
+        }
+    }
+}
+
+#[inline(always)]
+fn mix(hash: usize, word: usize) -> usize {
+    (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+#[inline(always)]
+fn slot_of(hash: usize) -> usize {
+    hash >> (usize::BITS - CACHE_BITS)
 }
 
 impl Walker {
@@ -137,62 +155,67 @@ impl State {
     /// The interpreter's teardown must not free the thread's state meanwhile.
     #[inline(always)]
     unsafe fn context(&mut self, interpreter: &'static Interpreter) -> Option<&'static Context> {
-        let layout = &interpreter.layout;
+        let (layout, generation) = (&interpreter.layout, context::generation());
         // SAFETY: the caller's promise, and the function may be called without the GIL.
-        let depth = unsafe {
+        unsafe {
             let state = Some(interpreter.thread_state.call([])).filter(|&state| state != 0)?;
             let mut frame: usize = read(state + layout.state_frame);
             if let Some(offset) = layout.indirect_frame.filter(|_| frame != 0) {
                 frame = read(frame + offset);
             }
-            match layout.minor {
-                ..=10 => walk::<9>(layout, frame, &mut self.frames),
-                11 => walk::<11>(layout, frame, &mut self.frames),
-                _ => walk::<12>(layout, frame, &mut self.frames),
+            let mut hash = mix(1, generation);
+            walk(layout, frame, |frame| {
+                hash = frame.map_or(hash.wrapping_add(1), |it| mix(hash, it.word()));
+            });
+            if self.stacks[slot_of(hash)].0 != hash {
+                self.stacks[slot_of(hash)] = (hash, self.learn(interpreter, frame, generation)?);
             }
+            self.stacks[slot_of(hash)].1
+        }
+    }
+
+    /// Fails in a signal handler that interrupted the shim.
+    ///
+    /// # Safety
+    /// As [`walk`].
+    #[inline(never)]
+    unsafe fn learn(
+        &mut self,
+        interpreter: &'static Interpreter,
+        frame: usize,
+        generation: usize,
+    ) -> Option<Option<&'static Context>> {
+        let (frames, mut depth) = (&mut self.frames, 0);
+        let add = |frame: Option<RawFrame>| match (frame, depth) {
+            (Some(frame), _) => (frames[depth], depth) = (frame, depth + 1),
+            (None, 1..) => frames[depth - 1].code |= 1,
+            (None, 0) => {}
         };
-        let generation = context::generation();
+        // SAFETY: the caller's promise.
+        unsafe { walk(&interpreter.layout, frame, add) };
         if self.generation != generation {
             (self.generation, self.depth) = (generation, 0);
         }
         let frames = self.frames[..depth].iter().rev();
         let pairs = frames.zip(&self.last[..self.depth]);
-        let kept = pairs.take_while(|(new, old)| **new == old.frame).count();
-        let mut context = self.last[..kept].last().and_then(|step| step.context);
-        if kept < depth {
-            self.depth = kept;
+        self.depth = pairs.take_while(|(new, old)| **new == old.frame).count();
+        let mut context = self.last[..self.depth].last().and_then(|step| step.context);
+        while self.depth < depth {
+            let frame = self.frames[depth - 1 - self.depth];
+            let caller = context.map_or(0, |caller| std::ptr::from_ref(caller).addr());
+            let hash = mix(mix(mix(1, generation), caller), frame.word());
+            let cached = &mut self.steps[slot_of(hash)];
+            if cached.0 != hash {
+                lock::may_record().then_some(())?;
+                // SAFETY: the frame has just been read from this thread's stack.
+                let push = || unsafe { context::push(interpreter, context, frame) };
+                *cached = (hash, kernel::keeping_errno(push));
+            }
+            context = cached.1;
+            self.last[self.depth] = Step { frame, context };
+            self.depth += 1;
         }
-        for level in kept..depth {
-            let step = self.step(interpreter, context, self.frames[depth - 1 - level])?;
-            (self.last[level], self.depth, context) = (step, level + 1, step.context);
-        }
-        context
-    }
-
-    #[inline(always)]
-    fn step(
-        &mut self,
-        interpreter: &'static Interpreter,
-        outer: Option<&'static Context>,
-        frame: RawFrame,
-    ) -> Option<Step> {
-        let caller = outer.map_or(0, |outer| std::ptr::from_ref(outer).addr());
-        let hash = caller ^ frame.code.rotate_left(17) ^ frame.position.rotate_left(34);
-        let hash = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - CACHE_BITS);
-        let cached = &mut self.cache[hash];
-        if (cached.caller, cached.generation, cached.step.frame) != (caller, self.generation, frame)
-        {
-            lock::may_record().then_some(())?;
-            // SAFETY: the frame has just been read from this thread's stack.
-            let context =
-                kernel::keeping_errno(|| unsafe { context::push(interpreter, outer, frame) });
-            *cached = Cached {
-                caller,
-                generation: self.generation,
-                step: Step { frame, context },
-            };
-        }
-        Some(cached.step)
+        Some(context)
     }
 }
 

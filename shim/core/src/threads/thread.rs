@@ -8,7 +8,7 @@ use crate::allocator::slabs::Cache;
 use crate::allocator::{self, ALLOCATOR, Forwarding};
 use crate::config;
 use crate::python;
-use crate::python::context::{self, Context};
+use crate::python::context::Context;
 use crate::python::frames::Walker;
 use crate::python::interpreter::{self, Interpreter};
 use crate::sys::append_list::{AppendList, Link};
@@ -280,32 +280,58 @@ fn capture_in_python(
 ) -> Option<&'static depot::Node> {
     let thread = Thread::current_or_new()?;
     thread.folds.set(thread.folds.get() | IN_PYTHON);
-    let is_object = python::is_object_allocator(function);
+    if python::is_object_allocator(function) {
+        return thread.capture_object(interpreter, function, caller);
+    }
     // greenlet frees memory in the middle of a switch of stacks, when no frame can be read.
-    let may_walk = is_object || !config::get().explain || function.0 != c"free";
-    let context = may_walk.then(|| thread.python.context(interpreter, is_object));
-    let context = context.flatten();
-    let innermost = |depth| {
-        depot::recall_as(function, caller, Extent::Innermost).or_else(|| {
-            let (stack, end) = (thread.stack(), interpreter.evaluator.clone());
-            let mut workspace = thread.workspace.try_borrow_mut().ok()?;
-            unwind::capture_innermost(function, caller, stack, (depth, end), &mut workspace)
-        })
+    let may_walk = !config::get().explain || function.0 != c"free";
+    let Some(context) = may_walk
+        .then(|| thread.python.context(interpreter, false))
+        .flatten()
+    else {
+        return capture_native(function, caller);
     };
-    let is_library_import = context.is_some_and(Context::is_library_import);
-    let native = match is_object {
-        true if is_library_import || context.is_none() && !interpreter.is_initialized() => {
+    // Importing PyTorch alone makes a million stacks, none of which can be a finding.
+    let native = match context.is_library_import() && python::is_host_allocator(function) {
+        true => thread.capture_innermost(interpreter, function, caller, IMPORT_DEPTH),
+        false => capture_native(function, caller),
+    };
+    Some(context.join(native?))
+}
+
+impl Thread {
+    /// The stack of a small Python object. The thread holds the GIL.
+    #[inline(always)]
+    pub fn capture_object(
+        &self,
+        interpreter: &'static Interpreter,
+        function: &'static EntryPoint,
+        caller: Caller,
+    ) -> Option<&'static depot::Node> {
+        let context = self.python.context(interpreter, true);
+        if context.map_or_else(|| !interpreter.is_initialized(), Context::is_library_import) {
             return python::shared_site();
         }
         // The interpreter's outer frames would multiply the stacks, and tell a reader nothing.
-        true => innermost(OBJECT_DEPTH)?,
-        // Importing PyTorch alone makes a million stacks, none of which can be a finding.
-        false if is_library_import && python::is_host_allocator(function) => {
-            return Some(context::LIBRARY_IMPORT.join(innermost(IMPORT_DEPTH)?));
+        let native = self.capture_innermost(interpreter, function, caller, OBJECT_DEPTH)?;
+        Some(context.map_or(native, |context| context.join(native)))
+    }
+
+    #[inline(always)]
+    fn capture_innermost(
+        &self,
+        interpreter: &'static Interpreter,
+        function: &'static EntryPoint,
+        caller: Caller,
+        depth: usize,
+    ) -> Option<&'static depot::Node> {
+        if let Some(known) = depot::recall_as(function, caller, Extent::Innermost) {
+            return Some(known);
         }
-        false => capture_native(function, caller)?,
-    };
-    Some(context.map_or(native, |context| context.join(native)))
+        let (stack, end) = (self.stack(), interpreter.evaluator.clone());
+        let mut workspace = self.workspace.try_borrow_mut().ok()?;
+        unwind::capture_innermost(function, caller, stack, (depth, end), &mut workspace)
+    }
 }
 
 #[inline(always)]

@@ -5,7 +5,9 @@
 //! have with `--python=off`, and suppressions for them still match.
 
 use crate::call_or_defer;
-use crate::heap::records;
+use crate::events::watchers::Call;
+use crate::heap::slot::Place;
+use crate::heap::{Family, hot, records};
 use crate::hooks::malloc;
 use crate::python::interpreter::{self, Function};
 use crate::python::{OBJECT_MALLOC, OBJECT_REALLOC};
@@ -114,16 +116,15 @@ fn defer(function: impl Fn(&Allocator) -> usize) -> Outcome {
     }
 }
 
-/// The size of a block that these hooks have served. pymalloc counts the others.
 #[inline(always)]
-fn small_size(block: usize) -> Option<usize> {
-    let size = records::find(block).map(|block| block.size);
-    size.filter(|&size| size <= LARGEST_SMALL)
+fn allocate_small(size: usize, caller: Caller) -> usize {
+    hot::allocate_object(size, caller)
+        .unwrap_or_else(|| malloc::general(size, caller, &OBJECT_MALLOC))
 }
 
 extern "C" fn allocate(_: usize, size: usize, _: usize, caller: Caller) -> Outcome {
     match size {
-        ..=LARGEST_SMALL => done(malloc::general(size.max(1), caller, &OBJECT_MALLOC)),
+        ..=LARGEST_SMALL => done(allocate_small(size.max(1), caller)),
         _ => defer(|pymalloc| pymalloc.malloc),
     }
 }
@@ -168,12 +169,24 @@ unsafe extern "C" fn resize(_: usize, block: usize, size: usize, caller: Caller)
 }
 
 unsafe extern "C" fn release(_: usize, block: usize, _: usize, caller: Caller) -> Outcome {
-    if small_size(block).is_none() {
-        return defer(|pymalloc| pymalloc.free);
+    #[inline(never)]
+    unsafe fn general(block: usize, caller: Caller) -> Outcome {
+        // pymalloc counts the blocks that it has passed on to malloc.
+        if records::find(block).is_none_or(|block| block.size > LARGEST_SMALL) {
+            return defer(|pymalloc| pymalloc.free);
+        }
+        // SAFETY: the program's own call.
+        unsafe { malloc::free(block, caller) };
+        done(0)
     }
+    let (call, is_small) = (Call::new(&malloc::FREE, caller), |it: &Place| {
+        it.size() <= LARGEST_SMALL
+    });
     // SAFETY: the program's own call.
-    unsafe { malloc::free(block, caller) };
-    done(0)
+    unsafe {
+        let released = hot::release_if::<false>(call, block, Family::Malloc, is_small);
+        released.map_or_else(|| general(block, caller), |()| done(0))
+    }
 }
 
 #[unsafe(naked)]
