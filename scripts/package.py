@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Builds the release, and packs it as a tarball and as a pip wheel.
 
-Both hold the same files, linked for glibc 2.28 by the toolchain that scripts/old-toolchain
-installs. The same binaries and SOURCE_DATE_EPOCH give the same bytes.
+Both hold the same programs, linked for glibc 2.28 by the toolchain that scripts/old-toolchain
+installs, and the wheel also the Python package. The same binaries and SOURCE_DATE_EPOCH give the same bytes.
 
 The tools that pack the wheel are installed from PyPI into target/wheel-tools on the first run.
 """
@@ -200,6 +200,10 @@ def wheel(
             members[f"{stem}.dist-info/licenses/{licences[-1]}"] = file
         else:
             members[f"{stem}.data/data/{name}"] = file
+    package = tree(ROOT / "python" / NAME, NAME)
+    members |= {name: file for name, file in package.items() if "__pycache__" not in name}
+    plugin = f"[pytest11]\n{NAME} = {NAME}.pytest_plugin\n"
+    members[f"{stem}.dist-info/entry_points.txt"] = File(plugin.encode())
     metadata = Metadata.from_raw(
         {
             "metadata_version": "2.4",

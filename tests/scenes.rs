@@ -15,13 +15,23 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 #[test]
 fn every_scene_prints_what_its_header_says() {
+    // `lib` holds sources that scenes share, and no scene.
+    play(|topic| !topic.ends_with("lib") && !topic.ends_with("python"));
+}
+
+#[test]
+#[ignore = "needs Python and its headers: tests/peers/python runs it for each interpreter"]
+fn every_python_scene_prints_what_its_header_says() {
+    play(|topic| topic.ends_with("python"));
+}
+
+fn play(is_chosen: fn(&PathBuf) -> bool) {
     let (root, wanted) = (
         repository().join("tests/scenes"),
         env::var("SCENE").unwrap_or_default(),
     );
     let name = |path: &Path| path.strip_prefix(&root).unwrap().display().to_string();
-    // `lib` holds sources that scenes share, and no scene.
-    let topics = entries(&root).filter(|topic| !topic.ends_with("lib"));
+    let topics = entries(&root).filter(is_chosen);
     let mut scenes = Vec::from_iter(topics.flat_map(|topic| entries(&topic)));
     scenes.retain(|path| name(path).contains(&wanted));
     assert!(!scenes.is_empty(), "no scene's path has `{wanted}`");

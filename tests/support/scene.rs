@@ -44,6 +44,8 @@ pub fn play(source: &Path) -> Result<(), String> {
                 .env("INCLUDE", repository().join("shim/include"))
                 .env("LIB", repository().join("tests/scenes/lib"))
                 .env("PYTHON", env::var_os("PYTHON").unwrap_or("python3".into()))
+                .env("PYTHONPATH", repository().join("python"))
+                .env("PYTHONDONTWRITEBYTECODE", "1")
                 // There the gate would add its annotations to the output.
                 .env_remove("GITHUB_ACTIONS")
                 .finish();

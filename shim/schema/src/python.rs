@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 /// The file name that the code of Python's import machinery has.
 pub const IMPORTLIB: &str = "<frozen importlib._bootstrap>";
 
+/// Begins each of a dump's notes which says that Python objects were missed. The gate shows those.
+pub const NOTE_START: &str = "this Python ";
+
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Python {
     /// The executable or library that has the interpreter, as an index into

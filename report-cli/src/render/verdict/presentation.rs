@@ -11,6 +11,7 @@ use crate::render::source::SourceLines;
 use crate::report::Policy;
 use crate::report::attribution::Attribution;
 use crate::symbolize::{Frame, authorship};
+use leakshim_schema::python::NOTE_START;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
@@ -243,6 +244,14 @@ impl<'a> Presentation<'a> {
         (!findings.is_empty()).then(|| {
             format!("note: {count} of up to {most} KiB inside installed Python packages (called at {places}), which only --judge-all judges")
         })
+    }
+
+    /// What the shim has said of interpreters that it could not check in full.
+    pub(super) fn notes_on_interpreters(&self) -> impl Iterator<Item = String> {
+        let notes = self.verdict.reports.iter().flat_map(|it| &it.dump.notes);
+        let notes = BTreeSet::from_iter(notes.filter(|note| note.starts_with(NOTE_START)));
+        let notes = notes.into_iter().take(MAX_TOOLS);
+        notes.map(|note| format!("note: {}", Escaped(note)))
     }
 
     /// The verdict in one line.

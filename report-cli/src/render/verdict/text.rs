@@ -46,9 +46,10 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
             )?;
         }
         [shown.note_on_tools(), shown.note_on_packages()]
-            .iter()
+            .into_iter()
             .flatten()
-            .try_for_each(|note| remark(Style::Plain, note))?;
+            .chain(shown.notes_on_interpreters())
+            .try_for_each(|note| remark(Style::Plain, &note))?;
     }
     if shown.options.show_error_list {
         for line in suppressions::listed(verdict.reports, shown.policy) {

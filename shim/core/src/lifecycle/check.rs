@@ -22,6 +22,9 @@ pub fn at_end(ending: Ending, requester: Requester<'_>) {
         return super::marks::note(leakshim_schema::marks::Event::VforkExit);
     }
     let (mask, errno) = (signal::set_mask(u64::MAX), kernel::errno());
+    if matches!(requester, Requester::Hook) {
+        crate::python::frames::wipe_dead_frames();
+    }
     turn::take_last(|| _ = write_dump(requester, registers, true, &|| ending.clone(), &|_| {}));
     kernel::set_errno(errno);
     signal::set_mask(mask);

@@ -75,6 +75,11 @@ impl Context {
         ptr::eq(self, &LIBRARY_IMPORT)
     }
 
+    pub fn is_in_thread(&'static self) -> bool {
+        let outermost = self.frames().last().unwrap_or(self).function;
+        outermost.name == "_bootstrap" && outermost.file.ends_with("/threading.py")
+    }
+
     /// The site that has these frames and the native ones of `native`.
     #[inline(always)]
     pub fn join(&'static self, native: &'static Node) -> &'static Node {

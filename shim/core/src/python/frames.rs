@@ -7,11 +7,12 @@
 use super::context::{self, Context, RawFrame};
 use super::interpreter::{self, Interpreter};
 use super::layout::Layout;
+use crate::sys::arch::thread_pointer;
 use crate::sys::lock;
 use crate::sys::{WORD, kernel};
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 use std::time::Duration;
 
 /// Only so many of the innermost frames are kept.
@@ -20,7 +21,8 @@ const CACHE_BITS: u32 = 11;
 /// Since 3.12, frames with this owner or a later one are the evaluator's, and run no code.
 const FIRST_NATIVE_OWNER: u8 = 3;
 
-static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+/// The thread pointer of the thread that runs the teardown, or zero until then.
+static CLOSED_BY: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy)]
 struct Step {
@@ -142,15 +144,29 @@ impl Walker {
         }
         self.is_walking.store(true, Relaxed);
         compiler_fence(SeqCst);
-        let is_open = !IS_CLOSED.load(Relaxed) && (has_gil || !interpreter.is_finalizing());
+        let is_open = !is_closed() && (has_gil || !interpreter.is_finalizing());
         // SAFETY: only this thread uses the state, and the flag keeps its signal handlers out.
-        let context = is_open.then(|| unsafe { (*self.state.get()).context(interpreter) });
+        let context = unsafe {
+            let state = &mut *self.state.get();
+            match is_open {
+                true => state.context(interpreter),
+                false => state.after_close(),
+            }
+        };
         self.is_walking.store(false, Release);
-        context.flatten()
+        context
     }
 }
 
 impl State {
+    /// The teardown ends a daemon thread in the middle of whatever it is doing, so what that still
+    /// allocates is as little the program's fault as an import is.
+    #[cold]
+    fn after_close(&self) -> Option<&'static Context> {
+        let is_daemon = self.depth > 0 && ![0, thread_pointer()].contains(&CLOSED_BY.load(Relaxed));
+        is_daemon.then_some(&context::LIBRARY_IMPORT)
+    }
+
     /// # Safety
     /// The interpreter's teardown must not free the thread's state meanwhile.
     #[inline(always)]
@@ -163,6 +179,7 @@ impl State {
             if let Some(offset) = layout.indirect_frame.filter(|_| frame != 0) {
                 frame = read(frame + offset);
             }
+            (frame != 0).then_some(())?;
             let mut hash = mix(1, generation);
             walk(layout, frame, |frame| {
                 hash = frame.map_or(hash.wrapping_add(1), |it| mix(hash, it.word()));
@@ -222,7 +239,7 @@ impl State {
 /// Ends all walks for good. The teardown frees the frames of daemon threads, which may be inside
 /// malloc at that moment.
 pub fn close<'a>(walkers: impl Iterator<Item = &'a Walker>, has_threads: bool) {
-    if !IS_CLOSED.swap(true, SeqCst) && has_threads {
+    if CLOSED_BY.swap(thread_pointer(), SeqCst) == 0 && has_threads {
         // A walk has no fence, so its flag needs a moment to become visible.
         kernel::sleep(Duration::from_micros(100));
         for walker in walkers {
@@ -231,8 +248,9 @@ pub fn close<'a>(walkers: impl Iterator<Item = &'a Walker>, has_threads: bool) {
     }
 }
 
+#[inline(always)]
 pub fn is_closed() -> bool {
-    IS_CLOSED.load(Relaxed)
+    CLOSED_BY.load(Relaxed) != 0
 }
 
 /// Since 3.11, frames lie one after another in a mapping. Those that have returned still point to

@@ -7,6 +7,7 @@ use crate::glibc::loader;
 use crate::sys::elf::Object;
 use crate::sys::{Span, peek};
 use crate::unwind::modules::{self, Module};
+use leakshim_schema::python::NOTE_START;
 use once_cell::race::OnceBox;
 use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
@@ -125,6 +126,8 @@ fn examine(object: &'static Object) -> Result<Interpreter, String> {
 }
 
 static UNKNOWN_KIND: OnceBox<String> = OnceBox::new();
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+static HAS_RESTARTED: AtomicBool = AtomicBool::new(false);
 static HAS_OTHER_ALLOCATOR: AtomicBool = AtomicBool::new(false);
 
 /// Looks for an interpreter among the modules that the program starts with.
@@ -144,19 +147,28 @@ pub fn note_other_allocator() {
 
 /// For a check.
 pub fn note() -> Option<String> {
-    if HAS_OTHER_ALLOCATOR.load(Relaxed) {
-        let note = "Python has an allocator that leakshim cannot replace, so lost objects of up to \
-                    512 bytes are missed. PYTHONMALLOC=malloc shows them";
-        return Some(note.into());
-    }
-    (config::get().python && get().is_none()).then(provider)??;
-    let kind = UNKNOWN_KIND.get();
-    let kind = kind.map_or("loaded after the program started", String::as_str);
-    let (first, last) = layout::VERSIONS.into_inner();
-    Some(format!(
-        "this Python is {kind}, so it was checked as a C program: there are no Python frames, and \
-         lost objects are missed. leakshim knows the usual builds of 3.{first} to 3.{last}"
-    ))
+    let rest = if HAS_OTHER_ALLOCATOR.load(Relaxed) {
+        "has an allocator that leakshim cannot replace, so lost objects of up to 512 bytes are \
+         missed. PYTHONMALLOC=malloc shows them"
+            .into()
+    } else if HAS_RESTARTED.load(Relaxed) {
+        "was started again after Py_Finalize, and objects that were lost since are missed".into()
+    } else {
+        (config::get().python && get().is_none()).then(provider)??;
+        let kind = UNKNOWN_KIND.get();
+        let kind = kind.map_or("loaded after the program started", String::as_str);
+        let (first, last) = layout::VERSIONS.into_inner();
+        format!(
+            "is {kind}, so it was checked as a C program: there are no Python frames, and lost \
+             objects are missed. leakshim knows the usual builds of 3.{first} to 3.{last}"
+        )
+    };
+    Some(format!("{NOTE_START}{rest}"))
+}
+
+/// The teardown is past the point of no return.
+pub fn note_end() {
+    HAS_ENDED.store(true, Relaxed);
 }
 
 impl Interpreter {
@@ -168,7 +180,11 @@ impl Interpreter {
 
     pub fn is_initialized(&self) -> bool {
         // SAFETY: the function only reads a flag.
-        unsafe { self.is_initialized.call([]) as i32 != 0 }
+        let is_initialized = unsafe { self.is_initialized.call([]) as i32 != 0 };
+        if is_initialized && HAS_ENDED.load(Relaxed) {
+            HAS_RESTARTED.store(true, Relaxed);
+        }
+        is_initialized
     }
 
     /// It stays so once the teardown is over.

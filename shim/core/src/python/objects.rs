@@ -114,11 +114,24 @@ impl<'a> Objects<'a> {
             && self.field(object.address - GC_HEADER, 0).unwrap_or(0) != 0
     }
 
+    pub fn references_to_itself(&self, object: &Object, block: Span) -> usize {
+        let mut words = [0; 128];
+        let wanted = words.len().min(block.len() / WORD);
+        let count = self.memory.read(block.start, &mut words[..wanted]);
+        words[..count]
+            .iter()
+            .filter(|&&word| word == object.address)
+            .count()
+    }
+
     /// Before 3.11, each function keeps its last frame for reuse, with stale references in it.
     pub fn is_spare_frame(&self, block: Span) -> bool {
+        let is_at = |offset: &usize| {
+            self.memory.words(block.start + offset) == Some([0, self.interpreter.frame_type])
+        };
         self.interpreter.layout.minor <= 10
             && block.len() > 20 * GC_HEADER
-            && self.memory.words(block.start + GC_HEADER) == Some([0, self.interpreter.frame_type])
+            && [GC_HEADER, 2 * GC_HEADER].iter().any(is_at)
     }
 
     /// The value of the `int` in `block`, if it is as large as an address. That is how `ctypes` and

@@ -44,7 +44,7 @@ pub fn note_unreached_objects(subject: &Subject<'_>) {
     } = subject;
     let mut flood = FloodFill::new(*memory, blocks, sites);
     find_held(&mut flood, *memory, blocks, sites, roots);
-    python::note_unreached(blocks, sites);
+    Objects::new(*memory).inspect(|&objects| python::note_unreached(blocks, sites, objects));
 }
 
 /// Finds the blocks that are reachable or possibly lost.

@@ -6,7 +6,7 @@
 //! - What a module allocated once while it was imported.
 //! - The interpreter's own memory, and its immortal objects.
 //! - Garbage that the collector has yet to free.
-//! - Objects that were in use until the teardown, which abandons many.
+//! - What was in use until the teardown, which abandons many objects and all daemon threads.
 #![forbid(unsafe_code)]
 
 use super::blocks::{BlockRef, Blocks, Reachability};
@@ -21,20 +21,36 @@ use std::sync::Mutex;
 /// A line of the user's that loses so many blocks during an import loses them again and again.
 const REPEATED: usize = 16;
 
-/// The interpreter's blocks that were unreached just before its teardown. Like the growth survey, it
-/// stays on the heap of checks.
-static BEFORE_TEARDOWN: Mutex<Option<FxHashSet<(usize, SiteId)>>> = Mutex::new(None);
+/// What was unreached just before the interpreter's teardown.
+#[derive(Default)]
+struct Unreached {
+    blocks: FxHashSet<(usize, SiteId)>,
+    /// The teardown may free the names of types.
+    types: FxHashMap<SiteId, Option<String>>,
+}
+
+/// Like the growth survey, it stays on the heap of checks.
+static BEFORE_TEARDOWN: Mutex<Option<Unreached>> = Mutex::new(None);
 
 fn key(block: &Block) -> (usize, SiteId) {
     (block.address, block.site.unscoped())
 }
 
 /// Comes once all that the roots lead to has been reached.
-pub(super) fn note_unreached(blocks: &Blocks, sites: &Sites) {
-    let mut unreached = FxHashSet::default();
+pub(super) fn note_unreached(blocks: &Blocks, sites: &Sites, objects: Objects<'_>) {
+    let mut unreached = Unreached::default();
     blocks.for_each(|found| {
-        if found.reachability() == Reachability::Unreached && sites.is_pythons(found.block.site) {
-            unreached.insert(key(&found.block));
+        if found.reachability() != Reachability::Unreached {
+            return;
+        }
+        let block = &found.block;
+        unreached.blocks.insert(key(block));
+        if sites.is_pythons(block.site) {
+            let name = || objects.type_name(&objects.in_block(block.span())?);
+            unreached
+                .types
+                .entry(block.site.unscoped())
+                .or_insert_with(name);
         }
     });
     if let Ok(mut kept) = BEFORE_TEARDOWN.try_lock() {
@@ -61,13 +77,25 @@ pub(super) fn settle(
     };
     let (mut open, mut counts) = (Vec::new(), FxHashMap::<SiteId, usize>::default());
     blocks.for_each(|found| {
-        if is_open(&found) {
+        let is_spare =
+            || sites.is_pythons(found.block.site) && objects.is_spare_frame(found.block.span());
+        if is_open(&found) && is_spare() {
+            found.set(Reachability::Reachable);
+        } else if is_open(&found) {
             *counts.entry(found.block.site.unscoped()).or_default() += 1;
             open.push(found);
         }
     });
     let earlier = BEFORE_TEARDOWN.try_lock().ok();
     let earlier = earlier.as_deref().and_then(Option::as_ref);
+    // Where some blocks were lost for sure, the others were only hidden by stale pointers.
+    let was_lost =
+        |found: &&BlockRef| earlier.is_some_and(|it| it.blocks.contains(&key(&found.block)));
+    let leaking = FxHashSet::from_iter(
+        open.iter()
+            .filter(was_lost)
+            .map(|it| it.block.site.unscoped()),
+    );
     let object_in = |found: &BlockRef| {
         let is_pythons = sites.is_pythons(found.block.site);
         is_pythons.then(|| objects.in_block(found.block.span()))?
@@ -75,14 +103,20 @@ pub(super) fn settle(
     for found in &open {
         let site = sites.python(found.block.site);
         let is_once = site.is_importing && counts[&found.block.site.unscoped()] < REPEATED;
+        // Any other block may have been lost by the destructor of an extension's object.
+        let is_abandoned = (site.is_pythons || site.is_in_thread)
+            && earlier.is_some()
+            && !leaking.contains(&found.block.site.unscoped());
         let is_interpreters = || {
             found.reachability() == Reachability::Possible
                 || !(site.has_frames || site.has_extension)
-                || earlier.is_some_and(|lost| !lost.contains(&key(&found.block)))
                 || object_in(found).is_some_and(|object| object.references().is_none())
         };
         if is_open(found)
-            && (site.is_library_import || is_once || site.is_pythons && is_interpreters())
+            && (site.is_library_import
+                || is_once
+                || is_abandoned
+                || site.is_pythons && is_interpreters())
         {
             excuse(flood, found);
         }
@@ -107,7 +141,11 @@ pub(super) fn settle(
         if !lost.contains(&found.block.address) {
             excuse(flood, found);
         } else if let Some(object) = object {
-            sites.note_type(found.block.site, || objects.type_name(object));
+            let site = found.block.site.unscoped();
+            sites.note_type(site, || match earlier {
+                Some(earlier) => earlier.types.get(&site)?.clone(),
+                None => objects.type_name(object),
+            });
         }
     }
 }
@@ -141,10 +179,16 @@ fn excuse_garbage(
     excuse: Excuse<'_>,
 ) {
     let mut pointers = FxHashMap::<usize, usize>::default();
-    for (holder, _) in suspects {
+    for (holder, object) in suspects {
+        let own = object.map_or(0, |it| {
+            objects.references_to_itself(&it, holder.block.span())
+        });
+        *pointers.entry(holder.block.address).or_default() += own;
         flood.add_block(&holder.block);
         flood.follow(|_, found| {
-            if found.reachability() == Reachability::Unreached {
+            // A set, for one, points into itself.
+            let is_other = found.block.address != holder.block.address;
+            if is_other && found.reachability() == Reachability::Unreached {
                 *pointers.entry(found.block.address).or_default() += 1;
             }
             false

@@ -27,6 +27,8 @@ pub struct PythonSite {
     pub has_frames: bool,
     /// Native code other than the interpreter's lies above the innermost Python frame.
     pub has_extension: bool,
+    /// A thread of the `threading` module made them.
+    pub is_in_thread: bool,
     pub is_importing: bool,
     /// None of the user's code has a part in that import, or the interpreter was starting.
     pub is_library_import: bool,
@@ -156,6 +158,7 @@ impl Sites {
             is_pythons,
             has_frames: context.is_some(),
             has_extension: is_pythons && !is_library_import && has_extension(),
+            is_in_thread: context.is_some_and(Context::is_in_thread),
             is_importing: context.is_some_and(|it| it.is_importing),
             is_library_import,
         })

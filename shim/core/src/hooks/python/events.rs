@@ -1,7 +1,6 @@
 //! Follows the interpreter's life through an audit hook and an `atexit` function. Both run with the
 //! GIL, at points where any Python code could.
 
-use super::allocator;
 use crate::lifecycle::python;
 use crate::python::interpreter::{self, Function, address_of};
 use crate::python::modules;
@@ -9,19 +8,15 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// Must come after the interpreter has chosen its allocator, with which it later frees the hook's entry.
 pub fn start() {
-    // SAFETY: hooks may be added before the interpreter starts.
+    // SAFETY: hooks may be added at any time, and ours takes no data.
     Function::named(c"PySys_AddAuditHook")
         .map(|add| unsafe { add.call([audit as *const () as usize, 0]) });
 }
 
 unsafe extern "C" fn audit(event: *const c_char, _: usize, _: usize) -> c_int {
-    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
     static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
-    if !HAS_STARTED.load(Relaxed) {
-        HAS_STARTED.store(true, Relaxed);
-        allocator::restore();
-    }
     // SAFETY: an event's name is a string.
     let event = unsafe { CStr::from_ptr(event) }.to_bytes();
     let is_run = event.starts_with(b"cpython.run_");
@@ -35,6 +30,9 @@ unsafe extern "C" fn audit(event: *const c_char, _: usize, _: usize) -> c_int {
     }
     if is_run {
         python::begin_script();
+    }
+    if event == b"cpython._PySys_ClearAuditHooks" {
+        interpreter::note_end();
     }
     0
 }

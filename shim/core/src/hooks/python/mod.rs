@@ -10,6 +10,5 @@ pub fn start() {
     if interpreter::find().is_some() {
         types::start();
         allocator::start();
-        events::start();
     }
 }

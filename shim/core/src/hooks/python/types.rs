@@ -5,13 +5,14 @@
 //! of exactly those types are kept. So a dying one is given a copy of its type, and is then freed as
 //! an instance of a subclass would be.
 
+use super::{allocator, events};
 use crate::python::context;
 use crate::python::interpreter::{Function, address_of};
 use crate::python::layout::{LENGTH, TYPE, TYPE_DEALLOC, TYPE_FREE, TYPE_SIZE};
 use crate::sys::WORD;
 use std::ffi::CStr;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 const RECYCLED: [&CStr; 4] = [
     c"PyTuple_Type",
@@ -33,6 +34,7 @@ static WRAPPED: [Wrapped; RECYCLED.len()] = [const {
         copy: [const { AtomicUsize::new(0) }; _],
     }
 }; _];
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 static CODE_DESTRUCTOR: AtomicUsize = AtomicUsize::new(0);
 
 fn field(object: usize, offset: usize) -> *mut usize {
@@ -68,7 +70,19 @@ unsafe extern "C" fn destroy_code(code: usize) {
     unsafe { Function(CODE_DESTRUCTOR.load(Relaxed)).call([code]) };
 }
 
+/// The first object dies early in the interpreter's start: after it has read its settings, and before
+/// it runs any code.
+#[cold]
+fn after_first_death() {
+    HAS_STARTED.store(true, Relaxed);
+    allocator::restore();
+    events::start();
+}
+
 unsafe extern "C" fn destroy<const INDEX: usize>(object: usize) {
+    if !HAS_STARTED.load(Relaxed) {
+        after_first_death();
+    }
     let Wrapped { original, copy } = &WRAPPED[INDEX];
     let destructor = copy[TYPE_DEALLOC / WORD].load(Relaxed);
     // SAFETY: the interpreter's own call. Nothing refers to the object any more.
