@@ -10,6 +10,7 @@ mod growth;
 mod hazards;
 mod heap_graphs;
 mod layers;
+mod pools;
 mod scenes;
 mod stand_in_driver;
 mod stress;

@@ -22,7 +22,7 @@ enum {
     LEAKSHIM_FOUND = 1,   /* A leak, or a damaged guard. */
     LEAKSHIM_ABSENT = -1, /* There is no shim, or it is too old to have the function. */
     LEAKSHIM_UNABLE = -2, /* It could not be done, or not completely. */
-    LEAKSHIM_UNKNOWN = -3 /* There is no such block, space, visitor or scope. */
+    LEAKSHIM_UNKNOWN = -3 /* There is no such block, space, visitor, scope or pool. */
 };
 
 /* Spaces. Handles are counted as blocks of no bytes. */
@@ -275,6 +275,52 @@ LEAKSHIM_INLINE_ int leakshim_scope_end(void) { LEAKSHIM_STATUS_(scope_end, (voi
 /* The program's steady state starts here, so --growth leaves out all that came before. The last call
  * counts. */
 LEAKSHIM_INLINE_ int leakshim_warm_up_done(void) { LEAKSHIM_STATUS_(warm_up_done, (void), ()); }
+
+/* ---- Pools. A block that a pool hands out gets its own stack and verdict. ---- */
+
+/* `pool` is any address that no other live pool has. `space` is that of its blocks. */
+LEAKSHIM_INLINE_ int leakshim_pool_create(const void *pool, int space) {
+    LEAKSHIM_STATUS_(pool_create, (const void *, int), (pool, space));
+}
+
+/* The pool keeps its records here. They hold none of its blocks, and nor do the heap blocks that
+ * only they lead to. A size of zero takes back the call with the same start. */
+LEAKSHIM_INLINE_ int leakshim_pool_records(const void *pool, const void *start, size_t size) {
+    LEAKSHIM_STATUS_(pool_records, (const void *, const void *, size_t), (pool, start, size));
+}
+
+/* For a device or pinned block that belongs to an object. It is held by a pointer to `owner`, and
+ * not by its own address, and it ends when the owner's heap block is freed. */
+LEAKSHIM_INLINE_ void *leakshim_pool_alloc_owned(const void *pool, void *block, size_t size,
+                                                 const void *owner) {
+    LEAKSHIM_FORWARD_(pool_alloc, void *, (const void *, void *, size_t, const void *),
+                      (pool, block, size, owner), block);
+}
+
+/* The pool is handing out `block`, which may be null. Returns it: pass that result on. */
+LEAKSHIM_INLINE_ void *leakshim_pool_alloc(const void *pool, void *block, size_t size) {
+    return leakshim_pool_alloc_owned(pool, block, size, 0);
+}
+
+/* Call it before another thread can be given the address. */
+LEAKSHIM_INLINE_ int leakshim_pool_free(const void *pool, const void *block) {
+    LEAKSHIM_STATUS_(pool_free, (const void *, const void *), (pool, block));
+}
+
+/* The pool is out of memory. The report will show which stacks had most of it. */
+LEAKSHIM_INLINE_ int leakshim_pool_refused(const void *pool, size_t size) {
+    LEAKSHIM_STATUS_(pool_refused, (const void *, size_t), (pool, size));
+}
+
+/* Frees all of the pool's blocks. */
+LEAKSHIM_INLINE_ int leakshim_pool_reset(const void *pool) {
+    LEAKSHIM_STATUS_(pool_reset, (const void *), (pool));
+}
+
+/* The same, and forgets the pool and its records. */
+LEAKSHIM_INLINE_ int leakshim_pool_destroy(const void *pool) {
+    LEAKSHIM_STATUS_(pool_destroy, (const void *), (pool));
+}
 
 /* ---- Figures, in requested bytes ---- */
 

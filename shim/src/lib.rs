@@ -10,8 +10,8 @@
 //! | `export_observed` | Gets the registers, and names a function to jump to |
 
 use leakshim_core::hooks::{
-    api, constructor, context, cuda, cxx, dl, exec, exit, locking, lsan, malloc, mapping, process,
-    signal, statistics, thread, unwind_tables,
+    api, constructor, context, cuda, cxx, dl, exec, exit, locking, lsan, malloc, mapping, pools,
+    process, signal, statistics, thread, torch, unwind_tables,
 };
 use leakshim_core::{
     PrivateHeap, export_answered, export_observed, export_or_defer, export_plain,
@@ -100,6 +100,19 @@ each! { export_answered, api:
     leakshim_v1_before_resize, leakshim_v1_refused, leakshim_v1_scope_begin, leakshim_v1_scope_end,
     leakshim_v1_warm_up_done
 }
+each! { export_answered, pools:
+    leakshim_v1_pool_create, leakshim_v1_pool_records, leakshim_v1_pool_alloc,
+    leakshim_v1_pool_free, leakshim_v1_pool_refused, leakshim_v1_pool_reset,
+    leakshim_v1_pool_destroy
+}
+export_observed!(
+    "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
+    torch::report_memory_usage
+);
+export_observed!(
+    "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE",
+    torch::report_out_of_memory
+);
 each! { export_observed, lsan:
     __lsan_disable, __lsan_enable, __lsan_ignore_object, __lsan_register_root_region,
     __lsan_unregister_root_region, __lsan_do_leak_check, __lsan_do_recoverable_leak_check

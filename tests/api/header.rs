@@ -3,9 +3,10 @@
 use crate::support::{Finish, Scratch, Totals, repository, source, total};
 
 const PRESENT: &str = "present 1, 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0, guards -2 -3 -2, sizes 100 1, \
-                       figures 100 1, poll 1, calls 2 3 1 x\n";
+                       figures 100 1, pool 0 0 1 0 0 0 0, poll 1, calls 2 3 1 x\n";
 const ABSENT: &str = "present 0, -1 -1 -1 -1 -1 -1 -1 -1 -1 -1 -1 -1 -1 -1 -1, guards -1 -1 -1, \
-                      sizes 0 0, figures 0 0, poll 0, calls 0 0 1 x\n";
+                      sizes 0 0, figures 0 0, pool -1 -1 1 -1 -1 -1 -1, poll 0, \
+                      calls 0 0 1 x\n";
 const STRICT: &str = "-pedantic -Wall -Wextra -Wshadow -Wconversion -Wcast-qual -Werror";
 
 /// Builds with no library named, and gives what the program prints alone and under the shim.

@@ -159,6 +159,8 @@ pub fn describe(resource: Resource) -> &'static str {
         Multicast => "multicast object",
         ExternalSemaphore => "external semaphore",
         GraphicsResource => "graphics resource",
+        PoolBlock => "in a pool",
+        PoolSlab => "unused part of a pool",
     }
 }
 

@@ -15,9 +15,15 @@ pub enum Gap {
     DriverTlsUnknown,
     ErrorNotRecorded,
     UnderValgrind,
+    PoolNotRecorded,
 }
 
-const REASONS: [(Gap, &str); 8] = [
+const REASONS: [(Gap, &str); 9] = [
+    (
+        Gap::PoolNotRecorded,
+        "a pool's call was not recorded, as it came while the shim could not take its locks or had \
+         no address space left",
+    ),
     (
         Gap::UnderValgrind,
         "the program ran under Valgrind, whose own memory may hide leaks",

@@ -3,7 +3,7 @@
 use crate::{StackIndex, is_default};
 use serde::{Deserialize, Serialize};
 
-/// What the driver handed out.
+/// What the driver, or a pool on top of it, handed out.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Resource {
@@ -46,6 +46,10 @@ pub enum Resource {
     ExternalSemaphore,
     /// An OpenGL, EGL or VDPAU object that is registered with CUDA.
     GraphicsResource,
+    /// A block inside a pool of the program's or a framework's, such as a tensor in PyTorch's cache.
+    PoolBlock,
+    /// Memory in which such blocks lie, less their bytes.
+    PoolSlab,
 }
 
 /// Which of NVIDIA's code a record may belong to, rather than to the program.

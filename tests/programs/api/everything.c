@@ -41,6 +41,13 @@ int main(void) {
     printf(", sizes %d %d", (int)leakshim_requested_size(block),
            leakshim_allocated_size(block) >= 100);
     printf(", figures %d %d", (int)totals.host.reachable.bytes, usage.live != 0);
+    printf(", pool %d", leakshim_pool_create(&calls, LEAKSHIM_HOST));
+    printf(" %d", leakshim_pool_records(&calls, &calls, sizeof calls));
+    printf(" %d", leakshim_pool_alloc(&calls, block, 8) == block);
+    printf(" %d", leakshim_pool_free(&calls, block));
+    printf(" %d", leakshim_pool_refused(&calls, 8));
+    printf(" %d", leakshim_pool_reset(&calls));
+    printf(" %d", leakshim_pool_destroy(&calls));
     printf(", poll %d", leakshim_poll());
     printf(", calls %d %d %d %c\n", visits, collections, calls, block[0]);
     free(block);

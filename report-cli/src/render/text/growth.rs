@@ -105,7 +105,11 @@ fn pressure(log: &mut Log<'_, '_>, event: &Pressure) -> io::Result<()> {
     log.line(pressure_headline(event))?;
     log.stack(&event.stack)?;
     let in_use = amount(event.space, event.state.total(event.space));
-    log.line(format_args!(" In use {}: {in_use}", time(event.state.at)))?;
+    // A pool's failure is recorded even if nothing keeps the time.
+    match event.state.at.allocs {
+        0 => log.line(format_args!(" In use then: {in_use}"))?,
+        _ => log.line(format_args!(" In use {}: {in_use}", time(event.state.at)))?,
+    }
     largest(log, &event.state, LARGEST_UNDER_PRESSURE)?;
     log.blank()
 }

@@ -79,6 +79,10 @@ pub fn start() {
 struct Reader;
 
 impl Watcher for Reader {
+    fn sees_pools(&self) -> bool {
+        false
+    }
+
     fn allocated(&self, new: &Allocation) {
         if new.space == Space::Host {
             return erase(new.address);

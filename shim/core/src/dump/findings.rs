@@ -13,7 +13,7 @@ use crate::scan::resources::{self, ResourceFindings};
 use crate::scan::sites::Sites;
 use crate::scan::stop::World;
 use crate::scan::tally::Tally;
-use crate::scan::{self, Subject, damage, ignored};
+use crate::scan::{self, Subject, damage, ignored, pools};
 use crate::sys::procfs::Mapping;
 use crate::sys::{lock, pages};
 use crate::threads::thread;
@@ -91,6 +91,7 @@ impl Findings {
         }
         self.diagnosis.find_holders(subject);
         classify(*memory, blocks, sites, roots, &mut self.host);
+        pools::count(blocks, sites, &mut self.host);
         ignored::conclude(blocks, &mut self.incomplete, &mut self.notes);
         self.resources = resources::classify(subject, &self.host);
         if !self.errors.is_empty() {

@@ -5,7 +5,9 @@ use crate::runtimes::inventory::{self, Inventory, Item, Severity};
 use crate::scan::resources::{ResourceFindings, Verdict};
 use crate::scan::tally::Tally;
 use crate::unwind::SiteId;
-use leakshim_schema::{CudaDetails, Cycle, Dump, Ending, Heap, Record, Space, UncheckedBuffers};
+use leakshim_schema::{
+    CudaDetails, Cycle, Dump, Ending, Heap, Record, Resource, Space, UncheckedBuffers,
+};
 use rustc_hash::FxHashMap;
 
 /// Sorts the records, and adds up those with one key. One stack can have several ids.
@@ -70,7 +72,10 @@ pub fn add_resources(
     for space in Space::ALL.into_iter().filter(|&space| space != Space::Host) {
         let all = inventory.items.iter().zip(&findings.verdicts);
         let own = all.filter(|(item, _)| item.allocation.space == space);
-        let own: Vec<_> = own.collect();
+        // A slab that is full has nothing left to list.
+        let is_full =
+            |item: &Item| item.resource == Resource::PoolSlab && item.allocation.size == 0;
+        let own: Vec<_> = own.filter(|(item, _)| !is_full(item)).collect();
         let totals = inventory.totals[space as usize];
         let heap = Heap {
             allocs: totals.allocs,

@@ -66,6 +66,10 @@ fn show(kind: i32, block: &Allocation) {
 struct Visitors;
 
 impl Watcher for Visitors {
+    fn sees_pools(&self) -> bool {
+        false
+    }
+
     fn allocated(&self, new: &Allocation) {
         show(ALLOCATED, new);
     }

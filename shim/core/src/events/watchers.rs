@@ -67,6 +67,13 @@ pub trait Watcher: Sync {
 
     /// The request is about to be refused. A size that overflowed is `usize::MAX`.
     fn failed(&self, _space: Space, _size: usize, _stack: SiteId) {}
+
+    /// Whether it hears of the blocks inside pools. It then also hears that a slab is released when
+    /// its first block is handed out, and allocated when its last is taken back. Such a block has no
+    /// record of malloc's, and may have the same address as its slab.
+    fn sees_pools(&self) -> bool {
+        true
+    }
 }
 
 static WATCHERS: AppendList<&'static dyn Watcher> = AppendList::new();
@@ -87,6 +94,15 @@ pub fn each(tell: impl Fn(&dyn Watcher)) {
     for watcher in WATCHERS.iter() {
         tell(*watcher);
     }
+}
+
+pub fn any_sees_pools() -> bool {
+    WATCHERS.iter().any(|watcher| watcher.sees_pools())
+}
+
+pub fn each_that_sees_pools(tell: impl Fn(&dyn Watcher)) {
+    let watchers = WATCHERS.iter().filter(|watcher| watcher.sees_pools());
+    watchers.for_each(|watcher| tell(*watcher));
 }
 
 #[cold]

@@ -37,6 +37,10 @@ pub fn count_host() {
 struct Host;
 
 impl Watcher for Host {
+    fn sees_pools(&self) -> bool {
+        false
+    }
+
     fn allocated(&self, new: &Allocation) {
         if new.space == Space::Host {
             usage::of(Space::Host).add(new.size as isize);

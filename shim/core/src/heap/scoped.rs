@@ -64,6 +64,10 @@ fn write_in_new_leaf(index: usize, scope: ScopeId) {
 struct Writer;
 
 impl Watcher for Writer {
+    fn sees_pools(&self) -> bool {
+        false
+    }
+
     fn allocated(&self, new: &Allocation) {
         if new.space != Space::Host {
             return;

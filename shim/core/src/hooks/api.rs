@@ -24,7 +24,7 @@ use leakshim_schema::{Resource, Space};
 use std::ffi::CStr;
 
 #[derive(Clone, Copy)]
-enum Status {
+pub(super) enum Status {
     Ok = 0,
     Found = 1,
     Unable = -2,
@@ -156,7 +156,7 @@ fn end_scope() -> Status {
 }
 
 /// An `int` leaves the upper half of its register undefined.
-fn space_numbered(argument: usize) -> Option<Space> {
+pub(super) fn space_numbered(argument: usize) -> Option<Space> {
     Space::ALL.get(argument as u32 as usize).copied()
 }
 

@@ -23,7 +23,7 @@ pub fn of_records() -> impl Iterator<Item = &'static RawLock> {
         pressure::lock(),
         timeline::lock(),
     ];
-    runtimes::locks().into_iter().chain(others)
+    runtimes::locks().chain(others)
 }
 
 pub fn all() -> impl Iterator<Item = &'static RawLock> {

@@ -1,4 +1,4 @@
-//! Runtimes that hand out resources other than host blocks. There is one so far, CUDA.
+//! Runtimes that hand out resources other than malloc's blocks: CUDA, and pools.
 //!
 //! The scan, the diagnostics and the lifecycle know them only through this file, so a new runtime
 //! joins each function here. Its hooks use its own module directly.
@@ -6,6 +6,7 @@
 pub mod cuda;
 pub mod inventory;
 pub mod namespaces;
+pub mod pools;
 mod vendor;
 
 pub use vendor::{VendorCode, is_drivers_call};
@@ -14,14 +15,16 @@ use crate::sys::lock::{self, RawLock};
 use crate::unwind::modules::Module;
 use cuda::records::LEDGER;
 use inventory::Inventory;
+use pools::census::{self, Census};
 
 /// Outermost first.
-pub fn locks() -> [&'static RawLock; 6] {
-    cuda::locks()
+pub fn locks() -> impl Iterator<Item = &'static RawLock> {
+    [pools::lock()].into_iter().chain(cuda::locks())
 }
 
 /// In a forked child. The parent reports its own resources.
 pub fn abandon() {
+    pools::abandon_devices();
     cuda::abandon();
 }
 
@@ -32,6 +35,16 @@ pub fn inventory() -> Result<Option<Inventory>, &'static str> {
     let taken = LEDGER
         .is_in_use()
         .then(|| cuda::inventory::take().ok_or(reason));
+    let taken = taken.transpose()?;
+    Ok(match pools()? {
+        Some(census) => pools::inventory::add(&census, taken),
+        None => taken,
+    })
+}
+
+/// For a check. `Ok(None)` if the program has had no pool.
+pub fn pools() -> Result<Option<Census>, &'static str> {
+    let taken = pools::is_in_use().then(|| Census::take().ok_or(census::INTERRUPTED));
     taken.transpose()
 }
 
@@ -42,7 +55,10 @@ pub fn driver_module() -> Option<&'static Module> {
 
 /// Ignores the resources that `value` points to or into. Returns whether there are any.
 pub fn ignore(value: usize) -> bool {
-    LEDGER.is_in_use() && lock::may_record() && cuda::records::ignore(value)
+    // A pool's block comes first, or its whole slab would be ignored.
+    lock::may_record()
+        && (pools::is_in_use() && pools::ignore(value)
+            || LEDGER.is_in_use() && cuda::records::ignore(value))
 }
 
 /// False while a free would break something, such as a stream capture.

@@ -2,16 +2,20 @@
 //! check. It works on the records in place, so a check needs one more byte for each.
 #![forbid(unsafe_code)]
 
+mod pooled;
+
 use super::filter::Filter;
 use super::tracer::Targets;
 use crate::allocator::slabs::{self, Slab};
 use crate::heap::slot::Place;
 use crate::heap::table::{Entry, Granule, Leaf, REGION};
 use crate::heap::{Block, Family, is_cookie_size};
+use crate::runtimes::pools::census::Census;
 use crate::sys::arch::{ADDRESS_BITS, prefetch};
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD};
 use leakshim_schema::Heuristic;
+use pooled::Pooled;
 use std::ops::Range;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
@@ -104,6 +108,13 @@ impl BlockRef {
         })
     }
 
+    fn in_pool((block, reachability): pooled::Entry) -> Self {
+        Self {
+            block,
+            reachability,
+        }
+    }
+
     #[inline(always)]
     pub fn reachability(&self) -> Reachability {
         // A thread that could not be stopped may have put a block where a back-offset is.
@@ -145,6 +156,7 @@ pub struct Blocks<'a> {
     stretches: Vec<(Leaf, Range<usize>)>,
     /// Those that have no back-offsets and are not [`NEAR`], in order of address.
     large: Vec<Span>,
+    pooled: Pooled,
     filter: Filter,
 }
 
@@ -155,6 +167,7 @@ impl<'a> Blocks<'a> {
             granule: Granule::chosen(),
             stretches: Vec::new(),
             large: Vec::new(),
+            pooled: Pooled::default(),
             filter: Filter::default(),
         };
         for leaf in leaves {
@@ -190,23 +203,53 @@ impl<'a> Blocks<'a> {
                 }
             }
         }
-        let step = index.granule.bytes();
-        let listed = index.stretches.iter().map(|(leaf, stretch)| {
+        index.large = large;
+        index.make_filter();
+        index
+    }
+
+    /// Puts the pools' blocks in the place of their slabs. The error says why the check is incomplete.
+    pub fn add_pooled(&mut self, census: &Census) -> Result<(), &'static str> {
+        let allocated = |address| Some(self.find_allocated(address)?.block);
+        self.pooled = Pooled::new(census, allocated)
+            .ok_or("no block was classified, as there was no address space left for the pools'")?;
+        self.make_filter();
+        Ok(())
+    }
+
+    pub fn pooled(&self) -> &Pooled {
+        &self.pooled
+    }
+
+    fn make_filter(&mut self) {
+        let step = self.granule.bytes();
+        let listed = self.stretches.iter().map(|(leaf, stretch)| {
             // A block that starts in the stretch may run on past it.
             leaf.start + stretch.start * step
                 ..leaf.start + (stretch.end + MOST_BACK_OFFSETS + 1) * step
         });
         let slabs = Some(slabs::span()).filter(|span| !span.is_empty());
-        index.filter = Filter::admitting(listed.chain(slabs).chain(large.iter().cloned()));
-        index.large = large;
-        index
+        let others = self.large.iter().cloned().chain(self.pooled.block_spans());
+        self.filter = Filter::admitting(listed.chain(slabs).chain(others));
     }
 
-    /// Shows every block to `visit`: the slabs' and then the others, each in order of address.
+    /// Shows every block to `visit`: the shim's own heap's, the forwarded and then the pools', each in
+    /// order of address.
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(BlockRef)) {
-        Place::for_each(|place| BlockRef::in_slab(place).into_iter().for_each(&mut visit));
-        self.for_each_forwarded(visit);
+        let mut unless_carved = |found: BlockRef| {
+            if !self.pooled.is_in_slab(found.block.address) {
+                visit(found);
+            }
+        };
+        Place::for_each(|place| {
+            BlockRef::in_slab(place)
+                .into_iter()
+                .for_each(&mut unless_carved)
+        });
+        self.for_each_forwarded(unless_carved);
+        let pooled = self.pooled.blocks.iter().copied();
+        pooled.map(BlockRef::in_pool).for_each(visit);
     }
 
     #[inline(always)]
@@ -239,13 +282,33 @@ impl<'a> Blocks<'a> {
             indices.filter_map(|index| leaf.block(index))
         });
         inside
-            .chain(self.find(span.start).map(|found| found.block))
+            .chain(self.find_allocated(span.start).map(|found| found.block))
             .collect()
     }
 
     /// The block that `word` holds.
     #[inline(always)]
     pub fn find(&self, word: usize) -> Option<BlockRef> {
+        match self.pooled.is_empty() {
+            true => self.find_allocated(word),
+            false => self.find_among_pools(word),
+        }
+    }
+
+    #[inline(never)]
+    fn find_among_pools(&self, word: usize) -> Option<BlockRef> {
+        match self.pooled.around(untagged(word)).map(BlockRef::in_pool) {
+            Some(found) => {
+                Some(found).filter(|it| it.holds(word) || self.holds_in_other_form(word, it))
+            }
+            None if self.pooled.is_in_slab(untagged(word)) => None,
+            None => self.find_allocated(word),
+        }
+    }
+
+    /// The same among malloc's blocks alone.
+    #[inline(always)]
+    fn find_allocated(&self, word: usize) -> Option<BlockRef> {
         let address = untagged(word);
         let found = if slabs::contains(address) {
             BlockRef::in_slab(Place::around(address)?)?

@@ -19,16 +19,20 @@ pub(super) fn flood_from(flood: &mut FloodFill<'_>, memory: &dyn Memory, blocks:
         }
         is_new
     };
+    // The flag at the address of a pool's block is its slab's.
+    let has_flag = |found: &BlockRef, is_set: bool| {
+        records::is_flagged(found.block.address) == is_set && !blocks.pooled().has(&found.block)
+    };
     match Flags::now() {
         Flags::Unused => {}
         Flags::Ignored | Flags::Settling => blocks.for_each(|found| {
-            if records::is_flagged(found.block.address) && claim(&found) {
+            if has_flag(&found, true) && claim(&found) {
                 flood.add_block(&found.block);
                 flood.follow(|_, found| claim(found));
             }
         }),
         Flags::Lost => blocks.for_each(|found| {
-            if !records::is_flagged(found.block.address) {
+            if has_flag(&found, false) {
                 claim(&found);
             }
         }),

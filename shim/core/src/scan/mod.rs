@@ -15,6 +15,7 @@ pub mod heuristics;
 pub mod ignored;
 pub mod left_behind;
 pub mod lost;
+pub mod pools;
 pub mod process_memory;
 pub mod python;
 pub mod resources;

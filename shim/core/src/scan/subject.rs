@@ -4,6 +4,7 @@
 
 use super::blocks::Blocks;
 use super::find_roots;
+use super::pools;
 use super::process_memory::ProcessMemory;
 use super::python;
 use super::roots::{Roots, Source, Trust};
@@ -15,6 +16,7 @@ use crate::glibc::threads::tcb;
 use crate::heap::table::Leaf;
 use crate::mappings::{self, Owner};
 use crate::python::objects::Objects;
+use crate::runtimes;
 use crate::runtimes::inventory::Inventory;
 use crate::sys::Span;
 use crate::sys::memory::Memory;
@@ -57,7 +59,8 @@ impl Subject<'_> {
             return Err(reason.into());
         };
         let memory = &ProcessMemory::open(mappings, world.is_stopped());
-        let blocks = Blocks::index(memory, Leaf::all());
+        let (mut blocks, census) = (Blocks::index(memory, Leaf::all()), runtimes::pools()?);
+        census.iter().try_for_each(|it| blocks.add_pooled(it))?;
         let stacks = Stacks {
             memory,
             threads: &world.threads,
@@ -68,6 +71,11 @@ impl Subject<'_> {
             let addresses = python::addresses_in_ints(&blocks, sites, objects);
             roots.add(Source::Memory, Trust::StartsOnly, addresses, Vec::new());
         }
+        let masked = pools::prepare(census.as_ref(), memory, &blocks, sites, &mut roots);
+        let memory: &dyn Memory = match &masked {
+            Some(masked) => masked,
+            None => memory,
+        };
         let vendors = Vendors::new(sites, inventory.is_some());
         Ok(work(&Subject {
             world,

@@ -1,5 +1,6 @@
 //! Which sites are the work of a device vendor's code. Safe code; runs in a check.
 
+use super::pools::libraries::Libraries;
 use super::sites::{AllocatedBy, Sites};
 use crate::runtimes::inventory::{Item, MadeFor};
 use crate::runtimes::{self, VendorCode};
@@ -21,6 +22,7 @@ pub struct Vendors<'a> {
     /// Those that are loaded.
     pub modules: Vec<(Span, VendorCode)>,
     pub has_libraries: bool,
+    caches: Libraries<'a>,
 }
 
 fn kind(module: &Module, unnamed_driver: Option<&Module>) -> Option<VendorCode> {
@@ -46,6 +48,7 @@ impl<'a> Vendors<'a> {
                 .flat_map(|(module, kind)| module.parts().map(move |part| (part, kind)))
                 .collect(),
             has_libraries: vendors().any(|(_, kind)| kind == VendorCode::Library),
+            caches: Libraries::new(sites),
         })
     }
 
@@ -95,13 +98,14 @@ impl<'a> Vendors<'a> {
             && !(self.sites.allocated_by(site) == AllocatedBy::System && is_zeroed())
     }
 
-    /// Whether the driver or the vendor's runtime made this host block for itself.
+    /// Whether the driver, the vendor's runtime or a framework's cache over them made this host block
+    /// for itself. Each has a record for every buffer, which grows when those do and holds none.
     #[inline]
     pub fn is_drivers_own(&self, site: SiteId) -> bool {
         matches!(
             self.of_host_block(site),
             Some(VendorCode::Driver | VendorCode::Runtime)
-        )
+        ) || self.caches.have_made(site)
     }
 
     /// The vendor's code that asked for the resource on its own account, if any.

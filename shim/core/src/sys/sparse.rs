@@ -4,12 +4,14 @@
 use super::pages;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
 
 /// # Safety
 /// Zero bytes must be a valid value, whose alignment is at most a page.
 pub unsafe trait Zeroed: Sync + 'static {}
 
+// SAFETY: any bits are a number.
+unsafe impl Zeroed for AtomicU8 {}
 // SAFETY: any bits are a number.
 unsafe impl Zeroed for AtomicU32 {}
 // SAFETY: any bits are a number.

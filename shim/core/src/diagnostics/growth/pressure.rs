@@ -1,12 +1,15 @@
 //! The moments at which a heap passed its limit or a request failed. May run inside malloc, and
-//! needs no memory, since there may be none left.
+//! needs no memory unless the request was a pool's, since there may be none left.
 
-use super::sites::TopSites;
+use super::sites::{Live, TopSites};
 use super::timeline;
+use super::totals::weight;
 use crate::events::watchers::Space;
+use crate::runtimes::pools;
 use crate::sys::lock::{self, Lock, RawLock};
 use crate::unwind::SiteId;
 use leakshim_schema::{Moment, PressureEvent};
+use std::cmp::Reverse;
 
 /// A limit rises by 40% each time, so the 128 entries that failures leave free take it past any memory.
 const MOST_EVENTS: usize = 192;
@@ -31,6 +34,36 @@ pub fn lock() -> &'static RawLock {
 
 #[cold]
 pub fn note(event: PressureEvent, space: Space, size: usize, site: SiteId) {
+    note_with(event, space, size, site, |top| top.take(Some(space)));
+}
+
+/// A pool has refused a request. The pools' own records tell what is live, so this needs no
+/// `--growth`.
+#[cold]
+pub fn note_pool_failure(space: Space, size: usize, site: SiteId) {
+    if !lock::may_record() {
+        return;
+    }
+    let live = |(site, amount)| Live {
+        space,
+        site,
+        amount,
+    };
+    let mut sites = Vec::from_iter(pools::live_by_site(space).into_iter().map(live));
+    sites.sort_unstable_by_key(|live| (Reverse(weight(live.amount)), live.site));
+    note_with(PressureEvent::Failed, space, size, site, |top| {
+        (sites.iter()).for_each(|live| top.totals[space as usize] += live.amount);
+        (top.largest.iter_mut().zip(&sites)).for_each(|(place, live)| *place = *live);
+    });
+}
+
+fn note_with(
+    event: PressureEvent,
+    space: Space,
+    size: usize,
+    site: SiteId,
+    fill: impl FnOnce(&mut TopSites),
+) {
     if !lock::may_lock() {
         return;
     }
@@ -54,7 +87,9 @@ pub fn note(event: PressureEvent, space: Space, size: usize, site: SiteId) {
         }
     }
     if let Some(place) = events.iter_mut().find(|place| place.is_none()) {
-        let (count, at, top_sites) = (1, timeline::now(), TopSites::EMPTY);
+        // The clocks run only if allocations are being counted.
+        let at = Some(timeline::now()).filter(|now| now.allocs > 0);
+        let (count, at, top_sites) = (1, at.unwrap_or_default(), TopSites::EMPTY);
         let new = place.insert(Pressure {
             event,
             space,
@@ -64,7 +99,7 @@ pub fn note(event: PressureEvent, space: Space, size: usize, site: SiteId) {
             at,
             top_sites,
         });
-        new.top_sites.take(Some(space));
+        fill(&mut new.top_sites);
     }
 }
 

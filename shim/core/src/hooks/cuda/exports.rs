@@ -9,6 +9,7 @@ use super::entry::Entry;
 use super::{routes, table};
 use crate::gaps::Gap;
 use crate::glibc::{loader, next};
+use crate::hooks::torch;
 use crate::runtimes::cuda::driver::DEFINING_SYMBOLS;
 use crate::sys::elf::{Definition, Object};
 use crate::sys::patch::{self, Patcher, Reference};
@@ -96,6 +97,7 @@ pub fn follow_loader() {
     }
     patch::exclusively(|patcher| {
         update(patcher);
+        torch::show_exports(patcher);
         if HAS_DEEP_BINDING.load(Relaxed) {
             let is_driver = |object: &&Object| Nvidia::of(object.path()) == Some(Nvidia::Driver);
             for driver in loader::objects().filter(is_driver) {

@@ -1,7 +1,9 @@
 //! Every live block and handle of the driver's. Runs in the driver hooks.
 
 use super::block::{Block, key};
+use crate::events::watchers::Allocation;
 use crate::ledger::{self, Ledger, Tracked};
+use crate::sys::Span;
 use crate::unwind::SiteId;
 use leakshim_schema::{Resource, Space};
 
@@ -18,6 +20,22 @@ pub fn ignore(value: usize) -> bool {
         let around = ledger.live.values_mut();
         let around = around.filter(|block| block.span().contains(&value));
         around.map(ignore).count() > 0
+    })
+}
+
+/// The memory that has `address`, and the addresses at which it lies there. It is slow.
+pub fn memory_around(address: usize) -> Option<(Span, Allocation)> {
+    LEDGER.is_in_use().then_some(())?;
+    LEDGER.with(|ledger| {
+        let around = ledger.live.values();
+        let mut around = around.filter(|block| block.span().contains(&address));
+        around.find_map(|block| {
+            let memory = match block.resource {
+                Resource::Mapping => ledger.live.get(&key(Resource::Physical, block.backing))?,
+                _ => block,
+            };
+            (memory.space().has_bytes()).then(|| (block.span(), memory.allocation()))
+        })
     })
 }
 
