@@ -12,15 +12,19 @@ framework = importlib.import_module(sys.argv[1])
 history: list[Any] = []
 
 
-def empty(size: int) -> Any:
+def empty(size: int) -> Any:  # noqa: ANN401
     place = {"device": "cuda"} if framework.__name__ == "torch" else {}
     return framework.empty(size, dtype=framework.uint8, **place)
 
 
-def clean() -> None:
+def compute() -> None:
     array = empty(4096)
     array[:] = 1
     print("sum:", int(array.sum()))
+
+
+def keep() -> None:
+    history.append(empty(30_208))
 
 
 def lose() -> None:

@@ -2,7 +2,7 @@
 
 use super::{by_kind, gate};
 use crate::support::{Dump, Finish, Kind, Scratch, Total, Totals, marked, total};
-use leakshim_schema::Resource;
+use leakshim_schema::{Resource, Space};
 use std::path::PathBuf;
 
 const SOURCE: &str = "pools/own.cpp";
@@ -73,6 +73,29 @@ fn a_device_block_has_its_own_verdict_and_its_slab_has_the_rest() {
     }
     let expected = [total(512, 1), NONE, NONE, total(SLAB - 512, 2)];
     assert_eq!(by_kind(&play("owned")), expected);
+
+    let pinned = scratch.check(&program, &["pinned"]).pinned.unwrap();
+    assert_eq!(
+        by_kind(&pinned),
+        [total(256, 1), NONE, NONE, total(SLAB - 256, 2)]
+    );
+
+    let mut command = scratch.preloaded(&program);
+    command
+        .arg("mapped")
+        .env("LEAKSHIM_GROWTH", "1")
+        .finish()
+        .assert_success();
+    let dump = scratch.dump();
+    assert_eq!(
+        by_kind(&dump.device.unwrap()),
+        [total(3 << 20, 1), NONE, NONE, total(1 << 20, 1)]
+    );
+    assert_eq!(dump.handles.unwrap().lost(), NONE);
+    assert_eq!(
+        dump.growth.unwrap().last.total(Space::Device).bytes,
+        3 << 20
+    );
 
     let device = play("lost_empty_slab");
     assert_eq!(by_kind(&device), [total(SLAB, 1), NONE, NONE, NONE]);

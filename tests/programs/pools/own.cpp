@@ -112,6 +112,32 @@ SCENE(owned) {
     free(ended);
 }
 
+// The lost block fills the first piece of physical memory, and runs on into the second.
+SCENE(mapped) {
+    const size_t GRANULE = 2 << 20;
+    CUdeviceptr range;
+    CUmemAllocationProp kind = {CU_MEM_ALLOCATION_TYPE_PINNED, 0, {CU_MEM_LOCATION_TYPE_DEVICE, 0}, {}};
+    use_device(0);
+    OK(cuMemAddressReserve(&range, 2 * GRANULE, 0, 0, 0));
+    for (size_t offset : {size_t{0}, GRANULE}) {
+        CUmemGenericAllocationHandle physical;
+        OK(cuMemCreate(&physical, GRANULE, &kind, 0));
+        OK(cuMemMap(range + offset, GRANULE, 0, physical, 0));
+        OK(cuMemRelease(physical));
+    }
+    pool = new Pool(LEAKSHIM_DEVICE, (void *)range);
+    opaque(pool->get(3 << 20));
+}
+
+SCENE(pinned) {
+    void *slab;
+    use_device(0);
+    OK(cuMemAllocHost_v2(&slab, SLAB));
+    pool = new Pool(LEAKSHIM_PINNED, slab);
+    opaque(pool->get(256));
+    kept[0] = pool->get(512);
+}
+
 SCENE(nested) {
     pool = new Pool(LEAKSHIM_HOST, block(SLAB));
     inner = new Pool(LEAKSHIM_HOST, pool->get(4096));

@@ -1,8 +1,11 @@
 """Tells the shim of the blocks in CuPy's memory pools.
 
 The shim runs this file in the program's interpreter once CuPy has been imported. CuPy exports no
-allocation function, but calls a `MemoryHook` for each block. Nothing here may raise into the program.
+allocation function, but calls a `MemoryHook` for each block. Nothing here may raise.
 """
+
+# CuPy's classes have no types here. `contextlib.suppress` would add calls to each allocation.
+# ruff: noqa: ANN401, SIM105
 
 import sys
 from typing import Any

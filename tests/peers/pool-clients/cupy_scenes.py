@@ -3,7 +3,7 @@
 import ctypes
 import sys
 import threading
-from typing import Any
+from collections.abc import Callable
 
 from cuda.bindings import cyruntime
 
@@ -16,10 +16,10 @@ for name, capsule in cyruntime.__pyx_capi__.items():
 import cupy  # noqa: E402
 
 MIB = 1 << 20
-history: list[Any] = []
+history: list[object] = []
 
 
-def forget(array: Any) -> None:
+def forget(array: object) -> None:
     """What an extension does that forgets to give a reference back."""
     api.Py_IncRef(ctypes.py_object(array))
 
@@ -49,7 +49,7 @@ def steady() -> None:
     train(4)
 
 
-def on_thread(work: Any) -> None:
+def on_thread(work: Callable[[], None]) -> None:
     thread = threading.Thread(target=work)
     thread.start()
     thread.join()
