@@ -13,8 +13,9 @@ REAL = ["python", "lua", "perl", "sqlite", "jq", "cmake", "cc1plus"]
 SYNTHETIC = ["churn", "churn2", "live_heap"]
 SHAPES = ["parser", "live_tree", "short_threads", "plugins", "sparse_buffers", "pipeline"]
 HARD = ["syntax_trees", *SHAPES, "jemalloc"]
-# Without this, Python serves small objects from pools that no checker sees.
-ENVIRONMENT = {"PYTHONMALLOC": "malloc"}
+# Here Python is one more C program, whose small objects every checker must see.
+# beside_memray.py times it as Python.
+ENVIRONMENT = {"PYTHONMALLOC": "malloc", "LEAKSHIM_PYTHON": "off"}
 
 
 def output(*command: str | Path) -> str:

@@ -53,14 +53,14 @@ def peers(scratch: Path) -> dict[str, list[str]]:
     }
 
 
-def measure(command: list[str], scratch: Path) -> Cost:
+def measure(command: list[str], scratch: Path, settings: dict[str, str] = ENVIRONMENT) -> Cost:
     """Run the command once; return its wall seconds and peak resident KiB."""
     usage = scratch / "usage"
     start = time.perf_counter()
     with subprocess.Popen(
         ["/usr/bin/time", "-o", str(usage), "-f", "%M", *command],
         cwd=scratch,
-        env={**os.environ, **ENVIRONMENT},
+        env={**os.environ, **settings},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -2,7 +2,8 @@
 """Builds the release, and packs it as a tarball and as a pip wheel.
 
 Both hold the same programs, linked for glibc 2.28 by the toolchain that scripts/old-toolchain
-installs, and the wheel also the Python package. The same binaries and SOURCE_DATE_EPOCH give the same bytes.
+installs, and the wheel also the Python package. The same binaries and SOURCE_DATE_EPOCH
+give the same bytes.
 
 The tools that pack the wheel are installed from PyPI into target/wheel-tools on the first run.
 """

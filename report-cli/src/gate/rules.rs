@@ -49,7 +49,13 @@ pub enum FailOnGrowth {
 
 impl Rules {
     pub fn allows(&self, process: &Unchecked) -> bool {
-        is_named(&self.allow_unchecked, &process.program, &process.command)
+        // It is linked statically, and Python's `ctypes.util.find_library` runs it.
+        let is_ldconfig = matches!(
+            process.program.trim_start_matches("/usr"),
+            "/sbin/ldconfig" | "/sbin/ldconfig.real"
+        );
+        is_ldconfig && !self.judge_all
+            || is_named(&self.allow_unchecked, &process.program, &process.command)
     }
 
     pub fn ignores(&self, process: &Unchecked) -> bool {

@@ -4,12 +4,12 @@
 //! since baselines rest on it.
 
 use super::symbol::Author;
-use super::{Frame, Object, Stack, names, python};
+use super::{Frame, Object, Stack, names};
 use leakshim_schema::Nvidia;
 use leakshim_schema::python::is_generated;
 
 /// Libraries that every program of its language uses, wherever they are installed.
-const RUNTIMES: [&str; 15] = [
+const RUNTIMES: [&str; 16] = [
     "ld-linux-x86-64",
     "ld",
     "libc",
@@ -25,6 +25,7 @@ const RUNTIMES: [&str; 15] = [
     "libgomp",
     "libomp",
     "libleakshim",
+    "libc10_cuda",
 ];
 const SYSTEM_BINARIES: [&str; 8] = [
     "/usr/bin/",
@@ -115,7 +116,7 @@ fn author_in(stack: &Stack, frame: Frame<'_>) -> Author {
         let is_installed = || {
             interpreter.has_installed(file)
                 || source.is_some_and(|path| interpreter.has_installed(path))
-                || python::is_in_target_folder(file)
+                || interpreter.is_in_target_folder(file)
         };
         match author(frame) {
             _ if object.is_some_and(|it| interpreter.owns(it)) => Author::Runtime,

@@ -1,8 +1,13 @@
 //! The Python frames of a dump's stacks, and which native code is the interpreter's.
 
 use super::{Object, Symbol};
+use crate::os::file::open_regular;
 use leakshim_schema::python::{PythonFrame, is_installed};
-use std::path::Path;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub struct Interpreter {
@@ -11,6 +16,8 @@ pub struct Interpreter {
     launcher: Option<String>,
     /// The `lib` folder of its installation, where conda and pyenv put other libraries too.
     libraries: Option<String>,
+    /// What pip has installed in each folder that has been looked at.
+    recorded: RefCell<HashMap<PathBuf, HashSet<OsString>>>,
 }
 
 impl Interpreter {
@@ -23,6 +30,7 @@ impl Interpreter {
             launcher: name.contains("python").then(|| executable.to_owned()),
             libraries: prefix.map(|prefix| format!("{prefix}/lib/")),
             object,
+            recorded: RefCell::default(),
         }
     }
 
@@ -34,6 +42,18 @@ impl Interpreter {
             || object.file_name().starts_with("libffi")
     }
 
+    /// Whether `pip install --target` has put the file where it is. Such a folder can have any name.
+    pub fn is_in_target_folder(&self, path: &str) -> bool {
+        let mut recorded = self.recorded.borrow_mut();
+        let mut places = Path::new(path)
+            .ancestors()
+            .filter_map(|it| it.parent().zip(it.file_name()));
+        places.any(|(folder, name)| {
+            let known = recorded.entry(folder.to_owned());
+            known.or_insert_with(|| recorded_in(folder)).contains(name)
+        })
+    }
+
     /// Whether a binary or a source file came with the interpreter or with a package.
     pub fn has_installed(&self, path: &str) -> bool {
         let is_beside = |folder: &String| path.starts_with(folder);
@@ -43,20 +63,22 @@ impl Interpreter {
     }
 }
 
-/// Whether `pip install --target` has put the file where it is. Such a folder can have any name, but
-/// it has a record of each package beside that package.
-pub fn is_in_target_folder(path: &str) -> bool {
-    let is_package = |package: &Path| {
-        let name = package.file_name()?.to_str()?.split('.').next()?;
-        let start = format!("{}-", name.to_ascii_lowercase());
-        let mut beside = package.parent()?.read_dir().ok()?.flatten();
-        Some(beside.any(|entry| {
-            let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
-            name.starts_with(&start) && name.ends_with(".dist-info")
-        }))
+/// The packages and modules that pip's records in `folder` list.
+fn recorded_in(folder: &Path) -> HashSet<OsString> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let records = entries
+        .map(|it| it.path())
+        .filter(|it| it.extension() == Some("dist-info".as_ref()));
+    let texts =
+        records.filter_map(|it| io::read_to_string(open_regular(&it.join("RECORD")).ok()?).ok());
+    let names = |text: String| {
+        Vec::from_iter(
+            text.lines()
+                .filter_map(|it| it.split(['/', ',']).next())
+                .map(OsString::from),
+        )
     };
-    let mut packages = Path::new(path).ancestors();
-    packages.any(|package| is_package(package) == Some(true))
+    texts.flat_map(names).collect()
 }
 
 pub(super) fn symbol(frame: &PythonFrame) -> Symbol {

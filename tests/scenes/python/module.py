@@ -16,7 +16,6 @@
 import sys
 
 import faulty
-
 import leakshim
 
 with leakshim.ignored():

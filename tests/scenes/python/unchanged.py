@@ -4,6 +4,7 @@
 # $ $PYTHON $SOURCE >native && report-cli gate -- $PYTHON $SOURCE >checked
 # $ grep -v ^leakshim: checked | diff native -
 import collections
+import ctypes.util
 import sys
 import tracemalloc
 
@@ -19,6 +20,7 @@ for wrap in (
         nested = wrap([nested])
     del nested
 
+print(ctypes.util.find_library("m"))
 tracemalloc.start()
 data = bytearray()
 for size in [*range(0, 2000, 7), *range(2000, 0, -13)]:
@@ -35,4 +37,7 @@ def fibonacci(number):
     return [first[0] + fibonacci(number - 2)[0]]
 
 
-print(fibonacci(25), sorted(set(sys.modules) - {"atexit"} if sys.hexversion < 0x30A0000 else sys.modules))
+print(
+    fibonacci(25),
+    sorted(set(sys.modules) - {"atexit"} if sys.hexversion < 0x30A0000 else sys.modules),
+)

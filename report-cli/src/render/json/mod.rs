@@ -171,6 +171,8 @@ struct RecordJson<'a> {
     context: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     resource: Option<Resource>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object_type: Option<&'a str>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     reclaimed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -193,6 +195,7 @@ fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> Rec
         direct: record.direct,
         indirect_bytes: record.indirect_bytes,
         device: record.device,
+        object_type: record.stack.object_type(),
         context: record.cuda.context,
         resource: record.cuda.resource,
         reclaimed: record.cuda.reclaimed,

@@ -1,6 +1,7 @@
 //! The usage, loss records and leak summary of one kind of memory.
 
 use super::log::{Commas, Log};
+use crate::escape::Escaped;
 use crate::render::colour::Style;
 use crate::report::{Amount, KINDS, LeakCheck, LossRecord, Policy, Section, Space};
 use leakshim_schema::{Heuristic, Kind, Unit};
@@ -54,8 +55,16 @@ pub fn amount_and_kind(space: Space, kind: Kind, direct: Amount, indirect_bytes:
     format!("{amount} are {}", verdict(kind))
 }
 
-/// What ends a headline, such as ` (device 0) [managed memory]`. It is empty for the host.
+/// What ends a headline, such as ` (device 0) [managed memory]`. For the host it is empty, or
+/// else the type of a lost Python object.
 pub fn tags(record: &LossRecord) -> String {
+    if let Some(name) = record
+        .stack
+        .object_type()
+        .filter(|_| record.kind >= Kind::Indirect)
+    {
+        return format!(" (Python {})", Escaped(name));
+    }
     let device = record.device.map(|ordinal| format!(" (device {ordinal})"));
     match record.cuda.tags().join(", ") {
         none if none.is_empty() => device.unwrap_or_default(),

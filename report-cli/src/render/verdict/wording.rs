@@ -85,7 +85,6 @@ pub fn headline(finding: &Finding<'_>) -> String {
             section::amount_and_kind(space, record.kind, direct, indirect_bytes)
                 + &name.unwrap_or_default()
                 + if is_alike { &tags } else { "" }
-                + &object_type(finding).unwrap_or_default()
         }
         Evidence::Growth(holder, _) => growing::headline(holder),
         Evidence::Error(_, error) => repeated(error.headline()),
@@ -94,12 +93,6 @@ pub fn headline(finding: &Finding<'_>) -> String {
             signal_name::describe(crash.signal)
         )),
     }
-}
-
-/// For example ` (Python list)`.
-fn object_type(finding: &Finding<'_>) -> Option<String> {
-    let name = cut(finding.lead().stack().object_type()?, MAX_NAME_CHARACTERS);
-    Some(format!(" (Python {})", Escaped(&name)))
 }
 
 pub fn function(frame: Frame<'_>) -> String {

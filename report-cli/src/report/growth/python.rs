@@ -4,6 +4,7 @@ use super::holder::GrowingHolder;
 use super::trend::Fate;
 use crate::report::Space;
 use crate::symbolize::authorship;
+use leakshim_schema::python::IMPORTLIB;
 
 /// The interpreter and its packages have dozens of bounded caches that fill slowly, up to about this.
 const PACKAGES_CACHES: u64 = 1 << 20;
@@ -18,6 +19,16 @@ pub fn is_noise(holder: &GrowingHolder) -> bool {
         return holder.sites.iter().all(|site| site.leak.is_none());
     }
     let lead = &holder.sites[0].stack;
+    // The shim knows a package only in the usual folders, and leaves out only those imports.
+    let outermost = lead
+        .python_sites()
+        .last()
+        .and_then(|site| site.frames().next());
+    if outermost.is_some_and(|it| it.symbol.path.as_deref() == Some(IMPORTLIB))
+        && authorship::users_frames(lead).next().is_none()
+    {
+        return true;
+    }
     let innermost = lead
         .python_sites()
         .next()

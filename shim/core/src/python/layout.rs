@@ -1,5 +1,5 @@
 //! Where each version of CPython keeps what the shim reads, as offsets in bytes on a 64-bit system.
-//! Plain data. `tests/peers/python` compares the frames that these give with the interpreter's own.
+//! Plain data. `tests/scenes/python/frames.py` compares the frames that these give with the interpreter's own.
 
 /// The minor versions of Python 3 that have a layout.
 pub const VERSIONS: std::ops::RangeInclusive<u32> = 9..=14;

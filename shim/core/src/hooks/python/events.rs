@@ -28,6 +28,10 @@ unsafe extern "C" fn audit(event: *const c_char, _: usize, _: usize) -> c_int {
         // SAFETY: the interpreter is running, and has called us with the GIL.
         unsafe { register() };
     }
+    if event == b"import" {
+        // SAFETY: the interpreter has called us with the GIL, and has set aside any exception.
+        unsafe { crate::hooks::cupy::before_import() };
+    }
     if is_run {
         python::begin_script();
     }
