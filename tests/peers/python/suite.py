@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import faulty
 import pytest
 
-kept = []
+kept: list[bytes] = []
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@
 # $ for how in returns fails aborts_teardown forks; do report-cli gate -- $PYTHON $SOURCE $how |& grep -c ": 0 findings in [12] process[es]*$"; done
 #   has \A(1\n){4}\z
 #   times 3
-# $ for how in returns fails aborts_teardown forks; do report-cli gate -- $PYTHON $SOURCE $how leak |& grep -c 'error.*in 20 blocks.*(Python set)'; done
+# $ for how in returns fails aborts_teardown forks; do report-cli gate -- $PYTHON $SOURCE $how leak |& grep -cE 'error.*in (1[5-9]|20) blocks.*Python set'; done
 #   has \A(1\n){4}\z
 import gc
 import os

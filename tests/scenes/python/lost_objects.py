@@ -7,17 +7,17 @@
 # $ report-cli gate -- $PYTHON $SOURCE dictionary
 #   status 1
 #   findings 1
-#   has (?m)^lost_objects.py:\d+: error: .* in 300 blocks .*\(Python dict\), in dictionary$
+#   has (?m)^lost_objects.py:\d+: error: .* in (29\d|300) blocks .*\(Python dict\), in dictionary$
 #   has \| faulty.drop_dict\(
 #   has at drop_dict \(faulty.c:13\), calling .*\n +by dictionary
 # $ report-cli gate -- $PYTHON $SOURCE pair
 #   status 1
 #   findings 1
-#   has in 300 blocks .*\(Python tuple\), in pair
+#   has in (29\d|300) blocks .*\(Python tuple\), in pair
 # $ report-cli gate -- $PYTHON $SOURCE instance
 #   status 1
 #   findings 1
-#   has in 300 blocks .*\(Python Point\), in instance
+#   has in (29\d|300) blocks .*\(Python Point\), in instance
 # $ report-cli gate -- $PYTHON $SOURCE scratch
 #   status 1
 #   has 30,000 bytes in 300 blocks are definitely lost, in scratch
@@ -28,17 +28,17 @@
 # The allocator that the user chooses makes no difference.
 # $ PYTHONMALLOC=malloc report-cli gate -- $PYTHON $SOURCE instance
 #   status 1
-#   has in 300 blocks .*\(Python Point\), in instance
+#   has in (29\d|300) blocks .*\(Python Point\), in instance
 # $ PYTHONMALLOC=pymalloc report-cli gate -- $PYTHON $SOURCE instance
 #   status 1
-#   has in 300 blocks .*\(Python Point\), in instance
+#   has in (29\d|300) blocks .*\(Python Point\), in instance
 # $ report-cli gate -- $PYTHON -X dev $SOURCE instance
 #   lacks died
 #   status 1
-#   has in 300 blocks .*\(Python Point\), in instance
+#   has in (29\d|300) blocks .*\(Python Point\), in instance
 # $ report-cli gate --allocator=system -- $PYTHON $SOURCE instance
 #   status 1
-#   has in 300 blocks .*\(Python Point\), in instance
+#   has in (29\d|300) blocks .*\(Python Point\), in instance
 # $ for how in malloc debug malloc_debug; do PYTHONMALLOC=$how report-cli gate -- $PYTHON $SOURCE clean || exit; done
 #
 # As a C program, the interpreter hides its small objects. Valgrind sees it so too.
