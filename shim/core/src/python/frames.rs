@@ -130,13 +130,13 @@ fn slot_of(hash: usize) -> usize {
 }
 
 impl Walker {
-    /// The calling thread's Python stack, if it has one. `has_gil` says that it is known to hold the
-    /// interpreter's lock.
+    /// The calling thread's Python stack, if it has one. `is_alone` says that it holds the GIL, and is
+    /// the only thread.
     #[inline(always)]
     pub fn context(
         &self,
         interpreter: &'static Interpreter,
-        has_gil: bool,
+        is_alone: bool,
     ) -> Option<&'static Context> {
         // A signal handler may have interrupted a walk.
         if self.is_walking.load(Relaxed) {
@@ -144,12 +144,12 @@ impl Walker {
         }
         self.is_walking.store(true, Relaxed);
         compiler_fence(SeqCst);
-        let is_open = !is_closed() && (has_gil || !interpreter.is_finalizing());
+        let is_open = !is_closed() && (is_alone || !interpreter.is_finalizing());
         // SAFETY: only this thread uses the state, and the flag keeps its signal handlers out.
         let context = unsafe {
             let state = &mut *self.state.get();
             match is_open {
-                true => state.context(interpreter),
+                true => state.context(interpreter, is_alone),
                 false => state.after_close(),
             }
         };
@@ -170,11 +170,20 @@ impl State {
     /// # Safety
     /// The interpreter's teardown must not free the thread's state meanwhile.
     #[inline(always)]
-    unsafe fn context(&mut self, interpreter: &'static Interpreter) -> Option<&'static Context> {
+    unsafe fn context(
+        &mut self,
+        interpreter: &'static Interpreter,
+        is_alone: bool,
+    ) -> Option<&'static Context> {
         let (layout, generation) = (&interpreter.layout, context::generation());
-        // SAFETY: the caller's promise, and the function may be called without the GIL.
+        let find_state = if is_alone {
+            interpreter.running_state
+        } else {
+            interpreter.thread_state
+        };
+        // SAFETY: the caller's promise, and either function may be called without the GIL.
         unsafe {
-            let state = Some(interpreter.thread_state.call([])).filter(|&state| state != 0)?;
+            let state = Some(find_state.call([])).filter(|&state| state != 0)?;
             let mut frame: usize = read(state + layout.state_frame);
             if let Some(offset) = layout.indirect_frame.filter(|_| frame != 0) {
                 frame = read(frame + offset);

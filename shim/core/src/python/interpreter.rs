@@ -46,6 +46,8 @@ pub struct Interpreter {
     pub frame_type: usize,
     pub int_type: usize,
     pub thread_state: Function,
+    /// That of the thread which holds the GIL. It is quicker to get.
+    pub running_state: Function,
     pub line_at: Function,
     is_initialized: Function,
     is_finalizing: Function,
@@ -119,6 +121,8 @@ fn examine(object: &'static Object) -> Result<Interpreter, String> {
         frame_type: address(c"PyFrame_Type")?,
         int_type: address(c"PyLong_Type")?,
         thread_state: function(c"PyGILState_GetThisThreadState")?,
+        running_state: function(c"PyThreadState_GetUnchecked")
+            .or_else(|_| function(c"_PyThreadState_UncheckedGet"))?,
         line_at: function(c"PyCode_Addr2Line")?,
         is_initialized: function(c"Py_IsInitialized")?,
         is_finalizing: function(c"Py_IsFinalizing").or_else(|_| function(c"_Py_IsFinalizing"))?,
@@ -172,10 +176,14 @@ pub fn note_end() {
 }
 
 impl Interpreter {
-    /// Whether the module is the interpreter, or the `python` that only calls it.
+    /// Whether the module is the interpreter, the `python` that only calls it, or one of the standard
+    /// library's extensions.
     pub fn owns(&self, module: &Module) -> bool {
-        std::ptr::eq(module, self.module)
-            || self.launcher.is_some_and(|it| std::ptr::eq(module, it))
+        let is_it = |other: &Module| std::ptr::eq(module, other);
+        let mut folders = module.path.split(|&byte| byte == b'/');
+        is_it(self.module)
+            || self.launcher.is_some_and(is_it)
+            || folders.any(|it| it == b"lib-dynload")
     }
 
     pub fn is_initialized(&self) -> bool {

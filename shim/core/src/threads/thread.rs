@@ -34,6 +34,9 @@ const WELL_SERVED_THREADS: usize = 32;
 /// second is enough for `report-cli` to tell a mismatched free from a replaced `operator new`.
 const OBJECT_DEPTH: usize = 16;
 const IMPORT_DEPTH: usize = 6;
+/// How many of those may be the interpreter's. An extension's frame is seldom further out, and the
+/// interpreter's parser alone has a million longer stacks.
+const INTERPRETER_DEPTH: usize = 7;
 
 /// Set in a thread's `folds` if the process has a Python interpreter.
 const IN_PYTHON: usize = 1 << (usize::BITS - 1);
@@ -308,7 +311,7 @@ impl Thread {
         function: &'static EntryPoint,
         caller: Caller,
     ) -> Option<&'static depot::Node> {
-        let context = self.python.context(interpreter, true);
+        let context = self.python.context(interpreter, !are_several());
         if context.map_or_else(|| !interpreter.is_initialized(), Context::is_library_import) {
             return python::shared_site();
         }
@@ -328,9 +331,13 @@ impl Thread {
         if let Some(known) = depot::recall_as(function, caller, Extent::Innermost) {
             return Some(known);
         }
-        let (stack, end) = (self.stack(), interpreter.evaluator.clone());
+        let (stack, mut own_frames) = (self.stack(), 0);
+        let is_last = move |address| {
+            own_frames += usize::from(interpreter.module.contains(address));
+            own_frames == INTERPRETER_DEPTH || interpreter.evaluator.contains(&address)
+        };
         let mut workspace = self.workspace.try_borrow_mut().ok()?;
-        unwind::capture_innermost(function, caller, stack, (depth, end), &mut workspace)
+        unwind::capture_innermost(function, caller, stack, (depth, is_last), &mut workspace)
     }
 }
 

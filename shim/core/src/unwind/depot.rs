@@ -62,7 +62,11 @@ pub enum Extent {
 #[inline(always)]
 fn root_key(function: &'static EntryPoint, caller: Caller, extent: Extent) -> Key {
     // The other bits are set, so that no list and no branch has the same link.
-    let depth = (caller.base() | !DEPTH_BITS) << 48;
+    let depth = match extent {
+        Extent::Whole => (caller.base() | !DEPTH_BITS) << 48,
+        // The frames that are left out would make a root for each depth.
+        Extent::Innermost => usize::MAX << 48,
+    };
     Key {
         word: caller.pc(),
         link: ptr::from_ref(function) as usize | depth | extent as usize,

@@ -112,13 +112,14 @@ pub fn capture(
     Some(node)
 }
 
-/// As [`capture`], but the stack has at most `depth` frames, and ends at its first in the code `end`.
+/// As [`capture`], but the stack has at most `depth` frames. It ends at the first for which `is_last`
+/// says so, given the frames from the innermost on.
 #[inline(never)]
 pub fn capture_innermost(
     function: &'static EntryPoint,
     caller: Caller,
     stack: Span,
-    (depth, end): (usize, Span),
+    (depth, is_last): (usize, impl FnMut(usize) -> bool),
     Workspace {
         side_stack, trace, ..
     }: &mut Workspace,
@@ -128,7 +129,7 @@ pub fn capture_innermost(
     if quick_walk::walk(caller, stack.clone(), depth, trace, side_stack).is_err() {
         full_walk::walk(caller, stack, trace, side_stack);
     }
-    let last = trace.return_addresses().position(|it| end.contains(&it));
+    let last = trace.return_addresses().position(is_last);
     trace.truncate(last.map_or(depth, |last| depth.min(last + 1)));
     depot::store_as(function, caller, depot::Extent::Innermost, trace)
 }

@@ -133,7 +133,7 @@ extern "C" fn allocate_zeroed(_: usize, count: usize, each: usize, caller: Calle
     let size @ ..=LARGEST_SMALL = count.saturating_mul(each) else {
         return defer(|pymalloc| pymalloc.calloc);
     };
-    let block = malloc::general(size.max(1), caller, &OBJECT_MALLOC);
+    let block = allocate_small(size.max(1), caller);
     if block != 0 {
         // SAFETY: the block is new, and that large. `MALLOC_PERTURB_` may have filled it.
         unsafe { (block as *mut u8).write_bytes(0, size) };
