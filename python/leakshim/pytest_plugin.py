@@ -7,6 +7,7 @@ That process, or each worker of xdist, checks itself after each test.
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -23,9 +24,9 @@ from ._cli import report_cli
 # Names the folder of the dumps, in the processes that run under the shim.
 _FOLDER = "LEAKSHIM_PYTEST_DUMPS"
 # `python -m pytest` would add the current folder to the places where modules are found.
-_RUN_PYTEST = (
-    "import sys; sys.path[0] = sys.argv.pop(1); import pytest; sys.exit(pytest.console_main())"
-)
+_RUN_PYTEST = "import sys; sys.path[0] = sys.argv.pop(1); import pytest; sys.exit(pytest.main())"
+# The gate's options that the shim needs as the tests run.
+_RECORDING = re.compile(r"--(allocator|depth|explain|growth|guard|poison|python|uncached)(=.*)?")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -57,8 +58,12 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
         capture.stop_global_capturing()
     invocation = config.invocation_params
     with tempfile.TemporaryDirectory(prefix="leakshim-") as folder:
-        run = [gate[0], "run", f"--out={folder}/dump.json", "--log-file=/dev/null", "--"]
-        tests = [sys.executable, "-c", _RUN_PYTEST, sys.path[0], *map(str, invocation.args)]
+        run = [gate[0], "run", f"--out={folder}/dump.json", "--log-file=/dev/null"]
+        growth = ["--growth" for option in gate if option.startswith("--fail-on-growth")]
+        run += [*dict.fromkeys([*growth, *filter(_RECORDING.fullmatch, gate)]), "--"]
+        # multiprocessing passes on flags such as -X dev in the same way.
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        tests = [sys.executable, *flags, "-c", _RUN_PYTEST, sys.path[0], *map(str, invocation.args)]
         with subprocess.Popen(
             run + tests, cwd=invocation.dir, env={**os.environ, _FOLDER: folder}
         ) as process:

@@ -150,7 +150,14 @@ impl<'a> Finding<'a> {
         if wrong_size.is_some() {
             return Some(Diagnosis::MissingVirtualDestructor(wrong_size));
         }
-        if let Some(cycle) = self.sites.iter().find_map(Site::cycle) {
+        // Python objects are full of cycles, which its collector would have freed.
+        let is_native = self.lead().stack().object_type().is_none();
+        if let Some(cycle) = self
+            .sites
+            .iter()
+            .find_map(Site::cycle)
+            .filter(|_| is_native)
+        {
             return Some(Diagnosis::Cycle(cycle));
         }
         let lead = Some(self.lead()).filter(|lead| lead.is(Kind::Definite))?;

@@ -16,7 +16,7 @@ const TOOLS: &str = "\
     pwd readlink realpath rm rmdir seq sha1sum sha224sum sha256sum sha384sum sha512sum shuf sleep \
     sort split stat stdbuf stty sum sync tac tail tee test timeout touch tr true truncate tsort tty \
     uname unexpand uniq unlink wc whoami yes \
-    awk gawk mawk bc cmp column diff file find flock getconf getopt grep hexdump iconv kill locale \
+    awk gawk mawk bc cmp column diff fc-list file find flock getconf getopt grep hexdump iconv kill locale \
     patch perl pgrep pkill ps rev sed setsid taskset time tput which xargs xxd \
     bzip2 gzip tar unzip xz zip zstd \
     make gmake ninja cmake ctest m4 bison flex pkg-config pkgconf ccache git \

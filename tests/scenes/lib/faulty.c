@@ -38,10 +38,35 @@ FUNCTION(drop_scratch) {
 
 FUNCTION(make_list) { return PyList_New(0); }
 
+// An object with a buffer. Its destructor forgets the buffer if that starts with 'b', and the object
+// itself if it starts with 'o'.
+typedef struct {
+    PyObject_HEAD
+    char *buffer;
+} Box;
+
+static void destroy_box(PyObject *object) {
+    char *buffer = ((Box *)object)->buffer, fault = *buffer;
+    if (fault != 'b')
+        PyMem_Free(buffer);
+    if (fault != 'o')
+        PyObject_Free(object);
+}
+
+static PyTypeObject box_type = {PyVarObject_HEAD_INIT(NULL, 0) "faulty.Box", sizeof(Box), 0, destroy_box};
+
+FUNCTION(make_box) {
+    PyType_Ready(&box_type);
+    Box *box = PyObject_New(Box, &box_type);
+    box->buffer = PyMem_Malloc(4000);
+    *box->buffer = *PyUnicode_AsUTF8(argument);
+    return (PyObject *)box;
+}
+
 #define ROW(name) {#name, name, METH_O, NULL}
 static PyMethodDef functions[] = {ROW(keep_reference), ROW(drop_dict),    ROW(release_dict),
                                   ROW(drop_buffer),    ROW(drop_scratch), ROW(make_list),
-                                  {NULL}};
+                                  ROW(make_box),       {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "faulty", NULL, -1, functions};
 
 // Like many real extensions, it loses a little as it is imported.

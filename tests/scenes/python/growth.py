@@ -11,7 +11,11 @@
 #   status 1
 #   has Held by __main__.seen -> dict -> int -> 4,000 bytes, 2,000 times
 # $ report-cli gate --fail-on-growth -- $PYTHON $SOURCE objects then_warm
+# $ report-cli gate --fail-on-growth -- $PYTHON $SOURCE loggers
+#   status 1
+#   has error: (logging|__main__)\.(Logger|root|logging) keeps growing
 import ctypes
+import logging
 import sys
 
 import leakshim
@@ -27,7 +31,9 @@ class Request:
 
 
 for number in range(2000):
-    if "pointers" in sys.argv:
+    if "loggers" in sys.argv:
+        logging.getLogger(f"request {number:2000}")
+    elif "pointers" in sys.argv:
         seen[number] = malloc(4000)
     else:
         seen[number % 50 if "bounded" in sys.argv else number] = Request(1000)

@@ -120,6 +120,9 @@ pub fn advice(report: &Report, holder: &GrowingHolder) -> Option<String> {
     let mark = report.growth.as_ref().and_then(|it| it.warm_up_done);
     let sentence = match (holder.fate, mark) {
         (Fate::Lost, _) => return None,
+        (Fate::Kept, None) if report.dump.python.is_some() => {
+            "If this is only warm-up, call leakshim.warm_up_done() where that ends"
+        }
         (Fate::Kept, None) => {
             "If this is only warm-up, call leakshim_warm_up_done() where that ends"
         }

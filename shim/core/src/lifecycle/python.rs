@@ -7,7 +7,8 @@ use crate::gaps::Gap;
 use crate::python::frames;
 use crate::runtimes;
 use crate::scan::{self, Subject, classify};
-use crate::threads::thread;
+use crate::sys::kernel;
+use crate::threads::thread::{self, Thread};
 
 /// For growth, this is what entering `main` is to a C program.
 pub fn begin_script() {
@@ -21,6 +22,7 @@ pub fn before_teardown() {
         return;
     }
     frames::wipe_dead_frames();
+    let me = kernel::tid();
     // If this is refused, the last check judges by reference counts alone.
     let _ = check::with_threads_stopped(Requester::Hook, &|world| {
         let sites = check::sites();
@@ -32,7 +34,13 @@ pub fn before_teardown() {
             .ok()
             .filter(|_| !Gap::HiddenAllocator.is_open())
         {
-            let note = classify::note_unreached_objects;
+            let is_daemon = |thread: &Thread| {
+                thread.python.has_run_code()
+                    && world.threads.iter().any(|it| it.tid == thread.tid())
+            };
+            let has_daemons = thread::all().filter(|it| it.tid() != me).any(is_daemon);
+            let note =
+                |subject: &Subject<'_>| classify::note_unreached_objects(subject, has_daemons);
             let _ = Subject::examine(&world, &mappings, &sites, inventory.as_ref(), note);
         }
     });

@@ -49,6 +49,7 @@ struct State {
 /// One for each thread. All zeroes are a valid one.
 pub struct Walker {
     is_walking: AtomicBool,
+    has_run_code: AtomicBool,
     state: UnsafeCell<State>,
 }
 
@@ -130,6 +131,11 @@ fn slot_of(hash: usize) -> usize {
 }
 
 impl Walker {
+    /// Whether its thread has had a Python frame while there were several. Any thread may ask.
+    pub fn has_run_code(&self) -> bool {
+        self.has_run_code.load(Relaxed)
+    }
+
     /// The calling thread's Python stack, if it has one. `is_alone` says that it holds the GIL, and is
     /// the only thread.
     #[inline(always)]
@@ -153,6 +159,9 @@ impl Walker {
                 false => state.after_close(),
             }
         };
+        if !is_alone && context.is_some() {
+            self.has_run_code.store(true, Relaxed);
+        }
         self.is_walking.store(false, Release);
         context
     }

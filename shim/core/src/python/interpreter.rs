@@ -45,6 +45,8 @@ pub struct Interpreter {
     pub code_type: usize,
     pub frame_type: usize,
     pub int_type: usize,
+    /// `weakref.ref`, and the two kinds of proxy.
+    pub weak_types: [usize; 3],
     pub thread_state: Function,
     /// That of the thread which holds the GIL. It is quicker to get.
     pub running_state: Function,
@@ -120,6 +122,11 @@ fn examine(object: &'static Object) -> Result<Interpreter, String> {
         code_type,
         frame_type: address(c"PyFrame_Type")?,
         int_type: address(c"PyLong_Type")?,
+        weak_types: [
+            address(c"_PyWeakref_RefType")?,
+            address(c"_PyWeakref_ProxyType")?,
+            address(c"_PyWeakref_CallableProxyType")?,
+        ],
         thread_state: function(c"PyGILState_GetThisThreadState")?,
         running_state: function(c"PyThreadState_GetUnchecked")
             .or_else(|_| function(c"_PyThreadState_UncheckedGet"))?,

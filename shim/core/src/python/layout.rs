@@ -11,6 +11,7 @@ pub const LENGTH: usize = 16;
 pub const TYPE_NAME: usize = 24;
 pub const TYPE_DEALLOC: usize = 48;
 pub const TYPE_FLAGS: usize = 168;
+pub const TYPE_BASE: usize = 256;
 pub const TYPE_FREE: usize = 320;
 /// The part of a type that all versions have.
 pub const TYPE_SIZE: usize = 408;

@@ -3,7 +3,8 @@
 #![forbid(unsafe_code)]
 
 use super::interpreter::{self, Interpreter};
-use super::layout::{LENGTH, TYPE, TYPE_FLAGS, TYPE_NAME};
+use super::layout::{LENGTH, TYPE, TYPE_BASE, TYPE_DEALLOC, TYPE_FLAGS, TYPE_NAME};
+use crate::glibc::loader;
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD};
 
@@ -19,6 +20,9 @@ const LAST_OFFSET: usize = 48;
 /// The low bits of the collector's links are flags, as are those of the evaluator's references.
 const TAG: usize = 3;
 
+const MOST_BASES: usize = 32;
+
+const HEAP_TYPE: usize = 1 << 9;
 const HAVE_GC: usize = 1 << 14;
 const UNICODE_SUBCLASS: usize = 1 << 28;
 const DICT_SUBCLASS: usize = 1 << 29;
@@ -32,9 +36,9 @@ pub struct Object {
 }
 
 impl Object {
-    /// `None` for one that is immortal, or that is dead and waits to be reused.
+    /// `None` for one that is immortal.
     pub fn references(&self) -> Option<usize> {
-        Some(self.references).filter(|count| (1..1 << 29).contains(count))
+        Some(self.references).filter(|&count| count < 1 << 29)
     }
 }
 
@@ -114,6 +118,53 @@ impl<'a> Objects<'a> {
             && self.field(object.address - GC_HEADER, 0).unwrap_or(0) != 0
     }
 
+    /// Whether it is immortal, or is dead and waits on one of the interpreter's free lists.
+    pub fn is_interpreters(&self, object: &Object) -> bool {
+        let is_built_in = || {
+            let destructor = self.field(object.of_type, TYPE_DEALLOC).unwrap_or(0);
+            !self.has_flag(object.of_type, HEAP_TYPE)
+                && (self.interpreter.module.contains(destructor)
+                    || loader::shim_span().contains(&destructor))
+        };
+        object
+            .references()
+            .is_none_or(|count| count == 0 && is_built_in())
+    }
+
+    /// The type and those that it derives from.
+    fn bases(&self, of_type: usize) -> impl Iterator<Item = usize> {
+        let bases = std::iter::successors(Some(of_type), |&it| self.field(it, TYPE_BASE));
+        bases.take(MOST_BASES)
+    }
+
+    /// If `block` has a weak reference, where that keeps its referent.
+    pub fn referent_slot(&self, block: Span) -> Option<usize> {
+        (72..=128).contains(&block.len()).then_some(())?;
+        let words: [usize; 6] = self.memory.words(block.start)?;
+        let is_weak = |offset: &usize| {
+            let mut bases = self.bases(words[offset / WORD + 1]).take(2);
+            words[offset / WORD] < 1 << 22
+                && bases.any(|it| self.interpreter.weak_types.contains(&it))
+        };
+        let offset = [GC_HEADER, 2 * GC_HEADER].into_iter().find(is_weak)?;
+        // A tuple's first item may be such a type too.
+        let object = self.in_block(block.clone())?.address;
+        (object == block.start + offset).then_some(object + 2 * WORD)
+    }
+
+    /// Whether `object` is an instance by which pybind11 wraps the C++ object at `value`.
+    pub fn is_pybind11_instance(&self, object: usize, value: usize) -> bool {
+        let is_root = |of_type| {
+            self.name_of(of_type)
+                .is_some_and(|it| it == "pybind11_object")
+        };
+        value != 0
+            && self.field(object, 2 * WORD) == Some(value)
+            && self
+                .field(object, TYPE)
+                .is_some_and(|it| self.is_type(it) && self.bases(it).any(is_root))
+    }
+
     pub fn references_to_itself(&self, object: &Object, block: Span) -> usize {
         let mut words = [0; 128];
         let wanted = words.len().min(block.len() / WORD);
@@ -163,7 +214,11 @@ impl<'a> Objects<'a> {
     }
 
     pub fn type_name(&self, object: &Object) -> Option<String> {
-        let name = self.bytes(self.field(object.of_type, TYPE_NAME)?, 200);
+        self.name_of(object.of_type)
+    }
+
+    fn name_of(&self, of_type: usize) -> Option<String> {
+        let name = self.bytes(self.field(of_type, TYPE_NAME)?, 200);
         let name = name.split(|&byte| byte == 0).next()?;
         (!name.is_empty()).then(|| String::from_utf8_lossy(name).into_owned())
     }

@@ -14,6 +14,7 @@ use super::{heuristics, lost, python};
 use crate::glibc::streams;
 use crate::python::objects::Objects;
 use crate::sys::memory::Memory;
+use crate::unwind::SiteId;
 use rustc_hash::FxHashMap;
 
 /// Sets each block's reachability, and adds them up in `tally`.
@@ -34,7 +35,7 @@ pub fn classify(
 }
 
 /// Remembers which of Python's blocks no pointer leads to, for the check after its teardown.
-pub fn note_unreached_objects(subject: &Subject<'_>) {
+pub fn note_unreached_objects(subject: &Subject<'_>, has_daemons: bool) {
     let Subject {
         memory,
         blocks,
@@ -44,7 +45,8 @@ pub fn note_unreached_objects(subject: &Subject<'_>) {
     } = subject;
     let mut flood = FloodFill::new(*memory, blocks, sites);
     find_held(&mut flood, *memory, blocks, sites, roots);
-    Objects::new(*memory).inspect(|&objects| python::note_unreached(blocks, sites, objects));
+    Objects::new(*memory)
+        .inspect(|&objects| python::note_unreached(blocks, sites, objects, has_daemons));
 }
 
 /// Finds the blocks that are reachable or possibly lost.
@@ -219,7 +221,9 @@ fn find_lost_and_count(
         Reachability::Own | Reachability::Indirect => {}
         _ if sites.allocated_by(found.block.site) == AllocatedBy::System => {}
         Reachability::Unreached => {
-            unreached.push((found.block.site.0, found.block.address));
+            // In a cycle of an object and its native parts, the object is to blame.
+            let rank = u32::from(!sites.has_type(found.block.site)) << SiteId::BITS;
+            unreached.push((rank | found.block.site.0, found.block.address));
             if unreached.len() == ORDERED_AT_ONCE {
                 settle(&mut unreached, tally);
             }

@@ -1,11 +1,11 @@
 //! Floods the host's blocks from some starting points. Safe code; runs in a check.
 #![forbid(unsafe_code)]
 
-use super::blocks::{BlockRef, Blocks, Reachability, untagged};
+use super::blocks::{BlockRef, Blocks};
+use super::references::References;
 use super::sites::Sites;
 use super::tracer::{Order, Tracer, Word, Worklist};
 use crate::heap::Block;
-use crate::python::objects::Objects;
 use crate::sys::Span;
 use crate::sys::memory::Memory;
 
@@ -16,31 +16,11 @@ pub struct FloodFill<'a> {
     python: Option<References<'a>>,
 }
 
-/// How Python refers to its blocks.
-#[derive(Clone, Copy)]
-pub struct References<'a> {
-    pub objects: Objects<'a>,
-    sites: &'a Sites,
-}
-
-impl<'a> References<'a> {
-    /// `None` if the process has no interpreter.
-    pub fn new(memory: &'a dyn Memory, sites: &'a Sites) -> Option<Self> {
-        let objects = Objects::new(memory)?;
-        Some(Self { objects, sites })
-    }
-
-    /// What a word that points into a block counts as. References point past an object's hidden
-    /// headers, so each counts as the block's start. The collector's links count as nothing.
-    #[inline(never)]
-    pub fn resolve(&self, word: usize, found: &BlockRef) -> Option<usize> {
-        let block = &found.block;
-        if found.reachability() == Reachability::Reachable || !self.sites.is_pythons(block.site) {
-            return Some(word);
-        }
-        let is_dead = self.objects.is_collectors_link(word, block.span())
-            || self.objects.is_spare_frame(block.span());
-        (!is_dead && word == untagged(word)).then_some(block.address)
+#[inline(always)]
+fn add(python: Option<&References<'_>>, block: &Block, worklist: &mut Worklist<'_, ()>) {
+    match python {
+        None => worklist.add_block(block.span(), ()),
+        Some(python) => python.add_block(block, (), worklist),
     }
 }
 
@@ -56,7 +36,7 @@ fn step(
         && let Some(value) = python.map_or(Some(word.value), |it| it.resolve(word.value, &found))
         && visit(value, &found)
     {
-        worklist.add_block(found.block.span(), ());
+        add(python, &found.block, worklist);
     }
 }
 
@@ -73,7 +53,7 @@ impl<'a> FloodFill<'a> {
 
     #[inline(always)]
     pub fn add_block(&mut self, block: &Block) {
-        self.tracer.worklist.add_block(block.span(), ());
+        add(self.python.as_ref(), block, &mut self.tracer.worklist);
     }
 
     pub fn add_spans(&mut self, spans: &[Span]) {

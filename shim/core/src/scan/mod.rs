@@ -18,6 +18,7 @@ pub mod lost;
 pub mod pools;
 pub mod process_memory;
 pub mod python;
+mod references;
 pub mod resources;
 pub mod roots;
 pub mod sites;
@@ -29,5 +30,5 @@ pub mod tracer;
 pub mod vendors;
 mod written;
 
-pub use flood_fill::References;
+pub use references::References;
 pub use subject::{Subject, read_mappings};

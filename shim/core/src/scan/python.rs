@@ -25,6 +25,8 @@ const REPEATED: usize = 16;
 #[derive(Default)]
 struct Unreached {
     blocks: FxHashSet<(usize, SiteId)>,
+    /// Other threads were still running Python code.
+    has_daemons: bool,
     /// The teardown may free the names of types.
     types: FxHashMap<SiteId, Option<String>>,
 }
@@ -37,8 +39,16 @@ fn key(block: &Block) -> (usize, SiteId) {
 }
 
 /// Comes once all that the roots lead to has been reached.
-pub(super) fn note_unreached(blocks: &Blocks, sites: &Sites, objects: Objects<'_>) {
-    let mut unreached = Unreached::default();
+pub(super) fn note_unreached(
+    blocks: &Blocks,
+    sites: &Sites,
+    objects: Objects<'_>,
+    has_daemons: bool,
+) {
+    let mut unreached = Unreached {
+        has_daemons,
+        ..Unreached::default()
+    };
     blocks.for_each(|found| {
         if found.reachability() != Reachability::Unreached {
             return;
@@ -103,14 +113,15 @@ pub(super) fn settle(
     for found in &open {
         let site = sites.python(found.block.site);
         let is_once = site.is_importing && counts[&found.block.site.unscoped()] < REPEATED;
-        // Any other block may have been lost by the destructor of an extension's object.
-        let is_abandoned = (site.is_pythons || site.is_in_thread)
-            && earlier.is_some()
+        // What an extension allocated for itself may have been lost by its destructor.
+        let is_own = || site.is_pythons && (!site.has_extension || object_in(found).is_some());
+        let is_abandoned = earlier
+            .is_some_and(|it| is_own() || site.is_in_thread && it.has_daemons)
             && !leaking.contains(&found.block.site.unscoped());
         let is_interpreters = || {
             found.reachability() == Reachability::Possible
                 || !(site.has_frames || site.has_extension)
-                || object_in(found).is_some_and(|object| object.references().is_none())
+                || object_in(found).is_some_and(|object| objects.is_interpreters(&object))
         };
         if is_open(found)
             && (site.is_library_import

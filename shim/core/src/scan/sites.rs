@@ -172,6 +172,10 @@ impl Sites {
             .or_insert_with(name);
     }
 
+    pub fn has_type(&self, site: SiteId) -> bool {
+        self.types.borrow().contains_key(&site.unscoped())
+    }
+
     pub fn type_of(&self, site: SiteId) -> Option<String> {
         self.types.borrow().get(&site.unscoped())?.clone()
     }

@@ -222,6 +222,10 @@ impl Thread {
         start..end
     }
 
+    pub fn tid(&self) -> i32 {
+        self.owner.load(Relaxed) as i32
+    }
+
     pub fn set_stack(&self, stack: Span) {
         self.stack.set((stack.start, stack.end));
     }

@@ -101,7 +101,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn read_origin(&mut self, tracer: &mut Tracer<'_, Parent>, origin: &Origin) {
-        self.paths.begin_origin();
+        self.paths.begin_origin(origin.has_names());
         let memory = self.subject.memory;
         for (trust, words, spans) in &origin.parts {
             // A root gets its number only once it has led to a block, so this tag is not used.
@@ -174,6 +174,7 @@ impl Search<'_> {
         }
         let word = self
             .python
+            .as_ref()
             .map_or(Some(word), |it| it.resolve(word, &found));
         let Some(word) = word.filter(|&word| trust.admits(word, &found.block, sites)) else {
             return;
@@ -217,7 +218,10 @@ impl Search<'_> {
             _ => self.paths.add(parent, &found.block.into()),
         };
         self.meetings.remember(found.block.address, parent, step);
-        worklist.add_block(found.block.span(), step);
+        match &self.python {
+            None => worklist.add_block(found.block.span(), step),
+            Some(python) => python.add_block(&found.block, step, worklist),
+        }
         if self.subject.sites.is_pythons(found.block.site) {
             self.enter_object(&found.block, step, worklist);
         }
@@ -225,7 +229,7 @@ impl Search<'_> {
 
     #[inline(never)]
     fn enter_object(&mut self, block: &Block, step: Parent, worklist: &mut Worklist<'_, Parent>) {
-        let Some(References { objects, .. }) = self.python else {
+        let Some(&References { objects, .. }) = self.python.as_ref() else {
             return;
         };
         if let Some(new) = self.paths.if_new(step) {

@@ -50,6 +50,11 @@ impl Origin {
         );
     }
 
+    /// Whether each of its words is a variable of its own.
+    pub fn has_names(&self) -> bool {
+        matches!(self.root, Root::Python(_))
+    }
+
     pub fn root_at(&self, address: usize, memory: &dyn Memory) -> Root {
         let mut root = self.root.clone();
         match &mut root {

@@ -61,6 +61,8 @@ pub(super) struct Paths {
     children: FxHashMap<(Parent, SiteId, bool), u32>,
     /// In the present origin, how many roots lead to each site, the latest, and the latest word.
     roots_of_site: FxHashMap<SiteId, (u32, u32, usize)>,
+    /// No words of the present origin are an array.
+    has_names: bool,
     /// For each step, its root.
     origins: Vec<u32>,
     /// For each root, itself or one that stands for it.
@@ -68,7 +70,8 @@ pub(super) struct Paths {
 }
 
 impl Paths {
-    pub fn begin_origin(&mut self) {
+    pub fn begin_origin(&mut self, has_names: bool) {
+        self.has_names = has_names;
         self.roots_of_site = FxHashMap::default();
     }
 
@@ -76,7 +79,7 @@ impl Paths {
     pub fn root(&mut self, address: usize, site: SiteId, new: impl FnOnce() -> Root) -> Parent {
         let (count, latest, previous) = self.roots_of_site.entry(site.unscoped()).or_default();
         let is_close = std::mem::replace(previous, address).abs_diff(address) <= CLOSELY;
-        if *count < if is_close { FEW_ROOTS } else { MANY_ROOTS } {
+        if self.has_names || *count < if is_close { FEW_ROOTS } else { MANY_ROOTS } {
             (*count, *latest) = (*count + 1, self.found.roots.len() as u32);
             self.found.roots.push(new());
             self.stand_ins.push(*latest);

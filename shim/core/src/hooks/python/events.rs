@@ -8,6 +8,8 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+
 /// Must come after the interpreter has chosen its allocator, with which it later frees the hook's entry.
 pub fn start() {
     // SAFETY: hooks may be added at any time, and ours takes no data.
@@ -16,7 +18,6 @@ pub fn start() {
 }
 
 unsafe extern "C" fn audit(event: *const c_char, _: usize, _: usize) -> c_int {
-    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
     // SAFETY: an event's name is a string.
     let event = unsafe { CStr::from_ptr(event) }.to_bytes();
     let is_run = event.starts_with(b"cpython.run_");
@@ -92,7 +93,13 @@ unsafe fn register() -> Option<()> {
 }
 
 unsafe extern "C" fn at_exit(_: usize, _: usize) -> usize {
-    python::before_teardown();
+    // SAFETY: the interpreter has called us with the GIL.
+    let globals = Function::named(c"PyEval_GetGlobals").map_or(0, |get| unsafe { get.call([]) });
+    match globals {
+        0 => python::before_teardown(),
+        // Python code has called `atexit._run_exitfuncs`, and may go on.
+        _ => IS_REGISTERED.store(false, Relaxed),
+    }
     let none = address_of(c"_Py_NoneStruct").unwrap_or(0);
     // SAFETY: the caller takes a reference to the result.
     Function::named(c"Py_IncRef").map(|add| unsafe { add.call([none]) });
