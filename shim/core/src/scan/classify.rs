@@ -77,6 +77,10 @@ fn find_held<'a>(
         excuse_inherited(flood, &mut rules, blocks);
     }
     find_possibly_lost(flood, blocks, &rules.doubtful);
+    if let Some(objects) = Objects::new(memory) {
+        let excuse = &mut |flood: &mut FloodFill<'_>, found: &BlockRef| rules.excuse(flood, found);
+        python::excuse_weakly_held(flood, blocks, sites, objects, excuse);
+    }
     rules
 }
 

@@ -56,6 +56,14 @@ impl<'a> FloodFill<'a> {
         add(self.python.as_ref(), block, &mut self.tracer.worklist);
     }
 
+    /// What the Python weak references that have been read so far point to.
+    pub fn take_referents(&self) -> Vec<usize> {
+        self.python
+            .as_ref()
+            .map(|it| it.referents.take())
+            .unwrap_or_default()
+    }
+
     pub fn add_spans(&mut self, spans: &[Span]) {
         for span in spans {
             self.tracer.worklist.add_span(span.clone(), ());

@@ -183,12 +183,11 @@ fn led_to<'a>(
 
 /// The collector's own test: an object is held from outside if its count is more than the unreached
 /// blocks explain. Since no pointer was found out there, that reference has been lost.
-fn excuse_garbage(
+fn find_leaked(
     flood: &mut FloodFill<'_>,
     suspects: &[Suspect],
     objects: Objects<'_>,
-    excuse: Excuse<'_>,
-) {
+) -> FxHashSet<usize> {
     let mut pointers = FxHashMap::<usize, usize>::default();
     for (holder, object) in suspects {
         let own = object.map_or(0, |it| {
@@ -209,7 +208,52 @@ fn excuse_garbage(
         let explained = pointers.get(&found.block.address).copied().unwrap_or(0);
         object.is_some_and(|object| object.references() > Some(explained))
     };
-    let leaked = led_to(flood, suspects.iter().filter(is_leaked));
+    led_to(flood, suspects.iter().filter(is_leaked))
+}
+
+/// An object may keep itself alive by a cycle, and be used through a weak reference, as the arenas of
+/// CuPy's pool are. It is lost only if it has a reference that nothing explains.
+pub(super) fn excuse_weakly_held(
+    flood: &mut FloodFill<'_>,
+    blocks: &Blocks,
+    sites: &Sites,
+    objects: Objects<'_>,
+    excuse: Excuse<'_>,
+) {
+    let is_unreached = |found: &BlockRef| found.reachability() == Reachability::Unreached;
+    let referents = flood
+        .take_referents()
+        .into_iter()
+        .filter_map(|it| blocks.find(it));
+    let referents = Vec::from_iter(referents.filter(is_unreached));
+    if referents.is_empty() {
+        return;
+    }
+    let mut suspects = Vec::new();
+    blocks.for_each(|found| {
+        if is_unreached(&found) {
+            let object = sites
+                .is_pythons(found.block.site)
+                .then(|| objects.in_block(found.block.span()));
+            suspects.push((found, object.flatten()));
+        }
+    });
+    let leaked = find_leaked(flood, &suspects, objects);
+    for found in referents
+        .iter()
+        .filter(|it| !leaked.contains(&it.block.address))
+    {
+        excuse(flood, found);
+    }
+}
+
+fn excuse_garbage(
+    flood: &mut FloodFill<'_>,
+    suspects: &[Suspect],
+    objects: Objects<'_>,
+    excuse: Excuse<'_>,
+) {
+    let leaked = find_leaked(flood, suspects, objects);
     for (found, object) in suspects {
         if object.is_some_and(|it| objects.is_tracked(&it))
             && !leaked.contains(&found.block.address)

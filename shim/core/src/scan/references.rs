@@ -17,6 +17,8 @@ pub struct References<'a> {
     sites: &'a Sites,
     /// For each of pybind11's instances, its node in that library's registry.
     registered: RefCell<FxHashMap<usize, usize>>,
+    /// What the weak references that have been read point to.
+    pub referents: RefCell<Vec<usize>>,
 }
 
 impl<'a> References<'a> {
@@ -26,6 +28,7 @@ impl<'a> References<'a> {
             objects: Objects::new(memory)?,
             sites,
             registered: RefCell::default(),
+            referents: RefCell::default(),
         })
     }
 
@@ -46,10 +49,12 @@ impl<'a> References<'a> {
     #[inline(never)]
     pub fn add_block<T: Copy>(&self, block: &Block, tag: T, worklist: &mut Worklist<'_, T>) {
         let weak = match self.sites.is_pythons(block.site) {
-            true => self
-                .objects
-                .referent_slot(block.span())
-                .map(|slot| slot..slot + WORD),
+            true => self.objects.referent_slot(block.span()).map(|slot| {
+                self.referents
+                    .borrow_mut()
+                    .extend(self.objects.memory.word(slot));
+                slot..slot + WORD
+            }),
             false => self.registry_entry(block),
         };
         let Some(weak) = weak else {
