@@ -1,27 +1,13 @@
 //! Runs `cupy_hook.py` in a program that imports CuPy. Runs in the interpreter's audit hook, with
 //! the GIL, at a point where any Python code could.
 
-use crate::python::interpreter::{self, Function};
-use std::ffi::CStr;
+use crate::python::interpreter::{self, call, text};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 const SOURCE: &str = concat!(include_str!("cupy_hook.py"), "\0");
 /// `Py_file_input`.
 const STATEMENTS: usize = 257;
-
-fn text(text: &CStr) -> usize {
-    text.as_ptr().addr()
-}
-
-/// `None` for a null result.
-///
-/// # Safety
-/// The thread must hold the GIL, and the arguments must be as the C API documents them.
-unsafe fn call<const N: usize>(name: &CStr, arguments: [usize; N]) -> Option<usize> {
-    // SAFETY: the caller's promise.
-    Some(unsafe { Function::named(name)?.call(arguments) }).filter(|&result| result != 0)
-}
 
 /// A module is about to be imported. There is no event for the end of an import, but `cupy` imports
 /// many more after it has got `ndarray`, by when its pools are ready and still empty.

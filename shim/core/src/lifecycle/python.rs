@@ -3,10 +3,9 @@
 use super::check::{self, Requester};
 use crate::config;
 use crate::diagnostics::growth::{survey, watcher};
-use crate::gaps::Gap;
 use crate::python::frames;
 use crate::runtimes;
-use crate::scan::{self, Subject, classify};
+use crate::scan::{Subject, classify};
 use crate::sys::kernel;
 use crate::threads::thread::{self, Thread};
 
@@ -30,19 +29,13 @@ pub fn before_teardown() {
             survey::settle(&world, &sites);
         }
         let inventory = runtimes::inventory().unwrap_or_default();
-        if let Some(mappings) = scan::read_mappings()
-            .ok()
-            .filter(|_| !Gap::HiddenAllocator.is_open())
-        {
-            let is_daemon = |thread: &Thread| {
-                thread.python.has_run_code()
-                    && world.threads.iter().any(|it| it.tid == thread.tid())
-            };
-            let has_daemons = thread::all().filter(|it| it.tid() != me).any(is_daemon);
-            let note =
-                |subject: &Subject<'_>| classify::note_unreached_objects(subject, has_daemons);
-            let _ = Subject::examine(&world, &mappings, &sites, inventory.as_ref(), note);
-        }
+        let is_daemon = |thread: &Thread| {
+            thread.python.has_run_code() && world.threads.iter().any(|it| it.tid == thread.tid())
+        };
+        let has_daemons = thread::all().filter(|it| it.tid() != me).any(is_daemon);
+        Subject::try_examine(&world, &sites, inventory.as_ref(), |subject| {
+            classify::note_unreached_objects(subject, has_daemons)
+        });
     });
     frames::close(
         thread::all().map(|thread| thread.python),

@@ -3,7 +3,6 @@
 
 use super::interpreter::Interpreter;
 use super::objects::Objects;
-use crate::sys::WORD;
 use crate::sys::lock::{self, Lock, RawLock};
 use crate::sys::memory::Memory;
 use crate::unwind::depot::{self, Node};
@@ -215,10 +214,8 @@ pub unsafe fn push(
         function: function_of(address, objects, &mut store.functions),
         lines: FxHashMap::default(),
     });
-    let is_library_import = match caller {
-        Some(caller) if ptr::eq(caller, &LIBRARY_IMPORT) => !code.function.is_users(Some(caller)),
-        _ => false,
-    };
+    let is_library_import =
+        caller.is_some_and(Context::is_library_import) && !code.function.is_users(caller);
     if is_library_import || code.function.is_importlib {
         return Some(&LIBRARY_IMPORT);
     }
@@ -248,10 +245,7 @@ fn function_of(
     let layout = &objects.interpreter.layout;
     let strings = [layout.code_file, layout.code_name];
     let strings = strings.map(|offset| objects.memory.word(code + offset).unwrap_or(0));
-    let [file, name] = strings.map(|string| {
-        let text = (string >= WORD).then(|| objects.text(string));
-        text.flatten().unwrap_or_default()
-    });
+    let [file, name] = strings.map(|string| objects.text(string).unwrap_or_default());
     // The first is the interpreter's own copy, which lasts.
     if file == IMPORTLIB && importlib_file() == 0 {
         IMPORTLIB_FILE.store(strings[0], Relaxed);
@@ -304,17 +298,9 @@ impl Store {
                 return Some(outer);
             }
         }
-        if share >= SHARES[1] {
-            let is_users = |outer: &&Context| {
-                let own = Some((outer.function, outer.line));
-                !outer.function.is_installed
-                    && Context::line_key(outer.users_line) == Context::line_key(own)
-            };
-            let mut callers = caller.into_iter().flat_map(Context::frames);
-            let kept = callers.find(is_users).map(|it| (it.function, it.line));
-            if !is_importing && caller.is_some_and(|caller| caller.caller.is_some()) {
-                caller = kept.and_then(|(function, line)| self.add(None, function, line, true));
-            }
+        if share >= SHARES[1] && !is_importing && caller.is_some_and(|it| it.caller.is_some()) {
+            let kept = caller.and_then(|caller| caller.users_line);
+            caller = kept.and_then(|(function, line)| self.add(None, function, line, true));
         }
         if self.contexts.len() >= MOST_CONTEXTS {
             note_loss();

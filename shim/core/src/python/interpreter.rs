@@ -35,6 +35,20 @@ impl Function {
     }
 }
 
+/// A C string as an argument.
+pub fn text(text: &CStr) -> usize {
+    text.as_ptr().addr()
+}
+
+/// Calls the C API by name. `None` for a null result.
+///
+/// # Safety
+/// The thread must hold the GIL, and the arguments must be as the C API documents them.
+pub unsafe fn call<const N: usize>(name: &CStr, arguments: [usize; N]) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    Some(unsafe { Function::named(name)?.call(arguments) }).filter(|&result| result != 0)
+}
+
 pub struct Interpreter {
     pub layout: Layout,
     pub module: &'static Module,

@@ -38,6 +38,12 @@ fn key(block: &Block) -> (usize, SiteId) {
     (block.address, block.site.unscoped())
 }
 
+fn object_in(block: &Block, sites: &Sites, objects: Objects<'_>) -> Option<Object> {
+    sites
+        .is_pythons(block.site)
+        .then(|| objects.in_block(block.span()))?
+}
+
 /// Comes once all that the roots lead to has been reached.
 pub(super) fn note_unreached(
     blocks: &Blocks,
@@ -106,10 +112,7 @@ pub(super) fn settle(
             .filter(was_lost)
             .map(|it| it.block.site.unscoped()),
     );
-    let object_in = |found: &BlockRef| {
-        let is_pythons = sites.is_pythons(found.block.site);
-        is_pythons.then(|| objects.in_block(found.block.span()))?
-    };
+    let object_in = |found: &BlockRef| object_in(&found.block, sites, objects);
     for found in &open {
         let site = sites.python(found.block.site);
         let is_once = site.is_importing && counts[&found.block.site.unscoped()] < REPEATED;
@@ -232,10 +235,7 @@ pub(super) fn excuse_weakly_held(
     let mut suspects = Vec::new();
     blocks.for_each(|found| {
         if is_unreached(&found) {
-            let object = sites
-                .is_pythons(found.block.site)
-                .then(|| objects.in_block(found.block.span()));
-            suspects.push((found, object.flatten()));
+            suspects.push((found, object_in(&found.block, sites, objects)));
         }
     });
     let leaked = find_leaked(flood, &suspects, objects);
@@ -288,8 +288,6 @@ pub fn address_in(
     let address = objects
         .address_in_int(block.span())
         .filter(|&it| it >= LOWEST)?;
-    let is_id = |found: BlockRef| {
-        sites.is_pythons(found.block.site) && objects.in_block(found.block.span()).is_some()
-    };
+    let is_id = |found: BlockRef| object_in(&found.block, sites, objects).is_some();
     (!blocks.find(address).is_some_and(is_id)).then_some(address)
 }

@@ -145,10 +145,8 @@ impl Sites {
             let module = self.module_at(address - 1, site);
             module.is_some_and(|it| it.role == Role::Program && !interpreter.owns(it))
         };
-        // The shim's own frame lies under a block that outgrows the small ones.
-        let is_caller = |address: &usize| !glibc::loader::shim_span().contains(address);
         let has_extension = || {
-            let callers = node.return_addresses().into_iter().filter(is_caller);
+            let callers = node.return_addresses().into_iter();
             let mut inner = callers.take_while(|it| !interpreter.evaluator.contains(it));
             inner.any(is_extensions)
         };

@@ -12,6 +12,7 @@ use super::sites::Sites;
 use super::stacks::Stacks;
 use super::stop::{ThreadState, World};
 use super::vendors::Vendors;
+use crate::gaps::Gap;
 use crate::glibc::threads::tcb;
 use crate::heap::table::Leaf;
 use crate::mappings::{self, Owner};
@@ -88,6 +89,17 @@ impl Subject<'_> {
             registry,
             owners,
         }))
+    }
+
+    /// The same for work that comes before a check, which will say what is wrong if this fails.
+    pub fn try_examine<T>(
+        world: &World,
+        sites: &Sites,
+        inventory: Option<&Inventory>,
+        work: impl FnOnce(&Subject<'_>) -> T,
+    ) -> Option<T> {
+        (!Gap::HiddenAllocator.is_open()).then_some(())?;
+        Self::examine(world, &read_mappings().ok()?, sites, inventory, work).ok()
     }
 
     /// Whether the vendor's code started the thread with this index.

@@ -7,12 +7,11 @@ use super::sites::{self, Live, Site};
 use super::totals::weight;
 use super::{clock, watcher};
 use crate::diagnostics::holders::Holders;
-use crate::gaps::Gap;
 use crate::runtimes::inventory::Inventory;
+use crate::scan::Subject;
 use crate::scan::sites::{AllocatedBy, Sites};
 use crate::scan::stop::World;
 use crate::scan::vendors::Vendors;
-use crate::scan::{self, Subject};
 use crate::unwind::SiteId;
 use crate::{glibc, runtimes};
 use leakshim_schema::{Amount, Clocks, Course, Resource, Space};
@@ -54,9 +53,7 @@ pub fn is_too_late() -> bool {
 }
 
 fn find_holders(world: &World, sites: &Sites, inventory: Option<&Inventory>) -> Option<Holders> {
-    (!Gap::HiddenAllocator.is_open()).then_some(())?;
-    let mappings = scan::read_mappings().ok()?;
-    Subject::examine(world, &mappings, sites, inventory, Holders::search).ok()
+    Subject::try_examine(world, sites, inventory, Holders::search)
 }
 
 /// Takes stock for the last time, and finds the holders while they still exist.

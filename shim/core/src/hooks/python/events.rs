@@ -2,7 +2,7 @@
 //! GIL, at points where any Python code could.
 
 use crate::lifecycle::python;
-use crate::python::interpreter::{self, Function, address_of};
+use crate::python::interpreter::{self, Function, address_of, call, text};
 use crate::python::modules;
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::AtomicBool;
@@ -63,18 +63,14 @@ unsafe fn register() -> Option<()> {
         flags: NO_ARGUMENTS,
         documentation: 0,
     };
-    let text = |text: &CStr| text.as_ptr().addr();
     // SAFETY: the caller's promise, and each call is as the C API documents it.
     unsafe {
-        let call = |name, arguments: [usize; 4]| {
-            Some(Function::named(name)?.call(arguments)).filter(|&result| result != 0)
-        };
-        let loaded = call(c"PyImport_GetModuleDict", [0; 4])?;
+        let loaded = call(c"PyImport_GetModuleDict", [])?;
         modules::remember(loaded);
-        let entry = [loaded, text(c"atexit"), 0, 0];
+        let entry = [loaded, text(c"atexit")];
         let was_loaded = call(c"PyDict_GetItemString", entry).is_some();
-        let module = call(c"PyImport_ImportModule", [text(c"atexit"), 0, 0, 0]);
-        let function = call(c"PyCFunction_NewEx", [(&raw const METHOD).addr(), 0, 0, 0]);
+        let module = call(c"PyImport_ImportModule", [text(c"atexit")]);
+        let function = call(c"PyCFunction_NewEx", [(&raw const METHOD).addr(), 0, 0]);
         let result = module.zip(function).and_then(|(module, function)| {
             let arguments = [module, text(c"register"), text(c"O"), function];
             call(c"PyObject_CallMethod", arguments)
@@ -84,9 +80,9 @@ unsafe fn register() -> Option<()> {
         if result.is_some() && !was_loaded && interpreter::get()?.layout.minor >= 10 {
             call(c"PyDict_DelItemString", entry);
         }
-        call(c"PyErr_Clear", [0; 4]);
+        call(c"PyErr_Clear", []);
         for object in [result, function, module].into_iter().flatten() {
-            call(c"Py_DecRef", [object, 0, 0, 0]);
+            call(c"Py_DecRef", [object]);
         }
     }
     Some(())
