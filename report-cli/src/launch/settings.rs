@@ -93,6 +93,14 @@ const SETTINGS: &[Setting] = &[
         validate: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
     },
     Setting {
+        flag: "resident",
+        variable: settings::RESIDENT,
+        value_name: "1|0",
+        help: "Split the resident set by use, and name the sites that pin a fragmented heap; implies --allocator=system",
+        alone: Some("1"),
+        validate: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
         flag: "signal",
         variable: settings::SIGNAL,
         value_name: "NAME",

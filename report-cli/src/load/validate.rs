@@ -145,6 +145,8 @@ fn diagnostics(dump: &Dump) -> Result<()> {
         stack(pressure.stack)?;
         sites(&mut pressure.state.sites.iter())?;
     }
+    let mut pins = dump.resident.iter().flat_map(|resident| &resident.pins);
+    pins.try_for_each(|pin| stack(pin.stack))?;
     let mut held_by = dump.held_by.clone();
     if let Some(growth) = &dump.growth {
         for state in growth

@@ -15,6 +15,7 @@ mod mismatch;
 mod policy;
 mod process;
 mod records;
+pub mod resident;
 mod suppress;
 
 pub use cuda::describe as describe_resource;

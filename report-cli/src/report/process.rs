@@ -1,6 +1,7 @@
 //! The report of one process: what its dump says, in Memcheck's terms.
 
 use super::causes::{self, Cause, Explained, is_explicable};
+use super::resident::Resident;
 use super::{
     Amount, Error, LossRecord, Policy, Section, Space, Suppression, SuppressionFile, cuda, cycles,
     errors, growth, holders,
@@ -24,6 +25,8 @@ pub struct Report {
     /// What `--growth` recorded.
     pub growth: Option<growth::Growth>,
     pub pressure: Vec<growth::Pressure>,
+    /// What `--resident` recorded.
+    pub resident: Option<Resident>,
     pub holders: holders::Holders,
     pub causes: Vec<causes::Cause>,
     /// By the whole stack of their definitely lost block.
@@ -97,6 +100,7 @@ impl Report {
             growth: growth
                 .map(|growth| growth::Growth::new(growth, &sections, stacks, &holders, policy)),
             pressure: growth::pressure(&dump, stacks, policy),
+            resident: Resident::of(&dump, stacks, policy),
             holders,
             causes: causes::collect(&dump, &sections, stacks, policy),
             cycles: cycles::collect(&dump, stacks),

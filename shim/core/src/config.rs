@@ -22,6 +22,8 @@ pub struct Config {
     pub python: bool,
     pub growth: bool,
     pub explain: bool,
+    /// The resident set is measured, so the heap must be laid out as it would be without the shim.
+    pub resident: bool,
     /// The signal that asks for a snapshot.
     pub signal: Option<i32>,
     pub soft_max: Option<u64>,
@@ -46,6 +48,7 @@ static DEFAULT: Config = Config {
     python: false,
     growth: false,
     explain: false,
+    resident: false,
     signal: None,
     soft_max: None,
     guards: Guards::Off,
@@ -64,6 +67,7 @@ pub fn get() -> &'static Config {
 pub fn load() {
     let perturb = variable(b"MALLOC_PERTURB_").and_then(crate::sys::procfs::decimal::<i64>);
     let has_sanitizer = crate::glibc::next::after_shim(c"__lsan_do_leak_check").is_some();
+    let resident = read_text(settings::RESIDENT, settings::parse_switch).unwrap_or_default();
     let _ = CONFIG.set(Box::new(Config {
         out: read(settings::OUT, parse_out).unwrap_or_default(),
         spool: variable(settings::SPOOL.as_bytes())
@@ -74,14 +78,15 @@ pub fn load() {
         depth: read_text(settings::DEPTH, settings::parse_depth).unwrap_or(DEFAULT.depth),
         unwinder: read_text(settings::UNWIND, settings::parse_unwinder).unwrap_or_default(),
         // A sanitizer would take a block that is held back for a leak.
-        quarantine: has_sanitizer.then_some(0).or(read_text(
-            settings::QUARANTINE,
-            settings::parse_bytes,
-        )
-        .map(|n| n as usize)),
+        quarantine: has_sanitizer
+            .then_some(0)
+            .or(read_text(settings::QUARANTINE, settings::parse_bytes).map(|n| n as usize))
+            .or(resident.then_some(0)),
+        resident,
         has_sanitizer,
         forwards_all: read_text(settings::ALLOCATOR, settings::parse_allocator) == Some(true)
-            || has_sanitizer,
+            || has_sanitizer
+            || resident,
         survives_invalid_frees: read_text(settings::KEEP_GOING, settings::parse_switch)
             .unwrap_or_default(),
         python: read_text(settings::PYTHON, settings::parse_python) != Some(false),

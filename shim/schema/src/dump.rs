@@ -85,6 +85,9 @@ pub struct Dump {
     /// Under `LEAKSHIM_SOFT_MAX` or `LEAKSHIM_GROWTH`, in order of time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pressure: Vec<Pressure>,
+    /// Present under `LEAKSHIM_RESIDENT`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resident: Option<crate::Resident>,
     /// Present under `LEAKSHIM_UNWIND=verify`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verification: Option<Verification>,

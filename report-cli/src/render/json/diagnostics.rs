@@ -21,6 +21,10 @@ pub fn of_process(report: &Report) -> Map<String, Value> {
             "growth",
             report.growth.as_ref().map(|found| growth(report, found)),
         ),
+        (
+            "resident",
+            report.resident.as_ref().map(super::resident::describe),
+        ),
         ("causes", list(report.causes.iter().map(cause).collect())),
         (
             "pressure",

@@ -1,6 +1,7 @@
 //! The JSON report. `docs/json-report.md` describes it; fields may be added but never changed.
 
 mod diagnostics;
+mod resident;
 mod stack;
 
 use super::text::section::headline;

@@ -58,6 +58,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
             section::leak_summary(log, total, policy)?;
         }
     }
+    super::resident::sections(out, reports)?;
     for report in reports {
         growth::heap_limit(&mut Log::new(out, report.dump.process.pid), report)?;
     }

@@ -6,6 +6,7 @@ pub mod growth;
 pub mod log;
 pub mod merged;
 pub mod notices;
+pub mod resident;
 pub mod section;
 pub mod suppressions;
 
@@ -69,6 +70,7 @@ fn has_nothing_to_show(report: &Report, policy: &Policy) -> bool {
     report.error_summary(policy).found.contexts == 0
         && report.shown_stacks(policy).next().is_none()
         && leaks.all(|record| record.kind == leakshim_schema::Kind::Reachable)
+        && report.resident.is_none()
         && unwound_alike
 }
 
@@ -149,6 +151,7 @@ fn process(
         )?;
         log.blank()?;
     }
+    resident::section(log, report)?;
     growth::sections(log, report, policy, verbose)?;
     if verbose || options.show_error_list {
         error_summary(log, report, policy, options)?;

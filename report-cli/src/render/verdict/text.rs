@@ -6,7 +6,7 @@ use crate::findings::Evidence;
 use crate::gate::{Judged, Outcome, Standing};
 use crate::number::Commas;
 use crate::render::colour::{Output, Style};
-use crate::render::text::suppressions;
+use crate::render::text::{resident, suppressions};
 use crate::report::Generate;
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -49,6 +49,7 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
             .into_iter()
             .flatten()
             .chain(shown.notes_on_interpreters())
+            .chain(resident::notes(verdict.reports))
             .try_for_each(|note| remark(Style::Plain, &note))?;
     }
     if shown.options.show_error_list {

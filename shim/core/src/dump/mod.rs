@@ -5,6 +5,7 @@ mod destination;
 mod diagnostics;
 mod findings;
 mod heaps;
+mod resident;
 mod stacks;
 
 pub use destination::Destination;
@@ -26,6 +27,7 @@ pub fn make(
     ending: Ending,
     struck: &[usize],
 ) -> Dump {
+    let measured = crate::scan::resident::for_check(world);
     let findings = Findings::of(world, sites, &ending);
     let mut stacks = StackTable::new(sites, &findings.mappings);
     let host = heaps::host(&findings.host, &findings.resources, &mut stacks);
@@ -61,6 +63,7 @@ pub fn make(
         ..Dump::default()
     };
     diagnostics::add(&mut dump, &findings.diagnosis, sites, &mut stacks);
+    dump.resident = measured.map(|found| resident::describe(&found, &mut stacks));
     if !dump.errors.is_empty() {
         stacks.add_all_loaded_modules();
     }

@@ -16,10 +16,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub const ALIGNMENT: usize = 2 * WORD;
 pub const HEADER: usize = 2 * WORD;
-const LEAST_CHUNK: usize = 4 * WORD;
-const PREVIOUS_IN_USE: usize = 1;
+pub(super) const LEAST_CHUNK: usize = 4 * WORD;
+pub(super) const PREVIOUS_IN_USE: usize = 1;
 const IS_MAPPED: usize = 2;
-const FLAGS: usize = 7;
+pub(super) const FLAGS: usize = 7;
 /// The usual size and alignment of each heap of an arena other than the main one.
 pub const HEAP_SIZE: usize = 64 << 20;
 

@@ -4,6 +4,7 @@
 //! each module says what happens when the test fails. `docs/platforms.md` lists them all.
 
 pub mod code;
+pub mod free_chunks;
 pub mod handlers;
 pub mod link_map;
 pub mod loader;

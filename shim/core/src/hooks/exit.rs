@@ -24,7 +24,7 @@ static MAIN: AtomicUsize = AtomicUsize::new(0);
 
 pub extern "C" fn start_main(call: &mut Call) -> usize {
     lifecycle::start();
-    if config::get().growth {
+    if config::get().growth || config::get().resident {
         MAIN.store(call.arguments[0], Relaxed);
         call.arguments[0] = around_main as *const () as usize;
     }

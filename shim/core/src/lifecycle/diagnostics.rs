@@ -6,6 +6,7 @@ use super::soft_max;
 use crate::config;
 use crate::diagnostics::growth::{survey, watcher};
 use crate::diagnostics::{holders, last_holder};
+use crate::scan::resident;
 
 pub fn start() {
     let config = config::get();
@@ -35,6 +36,10 @@ fn before_drain(block: usize) {
 
 /// Static destructors are about to free the caches that grew, so their histories end now.
 pub fn before_exit() {
+    if resident::is_unsettled() {
+        // If this is refused, the last check measures instead.
+        let _ = check::with_threads_stopped(Requester::Hook, &|world| resident::settle(&world));
+    }
     if config::get().growth && !survey::is_settled() {
         // If this is refused, the last check does it instead, and says that it was late.
         let _ = check::with_threads_stopped(Requester::Hook, &|world| {

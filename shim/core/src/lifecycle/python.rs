@@ -5,7 +5,7 @@ use crate::config;
 use crate::diagnostics::growth::{survey, watcher};
 use crate::python::frames;
 use crate::runtimes;
-use crate::scan::{Subject, classify};
+use crate::scan::{Subject, classify, resident};
 use crate::sys::kernel;
 use crate::threads::thread::{self, Thread};
 
@@ -24,6 +24,7 @@ pub fn before_teardown() {
     let me = kernel::tid();
     // If this is refused, the last check judges by reference counts alone.
     let _ = check::with_threads_stopped(Requester::Hook, &|world| {
+        resident::settle(&world);
         let sites = check::sites();
         if config::get().growth && !survey::is_settled() {
             survey::settle(&world, &sites);

@@ -19,6 +19,7 @@ pub mod pools;
 pub mod process_memory;
 pub mod python;
 mod references;
+pub mod resident;
 pub mod resources;
 pub mod roots;
 pub mod sites;

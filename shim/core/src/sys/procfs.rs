@@ -58,17 +58,37 @@ pub fn mappings(process: &str) -> Result<Vec<Mapping>> {
 /// which the kernel does not say counts as full.
 pub fn usage() -> Result<Vec<(Mapping, usize)>> {
     const FIELDS: [&[u8]; 4] = [b"Rss:", b"Swap:", b"Private_Hugetlb:", b"Shared_Hugetlb:"];
+    let or_full = |(mapping, used): (_, Option<_>)| (mapping, used.unwrap_or(usize::MAX));
+    Ok(sums(&FIELDS)?.into_iter().map(or_full).collect())
+}
+
+/// This process's mappings, each with its resident bytes if the kernel gives them.
+pub fn resident() -> Result<Vec<(Mapping, Option<usize>)>> {
+    sums(&[b"Rss:"]).or_else(|_| {
+        let all = mappings("thread-self")?.into_iter();
+        Ok(all.map(|mapping| (mapping, None)).collect())
+    })
+}
+
+/// The resident bytes of all mapped files and shared memory.
+pub fn resident_in_files() -> Option<usize> {
+    let text = file::read(b"/proc/thread-self/statm").ok()?;
+    let pages: usize = decimal(text.split(|&byte| byte == b' ').nth(2)?)?;
+    Some(pages * super::arch::PAGE)
+}
+
+/// Each mapping, with the sum of those of `fields` that `smaps` has for it.
+fn sums(fields: &[&[u8]]) -> Result<Vec<(Mapping, Option<usize>)>> {
     let mut all: Vec<(Mapping, Option<usize>)> = Vec::new();
     for line in file::read(b"/proc/thread-self/smaps")?.split(|&byte| byte == b'\n') {
-        let figure = FIELDS.iter().find_map(|field| line.strip_prefix(*field));
+        let figure = fields.iter().find_map(|field| line.strip_prefix(*field));
         let kibibytes = figure.and_then(|figure| decimal::<usize>(figure.strip_suffix(b"kB")?));
         match (kibibytes, all.last_mut()) {
             (Some(more), Some((_, used))) => *used.get_or_insert(0) += more << 10,
             _ => all.extend(parse_mapping(line).map(|mapping| (mapping, None))),
         }
     }
-    let or_full = |(mapping, used): (_, Option<_>)| (mapping, used.unwrap_or(usize::MAX));
-    Ok(all.into_iter().map(or_full).collect())
+    Ok(all)
 }
 
 /// The mapping that holds `address`, in a list that is in order.

@@ -185,6 +185,8 @@ impl Thread {
         let chosen = config::get().quarantine;
         let budget = chosen.unwrap_or(quarantine::DEFAULT_BYTES / share);
         let (patience, entry_count) = match (chosen, allocator::has_slabs()) {
+            // While the quarantine is long, `realloc` moves blocks that glibc would grow in place.
+            (Some(0), _) if config::get().resident => (0, quarantine::entries_for(0)),
             (Some(_), _) => (usize::MAX, quarantine::entries_for(budget)),
             (None, false) => (50_000, quarantine::entries_for(budget)),
             // Nearly all that it gets is large.
