@@ -1,7 +1,7 @@
 //! The way from dump files to reports: load, symbolize, merge into records.
 
 use crate::load;
-use crate::report::{Policy, Report};
+use crate::report::{Policy, Report, Space};
 use crate::symbolize::{SearchPaths, Symbolizer};
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 use leakshim_schema::Ending;
@@ -148,11 +148,32 @@ impl Analysis {
         of_suppressions.chain(self.symbolizer.warnings()).collect()
     }
 
+    /// A sentence for each dump that lacks something which `--fail-on` names.
+    pub fn unrecorded<'a>(&self, reports: impl Iterator<Item = &'a Report>) -> Vec<String> {
+        let mut sentences = Vec::new();
+        // An incomplete check has already said what it lacks.
+        for report in reports.filter(|report| report.is_complete()) {
+            let judged = Space::ALL
+                .into_iter()
+                .filter(|&it| it.is_system() && self.policy.judges(it));
+            for space in judged.filter(|&it| report.dump.heap(it).is_none()) {
+                let how = match space {
+                    Space::Descriptors => "without --track-fds",
+                    _ => "by an older leakshim",
+                };
+                let (path, key) = (report.path.display(), space.key());
+                sentences.push(format!("{path} cannot show {key}: it was recorded {how}."));
+            }
+        }
+        sentences
+    }
+
     /// Whether there is an error. An unchecked process or an unreadable dump counts as one.
     pub fn has_errors(&self) -> bool {
         self.reports.iter().any(|it| it.has_errors(&self.policy))
             || !self.unchecked.is_empty()
             || !self.unreadable.is_empty()
+            || !self.unrecorded(self.reports.iter()).is_empty()
     }
 }
 

@@ -10,12 +10,13 @@
 //! | `export_observed` | Gets the registers, and names a function to jump to |
 
 use leakshim_core::hooks::{
-    api, constructor, context, cuda, cxx, dl, exec, exit, locking, lsan, malloc, mapping, pools,
-    process, signal, statistics, thread, torch, unwind_tables,
+    api, constructor, context, cuda, cxx, descriptors, dl, exec, exit, locking, lsan, malloc,
+    mapping, pools, process, signal, statistics, thread, torch, unwind_tables,
 };
 use leakshim_core::{
     PrivateHeap, export_answered, export_observed, export_or_defer, export_plain,
-    export_with_caller, jump_with_tag, numbered_stubs, with_driver_functions,
+    export_with_caller, jump_with_tag, numbered_stubs, with_descriptor_functions,
+    with_driver_functions,
 };
 
 #[global_allocator]
@@ -62,10 +63,11 @@ each! { export_with_caller 3, cxx:
 
 export_answered!("mmap", mapping::mmap);
 export_answered!("mmap64", mapping::mmap);
+each! { export_answered, mapping: mremap }
 each! { export_observed, mapping: munmap }
 each! { export_with_caller 1, mapping: brk, sbrk }
 
-each! { export_answered, thread: pthread_create }
+each! { export_answered, thread: pthread_create, thrd_create }
 each! { export_observed, thread:
     pthread_join, pthread_tryjoin_np, pthread_timedjoin_np, pthread_clockjoin_np, pthread_detach,
     thrd_join, thrd_detach
@@ -81,9 +83,18 @@ export_observed!("_exit", process::exit_now);
 export_observed!("_Exit", process::exit_now);
 each! { export_plain, process: daemon }
 each! { export_observed, exec:
-    execv, execve, execvp, execvpe, execveat, fexecve, execl, execle, execlp, system, popen, fork,
+    execv, execve, execvp, execvpe, execveat, fexecve, execl, execle, execlp, system, fork,
     posix_spawn, posix_spawnp
 }
+
+macro_rules! export_descriptor_functions {
+    (opens {$($($opener:ident)|+ => $gives:expr $(, if $filter:ident)?;)*}
+     closes {$($closer:ident => $closes:expr;)*}) => {
+        each! { export_observed, descriptors: syscall, popen, $($($opener,)+)* $($closer),* }
+    };
+}
+
+with_descriptor_functions!(export_descriptor_functions);
 
 each! { export_observed, dl: dlopen, dlmopen, dlclose, dlsym, dlvsym }
 each! { export_observed, unwind_tables:

@@ -6,7 +6,7 @@ use crate::launch::{ShimSettings, Watched};
 use crate::pipeline::{Analysis, AnalysisOptions};
 use crate::render::verdict::{junit, sarif, text};
 use crate::render::{self, Format, OutputOptions, Presentation, Stream, WriteVerdict};
-use crate::report::LeakCheck;
+use crate::report::{LeakCheck, Space};
 use crate::{load, signal_name};
 use anyhow::{Result, anyhow, ensure};
 use std::ffi::OsString;
@@ -116,6 +116,7 @@ fn gate(arguments: &Arguments) -> Result<Outcome> {
     let settings = arguments.settings.clone();
     let settings = settings.deep_enough_for(analysis_options.policy.num_callers);
     let settings = settings.with_growth_if(arguments.rules.fail_on_growth.is_some());
+    let settings = settings.with_descriptors_if(analysis_options.policy.judges(Space::Descriptors));
     let mut run = Watched::run(&arguments.command, settings, arguments.marks_in.as_deref())?;
     run.settle(arguments.wait, |process| {
         arguments.rules.allows(process) || arguments.rules.ignores(process)

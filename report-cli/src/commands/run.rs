@@ -4,6 +4,7 @@ use crate::escape::complain;
 use crate::launch::{self, Descendants, ShimSettings};
 use crate::pipeline::AnalysisOptions;
 use crate::render::{self, Format, OutputOptions, Stream};
+use crate::report::Space;
 use anyhow::Result;
 use std::ffi::OsString;
 use std::process::{ExitCode, ExitStatus};
@@ -28,6 +29,8 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let num_callers = arguments.analysis_options.policy.num_callers;
     let settings = arguments.settings.clone().deep_enough_for(num_callers);
     let settings = settings.keeping_snapshots();
+    let policy = &arguments.analysis_options.policy;
+    let settings = settings.with_descriptors_if(policy.judges(Space::Descriptors));
     let descendants = match arguments.error_exitcode {
         0 => Descendants::Reported,
         _ => Descendants::Judged,

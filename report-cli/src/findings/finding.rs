@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub struct Finding<'a> {
     /// Never empty. Leaks come before errors, owners before what they hold, and large before small.
+    /// Mappings, threads and descriptors come last.
     pub sites: Vec<Site<'a>>,
 }
 
@@ -38,7 +39,13 @@ impl<'a> Finding<'a> {
                 Evidence::Leak(_, record, part) => (Some(record.kind), part.indirect_bytes),
                 _ => (None, 0),
             };
-            Reverse((kind, bytes.saturating_add(indirect_bytes), blocks))
+            let is_memory = !site.space().is_some_and(Space::is_system);
+            Reverse((
+                is_memory,
+                kind,
+                bytes.saturating_add(indirect_bytes),
+                blocks,
+            ))
         });
         Self { sites }
     }

@@ -1,6 +1,7 @@
 //! The rules by which sites have one cause. Each rule gives a site a key, and sites that share any
 //! key are joined. When in doubt a rule keeps sites apart, since a merged fault would be overlooked.
 
+use super::companions::Companions;
 use super::site::{Evidence, Site};
 use crate::report::attribution::{Attribution, Place};
 use crate::report::causes::Cause;
@@ -52,8 +53,12 @@ pub fn causes(sites: &mut [Site<'_>], policy: &Policy) -> Vec<usize> {
     let (mut sets, mut numbers) = (UnionFind::new(sites.len()), 0..);
     for sites in sites.chunk_by(|one, other| one.process == other.process) {
         let mut rules = Rules::new(sites, policy, &faulty_types);
+        let companions = Companions::among(sites, policy);
         for (site, number) in sites.iter().zip(&mut numbers) {
-            for key in rules.keys(site) {
+            let with_block = companions
+                .line_of(site)
+                .map(|line| Key::Line(Kind::Definite, line));
+            for key in rules.keys(site).into_iter().chain(with_block) {
                 sets.join(number, key);
             }
         }

@@ -3,6 +3,7 @@
 //! A [`Site`] is what one process leaked or did wrong from one stack, in one test. [`causes`] numbers
 //! the sites so that those with one cause are equal, and a [`Finding`] is some sites of one cause.
 
+mod companions;
 mod finding;
 mod join;
 mod site;

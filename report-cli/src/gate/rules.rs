@@ -14,9 +14,6 @@ pub struct Rules {
     /// Fail on memory that keeps growing, even if it is freed at exit; implies --growth
     #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "kept")]
     pub fail_on_growth: Option<FailOnGrowth>,
-    /// Also fail on these, which are otherwise notes
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    pub fail_on: Vec<FailOn>,
     /// Judge the system's shell utilities and build tools among the descendants too, and the
     /// few small objects that installed Python packages lose
     #[arg(long)]
@@ -31,12 +28,6 @@ pub struct Rules {
     /// it starts (repeatable)
     #[arg(long, value_name = "PATTERN")]
     pub ignore_program: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
-pub enum FailOn {
-    /// A process that died of SIGSEGV, SIGABRT or the like
-    Crash,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]

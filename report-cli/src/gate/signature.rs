@@ -36,7 +36,7 @@ impl Subject {
         match self {
             Self::Error(_) => format!("{blocks} times"),
             Self::Leak(space, _) => match space.info().unit {
-                Unit::Bytes => format!("{bytes} bytes in {blocks} blocks"),
+                Unit::Bytes { .. } => format!("{bytes} bytes in {blocks} blocks"),
                 Unit::Count { plural, .. } => format!("{blocks} {plural}"),
             },
         }

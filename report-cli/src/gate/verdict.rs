@@ -3,7 +3,7 @@
 use super::baseline::Baseline;
 use super::comparison::{self, BaselineState, Comparison};
 use super::packages;
-use super::rules::{FailOn, FailOnGrowth, Rules};
+use super::rules::{FailOnGrowth, Rules};
 use super::signature::{LeakClass, Signature, Subject};
 use super::tools::Tools;
 use crate::findings::{self, Evidence, Finding, Site};
@@ -112,19 +112,25 @@ impl<'a> Verdict<'a> {
                 "{path} cannot show growth: it was recorded without --growth."
             ));
         }
+        let unrecorded = analysis.unrecorded(reports.iter().copied());
+        verdict.obstacles.extend(unrecorded);
         verdict.judge(analysis, rules, baseline);
         verdict
     }
 
     fn judge(&mut self, analysis: &Analysis, rules: &Rules, baseline: Option<&Baseline>) {
         let policy = &analysis.policy;
-        let is_wanted =
-            |space, kind| fails(space, kind, policy, rules) || policy.shows(space, kind);
+        let is_wanted = |space: Space, kind| {
+            let is_note = !policy.judges(space) && kind >= Kind::Indirect;
+            is_note || fails(space, kind, policy, rules) || policy.shows(space, kind)
+        };
         let mut sites = findings::sites(self.reports, is_wanted);
         // Growth that nothing holds is judged as the leak that it is, unless that kind is let pass.
         sites.retain(|site| match site.evidence {
             Evidence::Growth(_, it) => !it.leak.is_some_and(|kind| {
-                fails(it.space, kind, policy, rules) || rules.fail_on_growth.is_none()
+                fails(it.space, kind, policy, rules)
+                    || rules.fail_on_growth.is_none()
+                    || !policy.judges(it.space)
             }),
             _ => true,
         });
@@ -156,7 +162,12 @@ impl<'a> Verdict<'a> {
         self.gone = comparison.gone;
 
         let (mut states, mut groups) = (comparison.states.into_iter(), BTreeMap::new());
+        let mut notes = Vec::new();
         for ((site, mut standing), cause) in sites.into_iter().zip(standings).zip(causes) {
+            if standing == Standing::Shown && site.space().is_some_and(Space::is_system) {
+                notes.push((site, cause));
+                continue;
+            }
             let state = (standing == Standing::Fails)
                 .then(|| states.next()?)
                 .flatten();
@@ -174,6 +185,14 @@ impl<'a> Verdict<'a> {
             } else {
                 *worst
             };
+        }
+        // A lost `DIR` and its descriptor are one finding, although only the block is judged.
+        for (site, cause) in notes {
+            let mut alike = groups.range((cause, Standing::Fails)..=(cause, Standing::Shown));
+            let key = alike
+                .next()
+                .map_or((cause, Standing::Shown), |(&key, _)| key);
+            groups.entry(key).or_default().0.push(site);
         }
         let findings = groups
             .into_iter()
@@ -256,17 +275,18 @@ fn fails(space: Space, kind: Kind, policy: &Policy, rules: &Rules) -> bool {
         .filter(|_| space.info().is_cuda)
     {
         Some(kinds) => kinds.contains(kind),
-        None => policy.is_error(kind),
+        None => policy.is_error(space, kind),
     }
 }
 
 /// A site's standing before the baseline and the budgets are applied.
 fn standing(site: &Site<'_>, tools: &Tools, policy: &Policy, rules: &Rules) -> Standing {
     let fails = match site.evidence {
-        Evidence::Crash(_) => rules.fail_on.contains(&FailOn::Crash),
+        Evidence::Crash(_) => policy.fails_on_crash(),
         _ if tools.excuse(site) => return Standing::OfTool,
         Evidence::Leak(space, record, _) => fails(space, record.kind, policy, rules),
         Evidence::Error(..) => true,
+        Evidence::Growth(_, site) if !policy.judges(site.space) => false,
         Evidence::Growth(holder, _) => match holder.fate {
             Fate::Kept | Fate::Lost => rules.fail_on_growth.is_some(),
             Fate::Freed => rules.fail_on_growth == Some(FailOnGrowth::All),

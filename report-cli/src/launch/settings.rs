@@ -101,6 +101,14 @@ const SETTINGS: &[Setting] = &[
         validate: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
     },
     Setting {
+        flag: "track-fds",
+        variable: settings::TRACK_FDS,
+        value_name: "1|0",
+        help: "List the file descriptors that were never closed, with where each was opened",
+        alone: Some("1"),
+        validate: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
         flag: "signal",
         variable: settings::SIGNAL,
         value_name: "NAME",
@@ -193,9 +201,16 @@ impl ShimSettings {
         self
     }
 
-    pub fn with_growth_if(mut self, is_needed: bool) -> Self {
-        self.0
-            .extend(is_needed.then(|| (settings::GROWTH, "1".into())));
+    pub fn with_growth_if(self, is_needed: bool) -> Self {
+        self.switched_on_if(settings::GROWTH, is_needed)
+    }
+
+    pub fn with_descriptors_if(self, is_needed: bool) -> Self {
+        self.switched_on_if(settings::TRACK_FDS, is_needed)
+    }
+
+    fn switched_on_if(mut self, variable: &'static str, is_needed: bool) -> Self {
+        self.0.extend(is_needed.then(|| (variable, "1".into())));
         self
     }
 

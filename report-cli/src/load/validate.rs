@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use leakshim_schema::python::Splice;
-use leakshim_schema::{Dump, Frame, HeldFrom, SiteAmount};
+use leakshim_schema::{Dump, Frame, HeldFrom, Opener, SiteAmount};
 
 /// A report repeats a path for each frame, and a function's name for each record. This is room for
 /// the longest path that can be opened, even if no byte of it is UTF-8.
@@ -61,6 +61,14 @@ pub fn dump(dump: &Dump) -> Result<()> {
             add(&mut bytes, record.bytes)?;
             add(&mut bytes, record.indirect_bytes)?;
             add(&mut count, record.blocks.max(1))?;
+        }
+    }
+    for threads in &dump.thread_stacks {
+        stack(threads.stack)?;
+    }
+    for descriptor in &dump.open_descriptors {
+        if let Opener::Program(index) = descriptor.opener {
+            stack(index)?;
         }
     }
     for buffers in &dump.unchecked_buffers {

@@ -32,7 +32,7 @@ fn changed(space: Space, sides: &[Side; 2]) -> String {
     let blocks = format!("{} ({})", Commas(blocks), signed(gain.1));
     match space.info().unit {
         Unit::Count { plural, .. } => format!("{blocks} {plural}"),
-        Unit::Bytes => format!(
+        Unit::Bytes { .. } => format!(
             "{} ({}) bytes in {blocks} blocks",
             Commas(bytes),
             signed(gain.0)

@@ -33,7 +33,7 @@ pub struct RenderOptions {
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Pictures")]
 pub struct PictureOptions {
-    /// The memory that massif and folded show [default: host for massif, all bytes for folded]
+    /// The memory that massif and folded show [default: host for massif, host, device and pinned for folded]
     #[arg(long = "memory", value_name = "KIND", value_parser = space_parser())]
     pub space: Option<Space>,
     /// The moment that folded shows [default: running with --growth, else end]
@@ -63,4 +63,6 @@ pub struct Invocation {
     pub words: Vec<String>,
     pub user_comment: Option<String>,
     pub elapsed: Duration,
+    /// `--track-fds=all`
+    pub lists_all_descriptors: bool,
 }

@@ -45,7 +45,10 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     }
     writer.status("FINISHED", elapsed.unwrap_or_default())?;
     for section in document.reports.iter().flat_map(|report| &report.sections) {
-        for record in section.shown(policy) {
+        for record in section
+            .shown(policy)
+            .filter(|_| policy.judges(section.space))
+        {
             writer.leak(section, record, policy)?;
         }
     }

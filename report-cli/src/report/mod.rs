@@ -17,6 +17,7 @@ mod process;
 mod records;
 pub mod resident;
 mod suppress;
+pub mod system;
 
 pub use cuda::describe as describe_resource;
 pub use errors::Error;

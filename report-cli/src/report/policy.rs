@@ -30,6 +30,18 @@ pub enum LeakCheck {
     Full,
 }
 
+#[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
+pub enum FailOn {
+    /// A process that died of SIGSEGV, SIGABRT or the like
+    Crash,
+    /// Lost memory from mmap
+    Mappings,
+    /// Threads that ended and were never joined or detached
+    Threads,
+    /// File descriptors that were never closed; implies --track-fds
+    Descriptors,
+}
+
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Records")]
 pub struct Policy {
@@ -50,6 +62,9 @@ pub struct Policy {
     #[arg(long, value_name = "KINDS", default_value = "definite,possible")]
     #[arg(default_value_if("format", "brief", "definite,indirect"))]
     pub errors_for_leak_kinds: Kinds,
+    /// Also fail on these, which are otherwise notes
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub fail_on: Vec<FailOn>,
     /// Merge records that agree in 2 frames, in 4, or in all
     #[arg(long, value_name = "LEVEL", default_value = "high")]
     pub leak_resolution: Resolution,
@@ -81,11 +96,33 @@ impl Policy {
             true => Kinds::ALL,
             false => Kinds::DEFAULT,
         };
-        self.leak_check == LeakCheck::Full && self.show_leak_kinds.unwrap_or(default).contains(kind)
+        // A thread that is still running, or a descriptor that is ignored, is no leak of any kind.
+        let exists = space.info().unreleased.is_none() || kind == Kind::Definite;
+        let kinds = self.show_leak_kinds.unwrap_or(default);
+        self.leak_check == LeakCheck::Full && kinds.contains(kind) && exists
     }
 
-    pub fn is_error(&self, kind: Kind) -> bool {
-        self.leak_check == LeakCheck::Full && self.errors_for_leak_kinds.contains(kind)
+    pub fn is_error(&self, space: Space, kind: Kind) -> bool {
+        let counts = match space.info().unreleased {
+            Some(_) => kind == Kind::Definite,
+            None => self.errors_for_leak_kinds.contains(kind),
+        };
+        self.leak_check == LeakCheck::Full && counts && self.judges(space)
+    }
+
+    /// False where its leaks and its growth are only notes.
+    pub fn judges(&self, space: Space) -> bool {
+        let name = match space {
+            Space::Host | Space::Device | Space::Pinned | Space::Handles => return true,
+            Space::Mappings => FailOn::Mappings,
+            Space::Threads => FailOn::Threads,
+            Space::Descriptors => FailOn::Descriptors,
+        };
+        self.fail_on.contains(&name)
+    }
+
+    pub fn fails_on_crash(&self) -> bool {
+        self.fail_on.contains(&FailOn::Crash)
     }
 
     /// How many frames must agree for two stacks to be the same.

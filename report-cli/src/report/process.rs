@@ -4,10 +4,10 @@ use super::causes::{self, Cause, Explained, is_explicable};
 use super::resident::Resident;
 use super::{
     Amount, Error, LossRecord, Policy, Section, Space, Suppression, SuppressionFile, cuda, cycles,
-    errors, growth, holders,
+    errors, growth, holders, system,
 };
 use crate::symbolize::{Stack, StackKey, Stacks};
-use leakshim_schema::{Dump, Ending};
+use leakshim_schema::{Dump, Ending, Kind};
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -18,8 +18,9 @@ pub struct Report {
     pub path: PathBuf,
     /// The dump as it was read, for the process, its ending and its caveats.
     pub dump: Dump,
-    /// The host's, and then those of the driver's that the dump has.
+    /// The host's, and then the others that the dump has anything of.
     pub sections: Vec<Section>,
+    pub system: system::Details,
     pub errors: Vec<Error>,
     pub unchecked_buffers: Vec<cuda::UncheckedBuffers>,
     /// What `--growth` recorded.
@@ -91,7 +92,9 @@ impl Report {
         }
         let policy = &*policy;
         let section = |(space, heap)| Section::new(space, heap, &dump, stacks, policy);
-        let sections: Vec<Section> = dump.heaps().map(section).collect();
+        let heaps = dump.heaps();
+        let heaps = heaps.filter(|(space, heap)| !space.is_system() || !heap.records.is_empty());
+        let sections: Vec<Section> = heaps.map(section).collect();
         let (growth, holders) = (
             dump.growth.as_ref(),
             holders::Holders::new(&dump, stacks, policy),
@@ -105,6 +108,7 @@ impl Report {
             causes: causes::collect(&dump, &sections, stacks, policy),
             cycles: cycles::collect(&dump, stacks),
             crash: Crash::of(&dump, stacks),
+            system: system::Details::new(&dump, stacks),
             sections,
             unchecked_buffers: cuda::unchecked_buffers(&dump, stacks, policy.num_callers),
             errors: errors::collect(&dump, stacks, policy),
@@ -119,8 +123,10 @@ impl Report {
 
     /// Counts as Memcheck does. An incomplete check is one more error, so it never reads as clean.
     pub fn error_summary(&self, policy: &Policy) -> ErrorSummary {
-        let records = self.sections.iter().flat_map(|section| &section.records);
-        let leaks = records.filter(|record| policy.is_error(record.kind));
+        let leaks = self.sections.iter().flat_map(|section| {
+            let records = section.records.iter();
+            records.filter(|record| policy.is_error(section.space, record.kind))
+        });
         let leaks = leaks.map(|record| (1, record.suppressed.is_some()));
         let errors = self
             .errors
@@ -143,6 +149,17 @@ impl Report {
 
     pub fn has_errors(&self, policy: &Policy) -> bool {
         self.error_summary(policy).found.contexts > 0
+            || self.crash.is_some() && policy.fails_on_crash()
+    }
+
+    /// Whether all memory was freed, and nothing else leaked. A mapping that the program keeps is no
+    /// leak, and nor is a thread that is still running.
+    pub fn has_no_possible_leak(&self) -> bool {
+        let is_clean = |section: &Section| {
+            let is_kept = |kind| section.space.is_system() && kind == Kind::Reachable;
+            section.records.iter().all(|record| is_kept(record.kind))
+        };
+        self.is_complete() && self.sections.iter().all(is_clean)
     }
 
     pub fn shown_errors(&self) -> impl Iterator<Item = &Error> {

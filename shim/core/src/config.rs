@@ -24,6 +24,7 @@ pub struct Config {
     pub explain: bool,
     /// The resident set is measured, so the heap must be laid out as it would be without the shim.
     pub resident: bool,
+    pub track_fds: bool,
     /// The signal that asks for a snapshot.
     pub signal: Option<i32>,
     pub soft_max: Option<u64>,
@@ -49,6 +50,7 @@ static DEFAULT: Config = Config {
     growth: false,
     explain: false,
     resident: false,
+    track_fds: false,
     signal: None,
     soft_max: None,
     guards: Guards::Off,
@@ -92,6 +94,7 @@ pub fn load() {
         python: read_text(settings::PYTHON, settings::parse_python) != Some(false),
         growth: read_text(settings::GROWTH, settings::parse_switch).unwrap_or_default(),
         explain: read_text(settings::EXPLAIN, settings::parse_switch).unwrap_or_default(),
+        track_fds: read_text(settings::TRACK_FDS, settings::parse_switch).unwrap_or_default(),
         signal: read_text(settings::SIGNAL, settings::parse_signal),
         soft_max: read_text(settings::SOFT_MAX, settings::parse_limit),
         guards: read_text(settings::GUARD, settings::parse_guards).unwrap_or_default(),

@@ -2,8 +2,8 @@
 
 use crate::python::Python;
 use crate::{
-    Cycle, Ending, Error, Frame, Growth, Heap, Holder, HolderIndex, Loss, Module, Pressure,
-    Process, Space, Stack, StackIndex, UncheckedBuffers,
+    Cycle, Descriptor, Ending, Error, Frame, Growth, Heap, Holder, HolderIndex, Loss, Module,
+    Pressure, Process, Space, Stack, StackIndex, ThreadStacks, UncheckedBuffers,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -62,6 +62,20 @@ pub struct Dump {
     /// Driver handles. A record's `blocks` counts handles, and its `bytes` is zero.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handles: Option<Heap>,
+    /// The program's own mappings. Absent only if they were not checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mappings: Option<Heap>,
+    /// Joinable threads: `definite` if they have ended, and otherwise `reachable`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threads: Option<Heap>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub thread_stacks: Vec<ThreadStacks>,
+    /// Under `LEAKSHIM_TRACK_FDS`, those that the program opened and did not close.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub descriptors: Option<Heap>,
+    /// The same one by one, with all others that were open.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub open_descriptors: Vec<Descriptor>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<Error>,
     /// Device buffers that `LEAKSHIM_GUARD` or `LEAKSHIM_POISON` could not cover.
@@ -100,6 +114,9 @@ impl Dump {
             Space::Device => self.device.as_ref(),
             Space::Pinned => self.pinned.as_ref(),
             Space::Handles => self.handles.as_ref(),
+            Space::Mappings => self.mappings.as_ref(),
+            Space::Threads => self.threads.as_ref(),
+            Space::Descriptors => self.descriptors.as_ref(),
         }
     }
 
@@ -109,6 +126,9 @@ impl Dump {
             Space::Device => self.device = Some(heap),
             Space::Pinned => self.pinned = Some(heap),
             Space::Handles => self.handles = Some(heap),
+            Space::Mappings => self.mappings = Some(heap),
+            Space::Threads => self.threads = Some(heap),
+            Space::Descriptors => self.descriptors = Some(heap),
         }
     }
 

@@ -19,6 +19,7 @@ mod resident;
 pub mod settings;
 mod space;
 mod stack;
+mod system;
 
 pub use cuda::{BadFree, CudaDetails, Damage, Nvidia, Origin, Resource, UncheckedBuffers};
 use defaults::is_default;
@@ -32,3 +33,4 @@ pub use process::{Ending, Process, Reason, Snapshot};
 pub use resident::{Pin, Resident, ResidentFigures, ResidentParts};
 pub use space::{Space, SpaceInfo, Unit};
 pub use stack::{Frame, Module, Stack, StackIndex};
+pub use system::{Descriptor, Opener, ThreadStacks};

@@ -11,6 +11,7 @@ pub const KEEP_GOING: &str = "LEAKSHIM_KEEP_GOING";
 pub const GROWTH: &str = "LEAKSHIM_GROWTH";
 pub const EXPLAIN: &str = "LEAKSHIM_EXPLAIN";
 pub const RESIDENT: &str = "LEAKSHIM_RESIDENT";
+pub const TRACK_FDS: &str = "LEAKSHIM_TRACK_FDS";
 pub const SIGNAL: &str = "LEAKSHIM_SIGNAL";
 pub const SOFT_MAX: &str = "LEAKSHIM_SOFT_MAX";
 pub const GUARD: &str = "LEAKSHIM_GUARD";

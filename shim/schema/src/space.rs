@@ -16,6 +16,9 @@ pub enum Space {
     Device,
     Pinned,
     Handles,
+    Mappings,
+    Threads,
+    Descriptors,
 }
 
 /// What a kind of resource is called, and how it is measured.
@@ -41,12 +44,14 @@ pub struct SpaceInfo {
     /// The CUDA driver hands it out. Records of every leak kind are then shown by default, and
     /// `--errors-for-device-leak-kinds` applies.
     pub is_cuda: bool,
+    /// Where no pointer decides the verdict, what is said of those that were leaked.
+    pub unreleased: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Unit {
     /// "4,096 bytes in 2 blocks"
-    Bytes,
+    Bytes { plural: &'static str },
     /// "2 handles". An [`Amount`](crate::Amount) has the count in `blocks`, and no bytes.
     Count {
         singular: &'static str,
@@ -54,9 +59,24 @@ pub enum Unit {
     },
 }
 
+impl Unit {
+    const BLOCKS: Self = Self::Bytes { plural: "blocks" };
+}
+
 impl Space {
     /// In the order of the variants, which is that of a report's sections.
-    pub const ALL: [Self; 4] = [Self::Host, Self::Device, Self::Pinned, Self::Handles];
+    pub const ALL: [Self; 7] = [
+        Self::Host,
+        Self::Device,
+        Self::Pinned,
+        Self::Handles,
+        Self::Mappings,
+        Self::Threads,
+        Self::Descriptors,
+    ];
+
+    /// Those that the C API knows, by their numbers there.
+    pub const IN_C_API: [Self; 4] = [Self::Host, Self::Device, Self::Pinned, Self::Handles];
 
     pub const fn info(self) -> SpaceInfo {
         match self {
@@ -69,8 +89,9 @@ impl Space {
                 usage_heading: "HEAP SUMMARY",
                 leak_heading: "LEAK SUMMARY",
                 page_heading: "Host heap",
-                unit: Unit::Bytes,
+                unit: Unit::BLOCKS,
                 is_cuda: false,
+                unreleased: None,
             },
             Self::Device => SpaceInfo {
                 key: "device",
@@ -81,8 +102,9 @@ impl Space {
                 usage_heading: "DEVICE SUMMARY",
                 leak_heading: "DEVICE LEAK SUMMARY",
                 page_heading: "Device",
-                unit: Unit::Bytes,
+                unit: Unit::BLOCKS,
                 is_cuda: true,
+                unreleased: None,
             },
             Self::Pinned => SpaceInfo {
                 key: "pinned",
@@ -93,8 +115,9 @@ impl Space {
                 usage_heading: "PINNED SUMMARY",
                 leak_heading: "PINNED LEAK SUMMARY",
                 page_heading: "Pinned",
-                unit: Unit::Bytes,
+                unit: Unit::BLOCKS,
                 is_cuda: true,
+                unreleased: None,
             },
             Self::Handles => SpaceInfo {
                 key: "handles",
@@ -110,8 +133,59 @@ impl Space {
                     plural: "handles",
                 },
                 is_cuda: true,
+                unreleased: None,
+            },
+            Self::Mappings => SpaceInfo {
+                key: "mappings",
+                section_key: "mappings",
+                noun: "mapped memory",
+                name: "mapped memory",
+                description: "memory from mmap",
+                usage_heading: "MAPPING SUMMARY",
+                leak_heading: "MAPPING SUMMARY",
+                page_heading: "Mappings",
+                unit: Unit::Bytes { plural: "mappings" },
+                is_cuda: false,
+                unreleased: None,
+            },
+            Self::Threads => SpaceInfo {
+                key: "threads",
+                section_key: "threads",
+                noun: "thread",
+                name: "threads",
+                description: "threads that were never joined",
+                usage_heading: "THREAD SUMMARY",
+                leak_heading: "THREAD SUMMARY",
+                page_heading: "Threads",
+                unit: Unit::Count {
+                    singular: "thread",
+                    plural: "threads",
+                },
+                is_cuda: false,
+                unreleased: Some("ended and were never joined or detached"),
+            },
+            Self::Descriptors => SpaceInfo {
+                key: "descriptors",
+                section_key: "descriptors",
+                noun: "descriptor",
+                name: "descriptors",
+                description: "file descriptors that were never closed",
+                usage_heading: "FILE DESCRIPTORS",
+                leak_heading: "FILE DESCRIPTORS",
+                page_heading: "Descriptors",
+                unit: Unit::Count {
+                    singular: "descriptor",
+                    plural: "descriptors",
+                },
+                is_cuda: false,
+                unreleased: Some("were never closed"),
             },
         }
+    }
+
+    /// The operating system hands it out. Its leaks are notes unless `--fail-on` names it.
+    pub const fn is_system(self) -> bool {
+        matches!(self, Self::Mappings | Self::Threads | Self::Descriptors)
     }
 
     pub const fn key(self) -> &'static str {
@@ -123,7 +197,7 @@ impl Space {
     }
 
     pub const fn has_bytes(self) -> bool {
-        matches!(self.info().unit, Unit::Bytes)
+        matches!(self.info().unit, Unit::Bytes { .. })
     }
 }
 

@@ -123,6 +123,7 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
         words: std::iter::once(lossy(name)).chain(words).collect(),
         user_comment: options.user_comment.clone(),
         elapsed: start.elapsed(),
+        lists_all_descriptors: false,
     });
 
     let status = finished.status;

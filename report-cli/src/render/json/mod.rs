@@ -7,11 +7,14 @@ mod stack;
 use super::text::section::headline;
 use super::{Document, Output};
 use crate::pipeline::Unchecked;
+use crate::report::system::StackCost;
 use crate::report::{
     Amount, Error, ErrorSummary, KINDS, LossRecord, Merged, Policy, Report, Section, Space,
     Suppression, Use, kind_name,
 };
-use leakshim_schema::{Damage, Ending, Heuristic, Kind, Process, Resource, Verification};
+use leakshim_schema::{
+    Damage, Descriptor, Ending, Heuristic, Kind, Process, Resource, Verification,
+};
 use serde::Serialize;
 use stack::Hex;
 pub use stack::StackJson;
@@ -133,7 +136,7 @@ struct SectionJson<'a> {
     records: Vec<RecordJson<'a>>,
 }
 
-fn section<'a>(report: &Report, section: &'a Section, policy: &'a Policy) -> SectionJson<'a> {
+fn section<'a>(report: &'a Report, section: &'a Section, policy: &'a Policy) -> SectionJson<'a> {
     let totals = KINDS
         .into_iter()
         .map(|kind| (kind_name(kind), section.total(kind)));
@@ -151,6 +154,14 @@ fn section<'a>(report: &Report, section: &'a Section, policy: &'a Policy) -> Sec
             .shown(policy)
             .map(|shown| RecordJson {
                 held_by: diagnostics::paths(&report.holders.of_record(shown)),
+                thread_stacks: report.system.stack_cost(section.space, &shown.parts),
+                descriptors: Vec::from_iter(
+                    (report
+                        .system
+                        .descriptors(section.space, &shown.parts)
+                        .into_iter())
+                    .map(DescriptorJson::of),
+                ),
                 ..record(section, shown, policy)
             })
             .collect(),
@@ -184,6 +195,10 @@ struct RecordJson<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     held_by: Vec<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    thread_stacks: Option<StackCost>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    descriptors: Vec<DescriptorJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     suppression: Option<String>,
 }
 
@@ -191,7 +206,7 @@ fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> Rec
     RecordJson {
         number: record.number,
         kind: record.kind,
-        is_error: policy.is_error(record.kind),
+        is_error: policy.is_error(section.space, record.kind),
         message: headline(section, record),
         direct: record.direct,
         indirect_bytes: record.indirect_bytes,
@@ -204,9 +219,29 @@ fn record<'a>(section: &Section, record: &'a LossRecord, policy: &Policy) -> Rec
         owner: record.cuda.owner.as_ref().map(StackJson),
         stack: StackJson(&record.stack),
         held_by: Vec::new(),
+        thread_stacks: None,
+        descriptors: Vec::new(),
         suppression: record
             .generated_suppression(policy)
             .map(|entry| entry.to_string()),
+    }
+}
+
+#[derive(Serialize)]
+struct DescriptorJson<'a> {
+    number: u32,
+    target: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    family: Option<&'a str>,
+}
+
+impl<'a> DescriptorJson<'a> {
+    fn of(descriptor: &'a Descriptor) -> Self {
+        Self {
+            number: descriptor.number,
+            target: &descriptor.target,
+            family: descriptor.family.as_deref(),
+        }
     }
 }
 

@@ -13,11 +13,13 @@ use std::io::{self, Write};
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     super::warn_of_unchecked(document);
     let options = &document.options.picture;
-    // A count, as of handles, cannot be added to bytes.
+    // A count, as of handles, cannot be added to bytes, and reserved addresses would dwarf the rest.
     let is_chosen = |space: Space| {
         options
             .space
-            .map_or(space.has_bytes(), |chosen| chosen == space)
+            .map_or(space.has_bytes() && !space.is_system(), |chosen| {
+                chosen == space
+            })
     };
     let mut lines = BTreeMap::<String, u64>::new();
     for report in &document.reports {

@@ -2,6 +2,7 @@
 
 use super::log::{Commas, FrameText, Log};
 use super::section::{self, amount};
+use super::system_remarks;
 use crate::escape::Escaped;
 use crate::render::colour::Style;
 use crate::report::causes::{Cause, Explained, FreedHolder};
@@ -51,6 +52,9 @@ pub fn records(
         )?;
         log.stack(&record.stack)?;
         log.related(record.cuda.related())?;
+        if let Some(remark) = system_remarks::of_record(report, section.space, record) {
+            log.line(format_args!(" {remark}"))?;
+        }
         if let Some(cause) = cause {
             other_sites(log, section.space, &members)?;
             last_holders(log, cause, &parts, &members)?;
@@ -204,6 +208,7 @@ pub fn describe(path: &Path) -> String {
     let (info, blocks) = (end.space.info(), Commas(end.live.blocks));
     let bytes = match end.space {
         Space::Host => "bytes".to_owned(),
+        Space::Mappings => "mapped bytes".to_owned(),
         _ => format!("{} bytes", info.noun),
     };
     let amount = match (info.unit, end.each()) {

@@ -53,8 +53,8 @@ fn handles(noun: &str, count: f64) -> String {
 pub fn site_headline(site: &GrowingSite) -> String {
     let unit = match site.space.info().unit {
         Unit::Count { plural, .. } => plural,
-        Unit::Bytes if site.gained.bytes == 0 => "blocks",
-        Unit::Bytes => "bytes",
+        Unit::Bytes { .. } if site.gained.bytes == 0 => "blocks",
+        Unit::Bytes { .. } => "bytes",
     };
     let per_step = figure(site.gain() as f64 / site.steps.max(1) as f64);
     let per_second = site
@@ -82,8 +82,8 @@ fn gains(holder: &GrowingHolder, steps: u64) -> String {
             Unit::Count { singular, .. } => {
                 handles(resource.map_or(singular, describe_resource), blocks)
             }
-            Unit::Bytes if sum.bytes == 0 => handles("empty block", blocks),
-            Unit::Bytes => format!("{} bytes{}", figure(bytes), of_space(space)),
+            Unit::Bytes { .. } if sum.bytes == 0 => handles("empty block", blocks),
+            Unit::Bytes { .. } => format!("{} bytes{}", figure(bytes), of_space(space)),
         }
     }));
     match (words.pop().unwrap_or_default(), words.is_empty()) {

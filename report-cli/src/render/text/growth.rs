@@ -120,7 +120,7 @@ fn peaks(log: &mut Log<'_, '_>, growth: &Growth) -> io::Result<()> {
         let live = amount(space, peak.total(space));
         let (noun, its) = match space.info().unit {
             Unit::Count { plural, .. } => (plural, "their"),
-            Unit::Bytes => (space.info().noun, "its"),
+            Unit::Bytes { .. } => (space.info().noun, "its"),
         };
         log.line(format_args!(
             "   {noun} at {its} peak, {}: {live}",

@@ -1,7 +1,7 @@
 //! Many processes' reports as one, in Memcheck's form, with each site once.
 
 use super::log::{CommandLine, Commas, Log};
-use super::{explained, growing, growth, notices, section, suppressions};
+use super::{explained, growing, growth, notices, section, suppressions, system};
 use crate::escape::Escaped;
 use crate::render::colour::Style;
 use crate::render::{Document, Output};
@@ -39,8 +39,11 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     }
     for merged in &merged.sections {
         let total = &merged.total;
-        if verbose {
+        let is_system = total.space.is_system();
+        if verbose && !is_system {
             section::usage(log, total)?;
+        } else if verbose && system::has_leaks(total) {
+            system::summary(log, total, policy)?;
         }
         for record in total.shown(policy) {
             let shares = &merged.shares[record.number - 1];
@@ -54,7 +57,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
             log.blank()?;
             log.generated_suppression(record.generated_suppression(policy))?;
         }
-        if verbose && policy.leak_check != LeakCheck::No {
+        if verbose && policy.leak_check != LeakCheck::No && !is_system {
             section::leak_summary(log, total, policy)?;
         }
     }
@@ -138,7 +141,7 @@ fn error_summary(log: &mut Log<'_, '_>, merged: &Merged<'_>, policy: &Policy) ->
     };
     for section in &merged.sections {
         for (record, shares) in section.total.records.iter().zip(&section.shares) {
-            if policy.is_error(record.kind) {
+            if policy.is_error(section.total.space, record.kind) {
                 count(record.suppressed.is_some(), shares.len() as u64);
             }
         }

@@ -9,6 +9,8 @@ pub mod notices;
 pub mod resident;
 pub mod section;
 pub mod suppressions;
+pub mod system;
+pub mod system_remarks;
 
 use super::colour::Style;
 use super::options::RenderOptions;
@@ -140,6 +142,7 @@ fn process(
         notices::fatal_signal(log, number)?;
     }
     sections(log, report, policy, verbose)?;
+    system::sections(log, report, policy, options)?;
     if let Some(found) = dump
         .verification
         .filter(|found| verbose || found.disagreements > 0)
@@ -165,13 +168,8 @@ fn sections(
     policy: &Policy,
     verbose: bool,
 ) -> io::Result<()> {
-    // "No leaks are possible" must hold for the whole process, the device included.
-    let all_freed = report.is_complete()
-        && report
-            .sections
-            .iter()
-            .all(|section| section.records.is_empty());
-    for section in &report.sections {
+    let all_freed = report.has_no_possible_leak();
+    for section in report.sections.iter().filter(|it| !it.space.is_system()) {
         if verbose {
             section::usage(log, section)?;
         }

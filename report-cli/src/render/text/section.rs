@@ -20,14 +20,18 @@ pub fn verdict(kind: Kind) -> &'static str {
 pub fn amount(space: Space, Amount { bytes, blocks }: Amount) -> String {
     match space.info().unit {
         Unit::Count { plural, .. } => format!("{} {plural}", Commas(blocks)),
-        Unit::Bytes => format!("{} bytes in {} blocks", Commas(bytes), Commas(blocks)),
+        Unit::Bytes { plural } => format!("{} bytes in {} {plural}", Commas(bytes), Commas(blocks)),
     }
 }
 
 /// The line that introduces a record in every format.
 pub fn headline(section: &Section, record: &LossRecord) -> String {
+    let place = match section.space.info().unreleased {
+        Some(_) => ", in record",
+        None => " in loss record",
+    };
     format!(
-        "{} in loss record {} of {}{}",
+        "{}{place} {} of {}{}",
         amount_and_kind(
             section.space,
             record.kind,
@@ -52,7 +56,10 @@ pub fn amount_and_kind(space: Space, kind: Kind, direct: Amount, indirect_bytes:
             Commas(direct.blocks),
         ),
     };
-    format!("{amount} are {}", verdict(kind))
+    match space.info().unreleased {
+        Some(words) if kind == Kind::Definite => format!("{amount} {words}"),
+        _ => format!("{amount} are {}", verdict(kind)),
+    }
 }
 
 /// What ends a headline, such as ` (device 0) [managed memory]`. For the host it is empty, or
@@ -78,7 +85,7 @@ pub fn usage(log: &mut Log<'_, '_>, section: &Section) -> io::Result<()> {
     let bytes = Commas(section.bytes_allocated);
     let usage = match info.unit {
         Unit::Count { .. } => format!("{allocs} created, {frees} destroyed"),
-        Unit::Bytes => format!("{allocs} allocs, {frees} frees, {bytes} bytes allocated"),
+        Unit::Bytes { .. } => format!("{allocs} allocs, {frees} frees, {bytes} bytes allocated"),
     };
     log.styled(Style::Heading, format_args!("{}:", info.usage_heading))?;
     log.line(format_args!(

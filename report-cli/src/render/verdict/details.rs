@@ -7,7 +7,8 @@ use crate::findings::{Diagnosis, Evidence, Finding};
 use crate::gate::{self, BaselineState, Judged};
 use crate::number::Commas;
 use crate::render::text::log::CommandLine;
-use crate::render::text::{explained, growing, merged};
+use crate::render::text::{explained, growing, merged, system_remarks};
+use crate::report::Space;
 use crate::report::attribution::Attribution;
 use crate::report::growth::GrowingHolder;
 use crate::symbolize::{Stack, names};
@@ -90,6 +91,7 @@ impl Presentation<'_> {
         } else {
             lines.extend(self.other_lines(finding));
             lines.extend(holder(finding));
+            lines.extend(of_system(finding));
         }
         if let Evidence::Error(_, error) = finding.lead().evidence {
             lines.extend(error.whereabouts());
@@ -224,6 +226,21 @@ fn tests(finding: &Finding<'_>) -> Option<String> {
             listed(tests, MAX_TESTS)
         ),
     })
+}
+
+/// What is known of the threads and the descriptors that it has in the lead's process.
+fn of_system(finding: &Finding<'_>) -> impl Iterator<Item = String> {
+    let lead = finding.lead();
+    [Space::Threads, Space::Descriptors]
+        .into_iter()
+        .filter_map(move |space| {
+            let sites = finding.sites.iter().filter(|it| it.process == lead.process);
+            let parts = sites.filter_map(|site| match site.evidence {
+                Evidence::Leak(own, _, part) if own == space => Some(part),
+                _ => None,
+            });
+            system_remarks::of_parts(lead.report, space, &Vec::from_iter(parts))
+        })
 }
 
 /// What holds the lead's blocks.

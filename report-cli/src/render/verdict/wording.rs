@@ -27,7 +27,11 @@ pub fn rule(finding: &Finding<'_>) -> String {
 pub fn title(finding: &Finding<'_>) -> String {
     let title = match finding.lead().evidence {
         Evidence::Leak(space, record, _) => {
-            format!("{} {}", space.info().name, section::verdict(record.kind))
+            let verdict = space
+                .info()
+                .unreleased
+                .unwrap_or(section::verdict(record.kind));
+            format!("{} {verdict}", space.info().name)
         }
         Evidence::Growth(_, site) => format!("{} growing", site.space.info().name),
         Evidence::Error(..) | Evidence::Crash(_) => rule(finding).replace('-', " "),
@@ -73,7 +77,7 @@ pub fn headline(finding: &Finding<'_>) -> String {
                 _ => true,
             });
             // A count names its own unit, and the tags of device memory name the device.
-            let is_obvious = space == Space::Host
+            let is_obvious = matches!(space, Space::Host | Space::Mappings)
                 || space == Space::Device && record.device.is_some() && is_alike
                 || !space.has_bytes();
             let name = (!is_obvious).then(|| format!(" ({})", space.info().name));

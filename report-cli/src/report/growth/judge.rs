@@ -81,7 +81,11 @@ pub fn holders(
 
     let risen = (0..parts.len()).filter(|&index| parts[index].history.course.steps > 0);
     let mut found = Vec::new();
-    for members in groups(risen, |it| (&parts[it].owner, suppressions[it].is_some())) {
+    // What is only a note must not decide whether the rest of its holder grows.
+    let is_note = |index: usize| !policy.judges(parts[index].line.0);
+    for members in groups(risen, |it| {
+        (&parts[it].owner, suppressions[it].is_some(), is_note(it))
+    }) {
         for (fate, judged, companions) in judge.holder(&members) {
             let all = Vec::from_iter(judged.iter().chain(&companions).copied());
             let sites = all.iter().enumerate().map(|(position, &index)| {

@@ -36,7 +36,7 @@ const TRUNK: usize = (1 << ADDRESS_BITS) / WORD / BRANCH / LEAF;
 
 /// A note for each granule of addresses.
 static NOTES: [Lazy<Lazy<AtomicU64, LEAF>, BRANCH>; TRUNK] = [const { Lazy::new() }; TRUNK];
-/// Some note stands for a device block or a handle, of which the host's table knows nothing.
+/// Some note stands for a device block, a handle or a mapping, of which the host's table knows nothing.
 static HAS_DRIVERS: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
@@ -87,6 +87,9 @@ impl Watcher for Reader {
         if new.space == Space::Host {
             return erase(new.address);
         }
+        if is_a_number(new) {
+            return;
+        }
         HAS_DRIVERS.store(true, Relaxed);
         note_at::<true>(new.address).inspect(|note| note.store(IS_DRIVERS, Relaxed));
     }
@@ -107,6 +110,11 @@ impl Watcher for Reader {
     fn resized(&self, _: &Allocation, new: &Allocation) {
         self.allocated(new);
     }
+}
+
+/// No pointer leads to a thread or a descriptor.
+fn is_a_number(resource: &Allocation) -> bool {
+    matches!(resource.space, Space::Threads | Space::Descriptors)
 }
 
 #[inline(always)]

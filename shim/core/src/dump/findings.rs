@@ -4,7 +4,6 @@ use crate::diagnostics::diagnosis::Diagnosis;
 use crate::events::{Error, error_handler, errors};
 use crate::gaps::{self, Gap};
 use crate::heap::invalid;
-use crate::python;
 use crate::runtimes::inventory::Inventory;
 use crate::runtimes::{self, namespaces};
 use crate::scan::classify::classify;
@@ -12,12 +11,14 @@ use crate::scan::left_behind::{self, LeftBehind};
 use crate::scan::resources::{self, ResourceFindings};
 use crate::scan::sites::Sites;
 use crate::scan::stop::World;
+use crate::scan::system::SystemResources;
 use crate::scan::tally::Tally;
 use crate::scan::{self, Subject, damage, ignored, pools};
 use crate::sys::procfs::Mapping;
 use crate::sys::{lock, pages};
 use crate::threads::thread;
 use crate::unwind::budget;
+use crate::{config, python};
 use leakshim_schema::Ending;
 
 #[derive(Default)]
@@ -27,6 +28,8 @@ pub struct Findings {
     pub host: Tally,
     /// If the program has used a runtime, and its resources were classified.
     pub inventory: Option<Inventory>,
+    /// If anything was classified.
+    pub system: Option<SystemResources>,
     pub resources: ResourceFindings,
     pub errors: Vec<Error>,
     pub left_behind: LeftBehind,
@@ -94,6 +97,7 @@ impl Findings {
         pools::count(blocks, sites, &mut self.host);
         ignored::conclude(blocks, &mut self.incomplete, &mut self.notes);
         self.resources = resources::classify(subject, &self.host);
+        self.system = Some(subject.system.clone());
         if !self.errors.is_empty() {
             self.left_behind = left_behind::find(blocks, &self.resources);
         }
@@ -114,6 +118,10 @@ impl Findings {
             ));
         }
         world.add_caveats(&mut self.incomplete, &mut self.notes);
+        if config::get().track_fds && world.descriptors.is_none() {
+            self.incomplete
+                .push("the open descriptors could not be listed".into());
+        }
         if lock::is_torn() {
             let reason =
                 "the process was forked while another thread was changing the shim's records";

@@ -3,10 +3,12 @@
 use super::stacks::StackTable;
 use crate::runtimes::inventory::{self, Inventory, Item, Severity};
 use crate::scan::resources::{ResourceFindings, Verdict};
+use crate::scan::system::SystemResources;
 use crate::scan::tally::Tally;
 use crate::unwind::SiteId;
 use leakshim_schema::{
-    CudaDetails, Cycle, Dump, Ending, Heap, Record, Resource, Space, UncheckedBuffers,
+    CudaDetails, Cycle, Descriptor, Dump, Ending, Heap, Opener, Record, Resource, Space,
+    ThreadStacks, UncheckedBuffers,
 };
 use rustc_hash::FxHashMap;
 
@@ -61,35 +63,71 @@ pub fn cycles(tally: &Tally, stacks: &mut StackTable<'_>) -> Vec<Cycle> {
     cycles.collect()
 }
 
+/// `verdicts` has one for each item of `inventory`, and then one for each of the system's.
 pub fn add_resources(
-    inventory: &Inventory,
-    findings: &ResourceFindings,
+    inventory: Option<&Inventory>,
+    system: &SystemResources,
+    verdicts: &[Verdict],
     stacks: &mut StackTable<'_>,
     dump: &mut Dump,
 ) {
     let mut named = FxHashMap::default();
     let mut name = |id| *named.entry(id).or_insert_with(|| stacks.index_of(id));
-    for space in Space::ALL.into_iter().filter(|&space| space != Space::Host) {
-        let all = inventory.items.iter().zip(&findings.verdicts);
-        let own = all.filter(|(item, _)| item.allocation.space == space);
-        // A slab that is full has nothing left to list.
-        let is_full =
-            |item: &Item| item.resource == Resource::PoolSlab && item.allocation.size == 0;
-        let own: Vec<_> = own.filter(|(item, _)| !is_full(item)).collect();
-        let totals = inventory.totals[space as usize];
-        let heap = Heap {
-            allocs: totals.allocs,
-            frees: totals.allocs.saturating_sub(own.len() as u64),
-            bytes_allocated: totals.bytes_allocated,
-            records: grouped(own, &mut name),
-        };
-        // A program that has started the driver gets a device section even if it allocated nothing.
-        if heap.allocs > 0 || space == Space::Device {
-            dump.set_heap(space, heap);
+    let (verdicts, of_system) = verdicts.split_at(inventory.map_or(0, |it| it.items.len()));
+    if let Some(inventory) = inventory {
+        for space in Space::ALL.into_iter().filter(|space| space.info().is_cuda) {
+            let heap = heap(space, inventory, verdicts, &mut name);
+            // A program that has started the driver gets a device section even if it allocated nothing.
+            if heap.allocs > 0 || space == Space::Device {
+                dump.set_heap(space, heap);
+            }
+        }
+        for buffers in &inventory.unchecked {
+            add_unchecked(name(buffers.site), buffers, dump);
         }
     }
-    for buffers in &inventory.unchecked {
-        add_unchecked(name(buffers.site), buffers, dump);
+    for space in Space::ALL.into_iter().filter(|space| space.is_system()) {
+        if space != Space::Descriptors || system.descriptors.is_some() {
+            dump.set_heap(space, heap(space, &system.inventory, of_system, &mut name));
+        }
+    }
+    for (&site, &[reserved, resident]) in &system.thread_stacks {
+        dump.thread_stacks.push(ThreadStacks {
+            stack: name(site),
+            reserved,
+            resident,
+        });
+    }
+    for (descriptor, site) in system.descriptors.iter().flatten() {
+        dump.open_descriptors.push(Descriptor {
+            opener: site.map_or(descriptor.opener, |site| Opener::Program(name(site))),
+            ..descriptor.clone()
+        });
+    }
+}
+
+fn heap(
+    space: Space,
+    inventory: &Inventory,
+    verdicts: &[Verdict],
+    name: &mut impl FnMut(SiteId) -> u32,
+) -> Heap {
+    let all = inventory.items.iter().zip(verdicts);
+    let own = all.filter(|(item, _)| item.allocation.space == space);
+    // A slab that is full has nothing left to list.
+    let is_full = |item: &Item| item.resource == Resource::PoolSlab && item.allocation.size == 0;
+    let own: Vec<_> = own.filter(|(item, _)| !is_full(item)).collect();
+    let totals = inventory.totals[space as usize];
+    // A descriptor may be open that the shim has not seen being opened.
+    let allocs = match space.is_system() {
+        true => totals.allocs.max(own.len() as u64),
+        false => totals.allocs,
+    };
+    Heap {
+        allocs,
+        frees: allocs.saturating_sub(own.len() as u64),
+        bytes_allocated: totals.bytes_allocated,
+        records: grouped(own, name),
     }
 }
 
@@ -105,7 +143,7 @@ fn record(item: &Item, verdict: &Verdict, name: &mut impl FnMut(SiteId) -> u32) 
         blocks: 1,
         device: item.device,
         cuda: CudaDetails {
-            resource: Some(item.resource),
+            resource: Some(item.resource).filter(|_| !item.allocation.space.is_system()),
             context: item.context,
             owner: verdict.owner.map(&mut *name),
             reclaimed: item.reclaimed.is_some(),

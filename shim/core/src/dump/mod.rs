@@ -67,8 +67,9 @@ pub fn make(
     if !dump.errors.is_empty() {
         stacks.add_all_loaded_modules();
     }
-    if let Some(inventory) = &findings.inventory {
-        heaps::add_resources(inventory, &findings.resources, &mut stacks, &mut dump);
+    if let Some(system) = &findings.system {
+        let (inventory, verdicts) = (findings.inventory.as_ref(), &findings.resources.verdicts);
+        heaps::add_resources(inventory, system, verdicts, &mut stacks, &mut dump);
     }
     dump.signalled_at = stacks.index_of_signal(struck);
     stacks.move_into(&mut dump);

@@ -52,6 +52,9 @@ pub fn remove(visitor: Callback) -> bool {
 }
 
 fn show(kind: i32, block: &Allocation) {
+    if block.space.is_system() {
+        return;
+    }
     let event = Event {
         kind,
         space: block.space as i32,

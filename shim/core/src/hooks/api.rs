@@ -17,6 +17,7 @@ use crate::runtimes;
 use crate::runtimes::cuda::block::{Block, key};
 use crate::runtimes::cuda::guards::{self, Condition};
 use crate::runtimes::cuda::records::LEDGER;
+use crate::runtimes::system::mappings;
 use crate::sys::arch::{Call, scrub_dead_stack};
 use crate::sys::{kernel, lock, tls};
 use crate::unwind::{self, scopes};
@@ -131,7 +132,13 @@ fn conclude(outcome: Option<Outcome>, place: usize, room: usize) -> Status {
     );
     match outcome.filter(|found| found.is_complete) {
         None => Status::Unable,
-        Some(found) if Space::ALL.into_iter().any(|space| found.has_lost(space)) => Status::Found,
+        Some(found)
+            if Space::IN_C_API
+                .into_iter()
+                .any(|space| found.has_lost(space)) =>
+        {
+            Status::Found
+        }
         Some(_) => Status::Ok,
     }
 }
@@ -143,7 +150,8 @@ fn snapshot([name, place, room]: [usize; 3]) -> Status {
 
 /// A handle is often the address of one of the driver's own heap blocks, so that side comes first.
 fn ignore(block: usize) -> Status {
-    Status::Unknown.ok_or(runtimes::ignore(block) || ignored::add_host(block))
+    Status::Unknown
+        .ok_or(runtimes::ignore(block) || ignored::add_host(block) || mappings::excuse(block))
 }
 
 fn begin_scope(name: usize) -> Status {
@@ -157,7 +165,7 @@ fn end_scope() -> Status {
 
 /// An `int` leaves the upper half of its register undefined.
 pub(super) fn space_numbered(argument: usize) -> Option<Space> {
-    Space::ALL.get(argument as u32 as usize).copied()
+    Space::IN_C_API.get(argument as u32 as usize).copied()
 }
 
 /// The space, once its figures can be trusted.

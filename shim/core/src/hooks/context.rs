@@ -2,8 +2,9 @@
 //! handler.
 
 use crate::glibc::next::Next;
+use crate::runtimes::system::mappings;
 use crate::sys::arch::Call;
-use crate::sys::{Span, signal};
+use crate::sys::{Span, kernel, signal};
 use crate::threads::thread::Thread;
 use crate::threads::thread_stacks;
 
@@ -23,6 +24,14 @@ pub unsafe extern "C" fn makecontext(call: &mut Call) -> usize {
     MAKECONTEXT.address()
 }
 
+/// A crash handler maps such a stack once, and leaves the only pointer with the kernel. Any other
+/// thread must unmap its own before it ends.
+fn keep_for_main_thread(stack: &Span) {
+    if kernel::tid() == kernel::pid() {
+        mappings::excuse(stack.start);
+    }
+}
+
 /// The shim's own alternate stack shows as none, and comes back when the program removes its own.
 pub unsafe extern "C" fn sigaltstack(new: *const libc::stack_t, old: *mut libc::stack_t) -> i32 {
     // SAFETY: the program's own call, which fills in `old` if it succeeds. The shim's stack stays
@@ -40,7 +49,10 @@ pub unsafe extern "C" fn sigaltstack(new: *const libc::stack_t, old: *mut libc::
         }
         if !new.is_null() {
             match signal::alternate_stack() {
-                Some(theirs) => thread_stacks::note_nested(theirs),
+                Some(theirs) => {
+                    keep_for_main_thread(&theirs);
+                    thread_stacks::note_nested(theirs);
+                }
                 None => signal::set_alternate_stack(ours.clone()),
             }
         }

@@ -5,7 +5,9 @@
 //! these hooks only read the arguments and then jump to the real function, leaving no frame.
 
 use super::cuda::{exports, lookup, table};
-use super::{context, exec, exit, locking, mapping, process, signal, statistics, thread};
+use super::{
+    context, descriptors, exec, exit, locking, mapping, process, signal, statistics, thread,
+};
 use crate::allocator;
 use crate::gaps::Gap;
 use crate::glibc::next::{self, Next};
@@ -42,6 +44,7 @@ pub(super) fn libc_functions() -> impl Iterator<Item = &'static Next> {
         locking::NEXT,
         OWN,
         exec::NEXT,
+        descriptors::NEXT,
     ];
     groups.into_iter().flatten().copied()
 }

@@ -38,7 +38,6 @@ watched! {
     execle => EXECLE, |call| exec_list(Lookup::Path, call);
     execlp => EXECLP, |call| exec_list(Lookup::Search, call);
     system => SYSTEM, shell;
-    popen => POPEN, shell;
     fork => FORK, |_| Some(around_fork as *const () as usize);
     posix_spawn => SPAWN, |_| Some(spawn as *const () as usize);
     posix_spawnp => SPAWNP, |_| Some(spawnp as *const () as usize);
@@ -123,6 +122,13 @@ fn stay_out_of_valgrind(call: &mut Call) {
     let variables = until_zero(environment).map(until_zero::<u8>);
     if let Some(changed) = valgrind::environment_for_tool(variables) {
         call.arguments[2] = changed as usize;
+    }
+}
+
+pub(super) fn before_popen(call: &Call) {
+    lifecycle::start();
+    if marks::are_on() {
+        shell(call);
     }
 }
 

@@ -1,42 +1,116 @@
-//! Learns who makes each mapping. May run inside a replacement allocator's malloc.
+//! Learns who makes each mapping, and records the program's own. May run inside a replacement allocator's malloc.
 
+use crate::events::watchers;
 use crate::glibc::next::Next;
 use crate::mappings::{self, Owner};
-use crate::sys::arch::{Call, Caller, PAGE};
-use crate::sys::kernel;
+use crate::runtimes::system::mappings as own;
+use crate::sys::arch::{Call, Caller};
+use crate::sys::{Span, kernel, lock, pages};
+use crate::threads::thread;
+use crate::unwind::EntryPoint;
 use crate::{allocator, lifecycle, runtimes};
 
 static MMAP: Next = Next::new(c"mmap");
 static MMAP64: Next = Next::new(c"mmap64");
 static MUNMAP: Next = Next::new(c"munmap");
+static MREMAP: Next = Next::new(c"mremap");
 static SBRK: Next = Next::new(c"sbrk");
 static BRK: Next = Next::new(c"brk");
 
-pub(super) static NEXT: &[&Next] = &[&MMAP, &MMAP64, &MUNMAP, &SBRK, &BRK];
+pub(super) static NEXT: &[&Next] = &[&MMAP, &MMAP64, &MUNMAP, &MREMAP, &SBRK, &BRK];
 
-fn pages(start: usize, length: usize) -> crate::sys::Span {
-    start..start.saturating_add(length.checked_next_multiple_of(PAGE).unwrap_or(0))
+const FAILED: usize = usize::MAX;
+
+/// The pages that a call names. It is empty if the kernel would refuse them.
+fn pages(start: usize, length: usize) -> Span {
+    let end = start
+        .checked_add(length)
+        .filter(|&end| end as isize > 0 && length > 0);
+    let span = end.map(|end| pages::around(start..end));
+    span.filter(|span| span.start == start).unwrap_or(0..0)
+}
+
+/// `None` for the program.
+fn owner(caller: Caller) -> Option<Owner> {
+    match allocator::contains(caller.pc()) {
+        true => Some(Owner::Allocator),
+        false => runtimes::is_drivers_call(caller.pc()).then_some(Owner::Driver),
+    }
+}
+
+fn may_record() -> bool {
+    lifecycle::is_in_charge() && lock::may_record()
+}
+
+fn note_new(span: Span, is_fixed: bool, function: &'static EntryPoint, caller: Caller) {
+    let owner = owner(caller);
+    mappings::assign(span.clone(), owner);
+    match owner {
+        _ if !may_record() => {}
+        None => own::mapped(span, is_fixed, || thread::capture(function, caller)),
+        // A driver puts device memory inside a range that the program has reserved.
+        Some(_) if is_fixed => {}
+        Some(_) => own::unmapping(&span, None),
+    }
 }
 
 pub unsafe extern "C" fn mmap(call: &Call) -> usize {
+    static FUNCTION: EntryPoint = EntryPoint(c"mmap");
     lifecycle::start();
+    let [_, length, _, flags, ..] = call.arguments;
     // SAFETY: the program's own call.
     let start = unsafe { MMAP.call(call.arguments) };
-    if start != libc::MAP_FAILED as usize {
-        let caller = call.caller().pc();
-        let owner = match allocator::contains(caller) {
-            true => Some(Owner::Allocator),
-            false => runtimes::is_drivers_call(caller).then_some(Owner::Driver),
-        };
-        mappings::assign(pages(start, call.arguments[1]), owner);
+    if start != FAILED {
+        let is_fixed = flags as i32 & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) != 0;
+        kernel::keeping_errno(|| {
+            note_new(pages(start, length), is_fixed, &FUNCTION, call.caller())
+        });
     }
     start
 }
 
-/// The owner is dropped first, as afterwards the range may already be another thread's.
+/// The records are dropped first, as afterwards the range may already be another thread's.
 pub extern "C" fn munmap(call: &mut Call) -> usize {
-    mappings::assign(pages(call.arguments[0], call.arguments[1]), None);
+    static FUNCTION: EntryPoint = EntryPoint(c"munmap");
+    let span = pages(call.arguments[0], call.arguments[1]);
+    if may_record() {
+        let call = watchers::Call::new(&FUNCTION, call.caller());
+        kernel::keeping_errno(|| own::unmapping(&span, Some(call)));
+    }
+    mappings::assign(span, None);
     MUNMAP.address()
+}
+
+pub unsafe extern "C" fn mremap(call: &Call) -> usize {
+    static FUNCTION: EntryPoint = EntryPoint(c"mremap");
+    lifecycle::start();
+    let [from, old_length, length, flags, ..] = call.arguments;
+    let keeps_old = old_length == 0 || flags as i32 & libc::MREMAP_DONTUNMAP != 0;
+    let old = pages(from, if keeps_old { 0 } else { old_length });
+    let cut = may_record().then(|| own::remapping(&old)).flatten();
+    mappings::assign(old.clone(), None);
+    // SAFETY: the program's own call.
+    let start = unsafe { MREMAP.call(call.arguments) };
+    let (new, caller) = (
+        (start != FAILED).then(|| pages(start, length)),
+        call.caller(),
+    );
+    kernel::keeping_errno(|| {
+        mappings::assign(new.clone().unwrap_or(old), owner(caller));
+        match (cut, new) {
+            (Some(cut), new) => own::remapped(cut, new, || thread::capture(&FUNCTION, caller)),
+            (None, Some(new)) => {
+                note_new(
+                    new,
+                    flags as i32 & libc::MREMAP_FIXED != 0,
+                    &FUNCTION,
+                    caller,
+                );
+            }
+            (None, None) => {}
+        }
+    });
+    start
 }
 
 /// glibc's malloc moves the break without coming through here.

@@ -11,6 +11,7 @@ pub mod context;
 pub mod cuda;
 pub mod cupy;
 pub mod cxx;
+pub mod descriptors;
 pub mod dl;
 pub mod exec;
 pub mod exit;

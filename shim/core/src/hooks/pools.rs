@@ -31,7 +31,7 @@ fn serve(call: &Call, body: fn(&Call) -> Result<(), Refusal>) -> usize {
 
 /// A site has blocks of one space only, and one line may serve pools of several.
 fn site_of_block(pool: PoolId, call: &Call) -> SiteId {
-    static ENTRY_POINTS: [EntryPoint; Space::ALL.len()] =
+    static ENTRY_POINTS: [EntryPoint; Space::IN_C_API.len()] =
         [const { EntryPoint(c"leakshim_v1_pool_alloc") }; _];
     let space = pools::space_of(pool).unwrap_or(Space::Host);
     thread::capture(&ENTRY_POINTS[space as usize], call.caller())

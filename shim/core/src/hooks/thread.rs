@@ -1,15 +1,19 @@
-//! Learns where each thread's stack is, and whether its result is still wanted. Never runs inside
-//! malloc.
+//! Learns where each thread was created, where its stack is, and whether it has been joined. Never
+//! runs inside malloc.
 
 use crate::glibc::next::Next;
+use crate::runtimes::system::threads;
 use crate::sys::arch::{Call, observe_and_jump};
-use crate::sys::{lock, tls};
+use crate::sys::{kernel, lock, tls};
+use crate::threads::thread;
 use crate::threads::thread_stacks::{self, NewThread};
+use crate::unwind::EntryPoint;
 use crate::{lifecycle, runtimes};
 use libc::pthread_attr_t;
 use std::mem::MaybeUninit;
 
 static CREATE: Next = Next::new(c"pthread_create");
+static C11_CREATE: Next = Next::new(c"thrd_create");
 
 unsafe extern "C" {
     fn pthread_attr_getdetachstate(attributes: *const pthread_attr_t, state: *mut i32) -> i32;
@@ -29,42 +33,78 @@ unsafe fn read(attributes: *const pthread_attr_t, new_thread: &mut NewThread) {
 }
 
 pub unsafe extern "C" fn pthread_create(call: &Call) -> usize {
-    lifecycle::start();
+    static FUNCTION: EntryPoint = EntryPoint(c"pthread_create");
     let [handle, attributes, routine, argument, ..] = call.arguments;
     // SAFETY: the program's own call, but for a start routine that leads on to the program's.
     unsafe {
-        if !lock::may_record() {
-            return CREATE.call(call.arguments);
-        }
-        let mut new_thread = NewThread {
-            routine,
-            argument,
-            size: 0,
-            start: 0,
-            is_drivers: runtimes::is_drivers_call(call.caller().pc()),
-            is_joinable: false,
-        };
-        let mut defaults = MaybeUninit::uninit();
+        let real = |routine, argument| CREATE.call([handle, attributes, routine, argument]);
+        create(&FUNCTION, call, attributes, [routine, argument], real)
+    }
+}
+
+/// glibc does not pass this on to `pthread_create`'s export.
+pub unsafe extern "C" fn thrd_create(call: &Call) -> usize {
+    static FUNCTION: EntryPoint = EntryPoint(c"thrd_create");
+    let [handle, routine, argument, ..] = call.arguments;
+    // SAFETY: as for `pthread_create`.
+    unsafe {
+        let real = |routine, argument| C11_CREATE.call([handle, routine, argument]);
+        create(&FUNCTION, call, 0, [routine, argument], real)
+    }
+}
+
+/// `real` takes a start routine and its argument, writes the thread's handle to the call's first
+/// argument, and returns zero if it succeeds.
+///
+/// # Safety
+/// `attributes` must be null or initialised.
+unsafe fn create(
+    function: &'static EntryPoint,
+    call: &Call,
+    attributes: usize,
+    [routine, argument]: [usize; 2],
+    real: impl FnOnce(usize, usize) -> usize,
+) -> usize {
+    lifecycle::start();
+    if !lock::may_record() {
+        return real(routine, argument);
+    }
+    let mut new_thread = NewThread {
+        routine,
+        argument,
+        size: 0,
+        start: 0,
+        is_drivers: runtimes::is_drivers_call(call.caller().pc()),
+        is_joinable: false,
+    };
+    let mut defaults = MaybeUninit::uninit();
+    // SAFETY: the defaults are initialised here, and the caller vouches for the others.
+    unsafe {
         libc::pthread_attr_init(defaults.as_mut_ptr());
+        let attributes = (attributes as *const pthread_attr_t).as_ref();
         read(
-            if attributes == 0 {
-                defaults.as_ptr()
-            } else {
-                attributes as _
-            },
+            attributes.map_or(defaults.as_ptr(), std::ptr::from_ref),
             &mut new_thread,
         );
-        let ticket = thread_stacks::announce(new_thread);
-        tls::CREATING_THREAD.set(1);
-        let status = CREATE.call([handle, attributes, begin as *const () as usize, ticket]);
-        tls::CREATING_THREAD.set(0);
-        if status as i32 != 0 {
-            thread_stacks::cancel(ticket);
-        } else {
-            thread_stacks::confirm(ticket, || (handle as *const usize).read_volatile());
-        }
-        status
     }
+    let ticket = thread_stacks::announce(new_thread);
+    if new_thread.is_joinable && !new_thread.is_drivers && lifecycle::is_in_charge() {
+        kernel::keeping_errno(|| {
+            threads::creating(ticket, thread::capture(function, call.caller()))
+        });
+    }
+    tls::CREATING_THREAD.set(1);
+    let status = real(begin as *const () as usize, ticket);
+    tls::CREATING_THREAD.set(0);
+    if status as i32 != 0 {
+        thread_stacks::cancel(ticket);
+        threads::released(ticket);
+    } else {
+        // SAFETY: libc has just written there.
+        let handle = || unsafe { (call.arguments[0] as *const usize).read_volatile() };
+        thread_stacks::confirm(ticket, handle);
+    }
+    status
 }
 
 /// Jumps to the program's routine, so that no frame of ours stays under it.
@@ -84,6 +124,7 @@ fn observe_release(call: &mut Call, next: &Next) -> usize {
         // `thrd_success` is zero too.
         if status as i32 == 0 {
             thread_stacks::release_result(thread, ticket);
+            threads::released(ticket);
         }
         status
     }
@@ -96,7 +137,7 @@ fn observe_release(call: &mut Call, next: &Next) -> usize {
 macro_rules! releases_result {
     ($($symbol:ident => $next:ident),*) => {
         $(static $next: Next = Next::named(concat!(stringify!($symbol), "\0"));)*
-        pub(super) static NEXT: &[&Next] = &[&CREATE, $(&$next),*];
+        pub(super) static NEXT: &[&Next] = &[&CREATE, &C11_CREATE, $(&$next),*];
         $(pub extern "C" fn $symbol(call: &mut Call) -> usize {
             observe_release(call, &$next)
         })*

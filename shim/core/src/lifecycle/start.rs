@@ -53,6 +53,7 @@ fn start_now() {
         heap::abandon_any_check();
     }));
     super::diagnostics::start();
+    crate::runtimes::system::descriptors::note_inherited();
     fork::start();
     exit::start();
     fatal_signals::start();

@@ -7,10 +7,12 @@
 
 use super::locks;
 use super::requester::{Requester, live_state};
+use crate::config;
 use crate::heap::resizing::Pause;
 use crate::scan::process_memory::FaultHandlers;
 use crate::scan::stop::{Parking, Target, ThreadState, World};
 use crate::sys::arch::{Registers, SignalContext, call_on_stack, clone_task};
+use crate::sys::descriptors::{self, Open};
 use crate::sys::pages::Reserve;
 use crate::sys::signal::Action;
 use crate::sys::{Span, file, kernel, tls};
@@ -110,7 +112,7 @@ fn hold_still() -> impl Sized {
     const TIMEOUT: Duration = Duration::from_secs(2);
     let pause = Pause::begin(TIMEOUT);
     // An array, since the check's heap may be used only while the check lasts.
-    let mut frozen = [const { None }; 16];
+    let mut frozen = [const { None }; 24];
     for (index, lock) in locks::of_records().enumerate() {
         frozen[index] = lock.freeze_for_check(TIMEOUT);
     }
@@ -126,10 +128,13 @@ struct Job<'a> {
 
 impl Job<'_> {
     /// Returns whether the work was done.
-    fn run(&self, may_trace: bool) -> bool {
+    fn run(&self, is_own_task: bool) -> bool {
         let _handlers = FaultHandlers::install();
         guarded(WORK_STACK.span(), &|| {
-            (self.work)(World::stop(self.target, self.requester.clone(), may_trace));
+            let descriptors = list_descriptors(if is_own_task { &SPARE } else { &[] });
+            let mut world = World::stop(self.target, self.requester.clone(), is_own_task);
+            world.descriptors = descriptors;
+            (self.work)(world);
             self.is_done.set(true);
         })
     }
@@ -180,6 +185,21 @@ impl Job<'_> {
     }
 }
 
+/// The check's own task closes its copies of these, since the program may have used up all others.
+const SPARE: [usize; 5] = [0, 1, 3, 4, 5];
+
+/// Closes the `spare` descriptors. Returns all that were open, if they are tracked and can be listed.
+fn list_descriptors(spare: &[usize]) -> Option<Vec<Open>> {
+    let describe = |&number: &usize| descriptors::describe(number);
+    let first = config::get().track_fds;
+    let first = first.then(|| Vec::from_iter(spare.iter().filter_map(describe)));
+    spare.iter().copied().for_each(file::close);
+    let mut all = first?;
+    all.extend(descriptors::numbers().ok()?.iter().filter_map(describe));
+    all.sort_unstable_by_key(|open| open.number);
+    Some(all)
+}
+
 /// Frees the check's own task from whatever the program has used up or forbidden.
 fn make_room() {
     extern "C" fn refuse(_: i32, _: &libc::siginfo_t, context: &mut SignalContext) {
@@ -195,6 +215,5 @@ fn make_room() {
     }
     // A limit of one byte also stops a core from being piped to a collector.
     kernel::set_soft_limit(libc::RLIMIT_CORE, 1);
-    [0, 1, 3, 4, 5].into_iter().for_each(file::close);
     Action::calling(refuse, 0).install(libc::SIGSYS);
 }

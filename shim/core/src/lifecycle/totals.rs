@@ -26,7 +26,7 @@ struct Verdicts {
 /// `leakshim_totals`. No suppression is applied, as that takes symbols.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Totals([Verdicts; Space::ALL.len()]);
+pub struct Totals([Verdicts; Space::IN_C_API.len()]);
 
 #[derive(Clone, Copy)]
 pub struct Outcome {
@@ -37,7 +37,7 @@ pub struct Outcome {
 impl Outcome {
     fn of(dump: &Dump) -> Self {
         let mut totals = Totals::default();
-        for (space, verdicts) in Space::ALL.into_iter().zip(&mut totals.0) {
+        for (space, verdicts) in Space::IN_C_API.into_iter().zip(&mut totals.0) {
             let records = dump.heap(space).into_iter().flat_map(|heap| &heap.records);
             for record in records.filter(|record| record.cuda.origin != Some(Origin::Driver)) {
                 let sum = match record.kind {

@@ -6,7 +6,7 @@ use crate::sys::Span;
 use crate::unwind::SiteId;
 use leakshim_schema::{Kind, Resource, Space};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inventory {
     /// Those that were reclaimed come first, the latest last.
     pub items: Vec<Item>,
@@ -19,6 +19,7 @@ pub struct Inventory {
 }
 
 /// A resource that the program has not released.
+#[derive(Clone)]
 pub struct Item {
     pub allocation: Allocation,
     pub resource: Resource,
@@ -46,6 +47,7 @@ pub enum MadeFor {
 }
 
 /// The runtime has taken the resource back without being asked.
+#[derive(Clone)]
 pub struct Reclaimed {
     pub at: Option<SiteId>,
     /// What looked like pointers in its contents.
@@ -53,6 +55,7 @@ pub struct Reclaimed {
 }
 
 /// Buffers from one site whose guards or poison were not read back.
+#[derive(Clone)]
 pub struct UncheckedBuffers {
     pub site: SiteId,
     pub blocks: u64,

@@ -1,4 +1,5 @@
-//! Runtimes that hand out resources other than malloc's blocks: CUDA, and pools.
+//! Runtimes that hand out resources other than malloc's blocks: CUDA, pools, and the operating
+//! system.
 //!
 //! The scan, the diagnostics and the lifecycle know them only through this file, so a new runtime
 //! joins each function here. Its hooks use its own module directly.
@@ -7,6 +8,7 @@ pub mod cuda;
 pub mod inventory;
 pub mod namespaces;
 pub mod pools;
+pub mod system;
 mod vendor;
 
 pub use vendor::{VendorCode, is_drivers_call};
@@ -19,13 +21,15 @@ use pools::census::{self, Census};
 
 /// Outermost first.
 pub fn locks() -> impl Iterator<Item = &'static RawLock> {
-    [pools::lock()].into_iter().chain(cuda::locks())
+    let locks = [pools::lock()].into_iter().chain(cuda::locks());
+    locks.chain(system::locks())
 }
 
 /// In a forked child. The parent reports its own resources.
 pub fn abandon() {
     pools::abandon_devices();
     cuda::abandon();
+    system::abandon();
 }
 
 /// For a check. `Ok(None)` if the program has used no runtime, and the error says why the check is

@@ -286,6 +286,12 @@ impl<'a> Blocks<'a> {
             .collect()
     }
 
+    /// Whether `span` is an allocator's or a pool's memory, in which it has handed out a block.
+    pub fn has_any_in(&self, span: &Span) -> bool {
+        let is_inside = |block: &Block| span.contains(&block.address);
+        self.touching(span).iter().any(is_inside) || self.pooled.has_any_in(span)
+    }
+
     /// The block that `word` holds.
     #[inline(always)]
     pub fn find(&self, word: usize) -> Option<BlockRef> {

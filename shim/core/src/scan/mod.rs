@@ -26,6 +26,7 @@ pub mod sites;
 mod stacks;
 pub mod stop;
 mod subject;
+pub mod system;
 pub mod tally;
 pub mod tracer;
 pub mod vendors;

@@ -27,7 +27,7 @@ impl Stacks<'_> {
             .collect()
     }
 
-    /// C11 threads, and those that libc starts for itself, do not come through `pthread_create`.
+    /// The threads that libc starts for itself do not come through `pthread_create`.
     /// Once they have finished, only their TCBs in the `written` memory tell of them.
     pub fn other_threads(&self, written: &[Span], known: &BTreeSet<usize>) -> Vec<usize> {
         let mut places = BTreeSet::from([threads::usual_place_in_page()]);

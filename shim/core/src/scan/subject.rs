@@ -11,6 +11,7 @@ use super::roots::{Roots, Source, Trust};
 use super::sites::Sites;
 use super::stacks::Stacks;
 use super::stop::{ThreadState, World};
+use super::system::{Process, SystemResources};
 use super::vendors::Vendors;
 use crate::gaps::Gap;
 use crate::glibc::threads::tcb;
@@ -41,6 +42,7 @@ pub struct Subject<'a> {
     pub inventory: Option<&'a Inventory>,
     /// If it has, or if any of a vendor's code is in the process.
     pub vendors: Option<Vendors<'a>>,
+    pub system: SystemResources,
     registry: Registry,
     owners: Vec<(Span, Owner)>,
 }
@@ -78,6 +80,13 @@ impl Subject<'_> {
             None => memory,
         };
         let vendors = Vendors::new(sites, inventory.is_some());
+        let system = SystemResources::of(&Process {
+            world,
+            memory,
+            blocks: &blocks,
+            sites,
+            registry: &registry,
+        })?;
         Ok(work(&Subject {
             world,
             memory,
@@ -86,6 +95,7 @@ impl Subject<'_> {
             sites,
             inventory,
             vendors,
+            system,
             registry,
             owners,
         }))
@@ -100,6 +110,11 @@ impl Subject<'_> {
     ) -> Option<T> {
         (!Gap::HiddenAllocator.is_open()).then_some(())?;
         Self::examine(world, &read_mappings().ok()?, sites, inventory, work).ok()
+    }
+
+    /// The runtime's resources, and then the operating system's.
+    pub fn inventories(&self) -> impl Iterator<Item = &Inventory> {
+        self.inventory.into_iter().chain([&self.system.inventory])
     }
 
     /// Whether the vendor's code started the thread with this index.

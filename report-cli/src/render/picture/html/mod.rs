@@ -9,7 +9,7 @@ use crate::gate::Outcome;
 use crate::render::text::log::CommandLine;
 use crate::render::verdict::wording;
 use crate::render::{Document, Output, Presentation};
-use crate::report::{KINDS, LeakCheck, Report, Space, kind_name};
+use crate::report::{KINDS, LeakCheck, Policy, Report, Space, kind_name};
 use findings::{PageFindings, findings};
 use leakshim_schema::Unit;
 use process::{PageProcess, process};
@@ -124,7 +124,10 @@ fn write_page(
     let gaps = verdict.gaps.iter().filter(|gap| !gap.is_allowed);
     let gaps = gaps.map(|gap| format!("NOT CHECKED: {}", wording::gap(gap)));
     let page = Page {
-        spaces: Space::ALL.into_iter().map(described).collect(),
+        spaces: Space::ALL
+            .into_iter()
+            .map(|it| described(it, &policy))
+            .collect(),
         error_kinds: error_kinds.into_iter().map(kind_name).collect(),
         lists_leaks: policy.leak_check == LeakCheck::Full,
         title: String::from_iter(earliest.map(|it| CommandLine(&it.command).to_string())),
@@ -139,14 +142,14 @@ fn write_page(
     write!(out, "{HEAD}{data}{TAIL}")
 }
 
-fn described(space: Space) -> (String, Value) {
+fn described(space: Space, policy: &Policy) -> (String, Value) {
     let info = space.info();
     let counts = match info.unit {
         Unit::Count { singular, .. } => Some(singular),
-        Unit::Bytes => None,
+        Unit::Bytes { .. } => None,
     };
     (
         info.key.to_owned(),
-        json!({"heading": info.page_heading, "counts": counts}),
+        json!({"heading": info.page_heading, "counts": counts, "is_judged": policy.judges(space)}),
     )
 }

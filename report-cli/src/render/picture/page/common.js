@@ -9,6 +9,8 @@ const KINDS = {
   possible: "possibly lost", reachable: "still reachable", suppressed: "suppressed",
 };
 const headingOf = (memory) => data.spaces[memory].heading;
+// False for a resource whose leaks are only notes.
+const isJudged = (memory) => data.spaces[memory]?.is_judged ?? true;
 // The unit of a resource that has no bytes, such as "handle"; otherwise null or undefined.
 const countedUnit = (memory) => data.spaces[memory]?.counts;
 

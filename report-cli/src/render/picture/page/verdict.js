@@ -14,7 +14,7 @@ function assess(processes) {
   const signals = (some) => [...new Set(some.map((process) => process.signal).filter(Boolean))];
   return {
     leaks: leaks.map(([memory, found]) => [memory, sum(found, (it) => (countedUnit(memory) ? it.blocks : it.bytes))]),
-    isLeakAnError: memories.some((memory) => amounts(memory, data.error_kinds).length),
+    isLeakAnError: memories.some((memory) => isJudged(memory) && amounts(memory, data.error_kinds).length),
     growing: ofKind("growing"),
     errors: sum(ofKind("error"), (record) => record.blocks),
     crashes: signals(processes.filter((process) => process.has_crashed)),
@@ -26,7 +26,7 @@ function phrase({ leaks, growing, errors, crashes, kills }) {
   const amount = ([memory, value]) =>
     countedUnit(memory) || (memory === "host" && leaks.length === 1)
       ? weighed(memory, value)
-      : `${size(value)} of ${memory} memory`;
+      : `${size(value)} of ${memory === "mappings" ? "mapped" : memory} memory`;
   const growingBytes = sum(growing, (record) => record.bytes);
   const parts = [
     crashes.length && `crashed with ${crashes.join(", ")}`,
@@ -40,8 +40,8 @@ function phrase({ leaks, growing, errors, crashes, kills }) {
 }
 
 function tone({ leaks, isLeakAnError, growing, errors, crashes, kills }) {
-  if (isLeakAnError || growing.length || errors || crashes.length) return "bad";
-  return leaks.length || kills.length ? "unsure" : "good";
+  if (isLeakAnError || growing.some((record) => isJudged(record.memory)) || errors || crashes.length) return "bad";
+  return leaks.length || growing.length || kills.length ? "unsure" : "good";
 }
 
 // The processes that lost most come first, then those that crashed or have other faults.

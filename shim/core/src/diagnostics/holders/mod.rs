@@ -10,6 +10,7 @@ mod paths;
 pub use origins::{Root, start};
 pub use paths::{Holders, Parent, Step};
 
+use crate::events::watchers::Allocation;
 use crate::heap::Block;
 use crate::scan::blocks::{BlockRef, Blocks, Reachability};
 use crate::scan::resources::targets::{self, ResourceIndex};
@@ -25,12 +26,15 @@ use paths::Paths;
 impl Holders {
     /// Changes the blocks' reachability.
     pub fn search(subject: &Subject<'_>) -> Self {
-        let spans = subject
-            .inventory
-            .map(|inventory| targets::spans_of(inventory, &subject.blocks));
+        let (mut items, mut spans) = (Vec::new(), Vec::new());
+        for inventory in subject.inventories() {
+            let found = targets::spans_of(inventory, &subject.blocks).into_iter();
+            spans.extend(found.map(|(span, index)| (span, items.len() + index)));
+            items.extend(inventory.items.iter().map(|item| Some(item.allocation)));
+        }
         let targets = &AnyBlock {
             host: &subject.blocks,
-            resources: spans.map(ResourceIndex::new),
+            resources: (!spans.is_empty()).then(|| ResourceIndex::new(spans)),
         };
         let mut search = Search {
             subject,
@@ -38,12 +42,7 @@ impl Holders {
             python: References::new(subject.memory, subject.sites),
             paths: Paths::default(),
             meetings: Meetings::default(),
-            is_reached: vec![
-                false;
-                subject
-                    .inventory
-                    .map_or(0, |inventory| inventory.items.len())
-            ],
+            unreached: items,
             doubtful: Some(Vec::new()),
         };
         let tracer = &mut Tracer::new(subject.memory, Order::BreadthFirst);
@@ -93,8 +92,8 @@ struct Search<'a> {
     python: Option<References<'a>>,
     paths: Paths,
     meetings: Meetings,
-    /// For each of the inventory's items. Paths end at those.
-    is_reached: Vec<bool>,
+    /// Each item of the inventories, until it is reached. Paths end at those.
+    unreached: Vec<Option<Allocation>>,
     /// Blocks met through an interior pointer, which wait until no better path is left.
     doubtful: Option<Vec<(usize, Parent)>>,
 }
@@ -146,16 +145,14 @@ impl Search<'_> {
         let Subject {
             blocks,
             sites,
-            inventory,
             vendors,
             ..
         } = self.subject;
-        if let Some((index, inventory)) = self.targets.resources_for(word).zip(*inventory)
+        if let Some(index) = self.targets.resources_for(word)
             && trust != Trust::RuntimeBlocks
         {
             for (item, _) in index.find(word) {
-                if !std::mem::replace(&mut self.is_reached[item], true) {
-                    let allocation = &inventory.items[item].allocation;
+                if let Some(allocation) = &self.unreached[item].take() {
                     let parent = parent(&mut self.paths, allocation.site);
                     self.paths.add(parent, allocation);
                 }

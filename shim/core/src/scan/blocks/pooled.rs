@@ -84,6 +84,15 @@ impl Pooled {
         found.filter(|(block, _)| span(block).contains(&address))
     }
 
+    pub(super) fn has_any_in(&self, span: &Span) -> bool {
+        let first = self
+            .blocks
+            .partition_point(|(it, _)| it.address < span.start);
+        self.blocks
+            .get(first)
+            .is_some_and(|(it, _)| it.address < span.end)
+    }
+
     #[inline(always)]
     pub(super) fn is_in_slab(&self, address: usize) -> bool {
         !self.is_empty() && spans::contain(&self.slabs, address)

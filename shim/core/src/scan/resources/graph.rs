@@ -61,6 +61,8 @@ pub struct Graph<'a> {
     pub nodes: Vec<Node<'a>>,
     /// Nodes with contents, whose level has risen since those were read.
     pub pending: Vec<usize>,
+    /// How many nodes could still be held better.
+    unsettled: usize,
 }
 
 impl<'a> Graph<'a> {
@@ -90,11 +92,30 @@ impl<'a> Graph<'a> {
         (Self::of(nodes), ResourceIndex::new(spans))
     }
 
+    /// For resources that none of the vendor's code has made or holds.
+    pub fn of_program(inventory: &'a Inventory) -> (Self, ResourceIndex) {
+        let nodes = inventory.items.iter().map(|item| Node::of(item, None));
+        (
+            Self::of(nodes.collect()),
+            ResourceIndex::new(inventory.targets.clone()),
+        )
+    }
+
+    /// Whether no further pointer could change a verdict.
+    pub fn is_settled(&self) -> bool {
+        self.unsettled == 0
+    }
+
     fn of(nodes: Vec<Node<'a>>) -> Self {
         let is_held =
             |&index: &usize| nodes[index].level != Level::Unheld && nodes[index].has_contents();
         let pending = (0..nodes.len()).filter(is_held).collect();
-        Self { nodes, pending }
+        let unsettled = nodes.iter().filter(|node| node.may_rise()).count();
+        Self {
+            nodes,
+            pending,
+            unsettled,
+        }
     }
 
     /// Takes in a word that `holder` has.
@@ -127,6 +148,7 @@ impl<'a> Graph<'a> {
         if rises {
             let was_read = node.level == Level::Definite && level == Level::Indirect;
             (node.level, node.owner) = (level, holder.site);
+            self.unsettled -= usize::from(!node.may_rise());
             self.pending
                 .extend((node.has_contents() && !was_read).then_some(index));
         }
@@ -167,6 +189,12 @@ impl<'a> Node<'a> {
             },
             owner: None,
         }
+    }
+
+    /// No pointer leads to a thread or a descriptor.
+    fn may_rise(&self) -> bool {
+        let is_traced = |item: &Item| item.allocation.space.info().unreleased.is_none();
+        self.level != Level::Reachable && self.item.is_none_or(is_traced)
     }
 
     fn is_reclaimed(&self) -> bool {

@@ -1,5 +1,5 @@
-//! Verdicts for device blocks, pinned memory and handles, and which records are the vendor's own.
-//! Safe code; runs in a check, and does nothing in a process without a vendor's code.
+//! Verdicts for all that is not a host block, and which records are the vendor's own. Safe code; runs
+//! in a check.
 #![forbid(unsafe_code)]
 
 mod graph;
@@ -8,6 +8,7 @@ pub mod targets;
 
 use super::Subject;
 use super::tally::Tally;
+use super::vendors::Vendors;
 use crate::events::watchers::Allocation;
 use crate::runtimes::VendorCode;
 use crate::runtimes::inventory::MadeFor;
@@ -18,7 +19,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Default)]
 pub struct ResourceFindings {
-    /// One for each of the inventory's items, in its order.
+    /// One for each item of the subject's inventories, in their order.
     pub verdicts: Vec<Verdict>,
     /// For those sites whose host blocks may be the vendor's own.
     pub host_origins: FxHashMap<SiteId, Origin>,
@@ -34,6 +35,28 @@ pub struct Verdict {
 
 /// The host's blocks must have their verdicts, which `host` has added up.
 pub fn classify(subject: &Subject<'_>, host: &Tally) -> ResourceFindings {
+    let mut findings = of_vendor(subject, host);
+    findings.verdicts.extend(of_system(subject));
+    findings
+}
+
+/// Mappings get a search of their own. To all else they stay roots, as they are to Memcheck, so a
+/// lost one changes no other verdict.
+fn of_system(subject: &Subject<'_>) -> Vec<Verdict> {
+    let inventory = &subject.system.inventory;
+    if inventory.items.is_empty() {
+        return Vec::new();
+    }
+    let (mut graph, index) = Graph::of_program(inventory);
+    if !graph.is_settled()
+        && let Some(vendors) = Vendors::new(subject.sites, true)
+    {
+        search::run(&mut graph, &index, subject, &vendors);
+    }
+    graph.nodes.iter().filter_map(verdict).collect()
+}
+
+fn of_vendor(subject: &Subject<'_>, host: &Tally) -> ResourceFindings {
     let Some(vendors) = &subject.vendors else {
         return ResourceFindings::default();
     };

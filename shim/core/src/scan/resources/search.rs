@@ -18,11 +18,14 @@ use crate::sys::elf::Object;
 use crate::sys::procfs::Mapping;
 use crate::sys::{Span, spans};
 use crate::unwind::modules::{self, Module, Role};
+use leakshim_schema::Space;
 
 struct Search<'a, 'b> {
     graph: &'a mut Graph<'b>,
     index: &'a ResourceIndex,
     tracer: Tracer<'a, Holder>,
+    /// The roots that lie in memory, in order. Nothing else of a mapping is ever read.
+    mapped_roots: Vec<Span>,
 }
 
 /// Gives every node its final level.
@@ -32,11 +35,7 @@ pub fn run(
     subject: &Subject<'_>,
     vendors: &Vendors<'_>,
 ) {
-    if graph
-        .nodes
-        .iter()
-        .all(|node| node.level == Level::Reachable)
-    {
+    if graph.is_settled() {
         return;
     }
     let tracer = Tracer::new(subject.memory, Order::BreadthFirst);
@@ -44,6 +43,7 @@ pub fn run(
         graph,
         index,
         tracer,
+        mapped_roots: Vec::new(),
     };
     search.read_roots(subject, vendors);
     search.read_host_blocks(&subject.blocks, vendors);
@@ -77,6 +77,12 @@ impl Search<'_, '_> {
         // What these hold is only as well held as they are.
         holes.extend(self.graph.nodes.iter().map(|node| node.contents.clone()));
         let holes = spans::union(holes);
+        let in_memory = subject
+            .roots
+            .sets
+            .iter()
+            .filter(|set| set.source == Source::Memory);
+        self.mapped_roots = spans::union(in_memory.flat_map(|set| set.spans.clone()).collect());
         for set in &subject.roots.sets {
             let is_programs = match set.source {
                 Source::Memory | Source::NewThreads | Source::Shim => true,
@@ -140,8 +146,12 @@ impl Search<'_, '_> {
     }
 
     fn read_host_blocks(&mut self, blocks: &Blocks, vendors: &Vendors<'_>) {
+        if self.graph.is_settled() {
+            return;
+        }
         blocks.for_each(|found| {
             let level = match found.reachability() {
+                _ if self.graph.is_settled() => return,
                 Reachability::Unreached | Reachability::Own => return,
                 Reachability::Definite | Reachability::Indirect => Level::Indirect,
                 Reachability::Possible => Level::Possible,
@@ -164,7 +174,12 @@ impl Search<'_, '_> {
     }
 
     fn read_pending(&mut self, leader: Option<usize>) {
-        while let Some(index) = self.graph.pending.pop() {
+        while let Some(index) = self
+            .graph
+            .pending
+            .pop()
+            .filter(|_| !self.graph.is_settled())
+        {
             let node = &self.graph.nodes[index];
             let holder = Holder {
                 level: node.level.max(Level::Indirect),
@@ -175,6 +190,12 @@ impl Search<'_, '_> {
             let (contents, saved) = (node.contents.clone(), node.saved_pointers());
             match node.item {
                 _ if contents.is_empty() => {}
+                Some(item) if item.allocation.space == Space::Mappings => {
+                    for part in spans::overlapping(&self.mapped_roots, &contents) {
+                        let part = spans::overlap(part, &contents);
+                        self.tracer.worklist.add_span(part, holder);
+                    }
+                }
                 // Touching a page of managed memory that is on the device would fetch it.
                 Some(_) => self.tracer.worklist.add_written_parts(contents, holder),
                 None => self.tracer.worklist.add_block(contents, holder),

@@ -58,6 +58,8 @@ pub struct World {
     /// The stopped process, which the check's own task is not.
     pub pid: i32,
     pub threads: Vec<ThreadState>,
+    /// Its open descriptors, in order, if they are tracked and could be listed.
+    pub descriptors: Option<Vec<crate::sys::descriptors::Open>>,
     traced: Vec<by_trace::Traced>,
     /// Threads that could not be stopped but were asleep, as they were then.
     asleep: Vec<(Task, TaskStatus)>,
