@@ -4,6 +4,7 @@ mod blind_spot;
 mod census;
 mod dumps;
 pub mod library;
+mod listener;
 mod preload;
 mod run_folder;
 mod settings;
@@ -13,6 +14,7 @@ mod supervise;
 mod watched;
 
 pub use dumps::under as template_under;
+pub use listener::Listener;
 pub use settings::ShimSettings;
 pub use supervise::{StartError, end_like};
 pub use watched::{Descendants, Watched, run_and_read};

@@ -125,6 +125,14 @@ const SETTINGS: &[Setting] = &[
         validate: |value| settings::parse_limit(&value.to_string_lossy()).map(drop),
     },
     Setting {
+        flag: "client-requests",
+        variable: settings::CLIENT_REQUESTS,
+        value_name: "1|0",
+        help: "Answer Valgrind's client requests, and so see inside the pools that make them",
+        alone: Some("1"),
+        validate: |value| settings::parse_switch(&value.to_string_lossy()).map(drop),
+    },
+    Setting {
         flag: "guard",
         variable: settings::GUARD,
         value_name: "SIDES",
@@ -167,7 +175,7 @@ impl ShimSettings {
         self.0.get(variable).cloned().or_else(inherited)
     }
 
-    pub(super) fn with(mut self, variable: &'static str, value: OsString) -> Self {
+    pub fn with(mut self, variable: &'static str, value: OsString) -> Self {
         self.0.insert(variable, value);
         self
     }
@@ -192,9 +200,10 @@ impl ShimSettings {
         self
     }
 
-    /// Valgrind goes on after an invalid free, and knows nothing of Python.
+    /// Valgrind goes on after an invalid free, answers requests, and knows nothing of Python.
     pub fn like_valgrind(mut self) -> Self {
         self.0.insert(settings::KEEP_GOING, "1".into());
+        self.0.insert(settings::CLIENT_REQUESTS, "1".into());
         if self.value(settings::PYTHON).is_none() {
             self.0.insert(settings::PYTHON, "off".into());
         }

@@ -7,6 +7,7 @@ use super::{ShimSettings, preload, supervise};
 use crate::pipeline::{Analysis, AnalysisOptions, Unchecked};
 use crate::signal_name;
 use anyhow::Result;
+use leakshim_schema::requests;
 use leakshim_schema::settings::{OUT, QUIET, SPOOL, SPOOL_FOR};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::ExitStatusExt;
@@ -33,6 +34,10 @@ pub fn run(program: &OsStr, arguments: &[OsString], settings: &ShimSettings) -> 
     let mut command = Command::new(program);
     command.args(arguments);
     if blind_spot.as_ref().is_none_or(BlindSpot::tolerates_preload) {
+        // Those of a stand-in further up are not this run's.
+        command
+            .env_remove(requests::SOCKET)
+            .env_remove(requests::PARENT);
         command.envs(settings.given());
         command.env(OUT, dumps.template()).env(QUIET, "1");
         match dumps.spool() {

@@ -7,4 +7,4 @@ mod validate;
 
 pub use file::MAX_BYTES;
 pub use folder::{expand_folders, is_dump};
-pub use parse::dump;
+pub use parse::{dump, parse};

@@ -20,7 +20,8 @@ pub fn dump(path: &Path) -> Result<Dump> {
     dump.with_context(|| path.display().to_string())
 }
 
-fn parse(text: &[u8]) -> Result<Dump> {
+/// The same for one that has come as text.
+pub fn parse(text: &[u8]) -> Result<Dump> {
     ensure!(!text.trim_ascii().is_empty(), "the file is empty");
     ensure!(
         !is_too_deep(text),

@@ -3,6 +3,7 @@
 use super::options::RenderOptions;
 use crate::pipeline::{Analysis, Unchecked};
 use crate::report::Report;
+use std::collections::BTreeSet;
 
 /// What goes into one file: everything, unless `--log-file` gives each process its own.
 pub struct Document<'a> {
@@ -20,6 +21,18 @@ impl<'a> Document<'a> {
             reports: analysis.reports.iter().collect(),
             unchecked: analysis.unchecked.iter().collect(),
         }
+    }
+
+    /// What the client requests of its processes wrote.
+    pub fn earlier(&self) -> impl Iterator<Item = &'a [u8]> {
+        let checked = self.reports.iter().map(|report| report.dump.process.pid);
+        let pids = BTreeSet::from_iter(checked.chain(self.unchecked.iter().map(|it| it.pid)));
+        let all = self
+            .options
+            .invocation
+            .iter()
+            .flat_map(|it| &it.earlier.by_pid);
+        all.filter_map(move |(pid, text)| pids.contains(pid).then_some(text.as_slice()))
     }
 
     /// The process that the user started, or else the earliest.

@@ -65,6 +65,11 @@ fn write_documents(analysis: &Analysis, options: &OutputOptions, stream: Stream)
         let write = |out: &mut dyn Write, stream| {
             let is_coloured = options.render.color.is_wanted(stream);
             Output::with(out, is_coloured, |out| {
+                if matches!(options.format, Format::Text) {
+                    document
+                        .earlier()
+                        .try_for_each(|text| out.write_all(text))?;
+                }
                 options.format.write_report(out, document)
             })
         };

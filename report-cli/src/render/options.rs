@@ -3,6 +3,7 @@
 use super::colour::Colour;
 use crate::report::Space;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -24,10 +25,21 @@ pub struct RenderOptions {
     /// Colour the text; auto is for a terminal, unless NO_COLOR is set
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     pub color: Colour,
+    /// The version of Valgrind's XML; 6 adds the summaries
+    #[arg(long, value_name = "VERSION", default_value = "4")]
+    pub xml_protocol: XmlProtocol,
     #[command(flatten)]
     pub picture: PictureOptions,
     #[arg(skip)]
     pub invocation: Option<Invocation>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
+pub enum XmlProtocol {
+    #[value(name = "4")]
+    Four = 4,
+    #[value(name = "6")]
+    Six = 6,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -65,4 +77,14 @@ pub struct Invocation {
     pub elapsed: Duration,
     /// `--track-fds=all`
     pub lists_all_descriptors: bool,
+    pub earlier: Earlier,
+}
+
+/// What the programs' client requests wrote before the report.
+#[derive(Clone, Debug, Default)]
+pub struct Earlier {
+    /// In the report's own format.
+    pub by_pid: BTreeMap<u32, Vec<u8>>,
+    /// How many `error` elements that has.
+    pub xml_errors: u64,
 }

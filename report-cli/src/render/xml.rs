@@ -1,11 +1,15 @@
-//! Valgrind's XML, protocol 4. Readers take one document a file, so processes that share a file
+//! Valgrind's XML, protocol 4 or 6. Readers take one document a file, so processes that share a file
 //! share one, headed by the first of them.
 
+use super::options::XmlProtocol;
+use super::text::interim;
 use super::text::log::CommandLine;
 use super::text::section::headline;
+use super::xml_summaries as summaries;
 use super::xml_writer::XmlWriter;
 use super::{Document, Output};
-use crate::report::{Error, GeneratedSuppression, LossRecord, Policy, Report, Section};
+use crate::report::interim::Selected;
+use crate::report::{Error, GeneratedSuppression, LossRecord, Policy, Report};
 use crate::signal_name;
 use crate::symbolize::Stack;
 use leakshim_schema::{Ending, Fault, Kind};
@@ -21,17 +25,19 @@ struct ReportWriter<'a> {
 
 pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
     let policy = &document.analysis.policy;
-    let elapsed = document
-        .options
-        .invocation
-        .as_ref()
-        .map(|call| call.elapsed);
+    let invocation = document.options.invocation.as_ref();
+    let elapsed = invocation.map(|call| call.elapsed);
+    let has_summaries = document.options.xml_protocol == XmlProtocol::Six;
     // Valgrind does not indent the root's children.
     let mut xml = XmlWriter::new(out, None, 1)?;
     xml.start("valgrindoutput")?;
-    let mut writer = ReportWriter { xml, errors: 0 };
+    let errors = invocation.map_or(0, |call| call.earlier.xml_errors);
+    let mut writer = ReportWriter { xml, errors };
     writer.heading(document)?;
     writer.status("RUNNING", Duration::ZERO)?;
+    document
+        .earlier()
+        .try_for_each(|it| writer.xml.insert(it))?;
     let mut counts = Vec::new();
     for report in &document.reports {
         for error in report.shown_errors() {
@@ -44,13 +50,19 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
         writer.fatal_signal(*number)?;
     }
     writer.status("FINISHED", elapsed.unwrap_or_default())?;
+    if has_summaries {
+        summaries::heap(&mut writer.xml, document)?;
+    }
     for section in document.reports.iter().flat_map(|report| &report.sections) {
         for record in section
             .shown(policy)
             .filter(|_| policy.judges(section.space))
         {
-            writer.leak(section, record, policy)?;
+            writer.leak(headline(section, record), record, policy)?;
         }
+    }
+    if has_summaries {
+        summaries::leaks(&mut writer.xml, document)?;
     }
     writer.xml.start("errorcounts")?;
     for (count, unique) in counts {
@@ -66,7 +78,44 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
         writer.pair(used.count, "name", &used.entry.name)?;
     }
     writer.xml.end()?;
+    if has_summaries {
+        summaries::errors(&mut writer.xml, document)?;
+    }
     writer.xml.end()
+}
+
+/// The text of a `VALGRIND_PRINTF`, as a fragment.
+pub fn message(out: &mut Output<'_>, text: &str) -> io::Result<()> {
+    let mut xml = XmlWriter::fragment(out);
+    xml.start("clientmsg")?;
+    xml.leaf("tid", 1)?;
+    xml.leaf_of_lines("text", &[], &Vec::from_iter(text.lines().map(String::from)))?;
+    xml.end()
+}
+
+/// A check that the program asked for, as a fragment. `errors` counts the `error` elements so far.
+pub fn interim_check(
+    out: &mut Output<'_>,
+    report: &Report,
+    shown: &[Selected],
+    policy: &Policy,
+    errors: &mut u64,
+) -> io::Result<()> {
+    let mut writer = ReportWriter {
+        xml: XmlWriter::fragment(out),
+        errors: *errors,
+    };
+    incomplete(report).try_for_each(|text| writer.gap(text))?;
+    for selected in shown {
+        writer.leak(interim::headline(selected), &selected.record, policy)?;
+    }
+    *errors = writer.errors;
+    Ok(())
+}
+
+fn incomplete(report: &Report) -> impl Iterator<Item = String> {
+    let reasons = report.dump.incomplete.iter();
+    reasons.map(|reason| format!("CHECK INCOMPLETE: {reason}"))
 }
 
 impl ReportWriter<'_> {
@@ -97,7 +146,8 @@ impl ReportWriter<'_> {
             ),
             (None, None) => Default::default(),
         };
-        self.xml.leaf("protocolversion", 4)?;
+        self.xml
+            .leaf("protocolversion", document.options.xml_protocol as u8)?;
         self.xml.leaf("protocoltool", "memcheck")?;
         self.xml.start("preamble")?;
         self.xml.leaf("line", super::text::notices::BANNER)?;
@@ -163,11 +213,7 @@ impl ReportWriter<'_> {
 
     /// What was not checked is an error, since readers take a document without one for a pass.
     fn gaps(&mut self, document: &Document<'_>) -> io::Result<()> {
-        let incomplete = document
-            .reports
-            .iter()
-            .flat_map(|report| &report.dump.incomplete);
-        let incomplete = incomplete.map(|reason| format!("CHECK INCOMPLETE: {reason}"));
+        let incomplete = document.reports.iter().flat_map(|it| incomplete(it));
         let unchecked = document.unchecked.iter().map(|process| {
             format!(
                 "NOT CHECKED: {}: {}",
@@ -177,14 +223,16 @@ impl ReportWriter<'_> {
         });
         let unreadable = document.analysis.unreadable.iter();
         let unreadable = unreadable.map(|cause| format!("NOT CHECKED: {cause}"));
-        for text in incomplete.chain(unchecked).chain(unreadable) {
-            // Readers refuse a kind that they do not know, and an error without a stack.
-            self.start_error("ClientCheck")?;
-            self.xml.leaf("what", text)?;
-            self.xml.nested_leaf(&["stack", "frame", "ip"], "0x0")?;
-            self.xml.end()?;
-        }
-        Ok(())
+        let mut all = incomplete.chain(unchecked).chain(unreadable);
+        all.try_for_each(|text| self.gap(text))
+    }
+
+    fn gap(&mut self, text: String) -> io::Result<()> {
+        // Readers refuse a kind that they do not know, and an error without a stack.
+        self.start_error("ClientCheck")?;
+        self.xml.leaf("what", text)?;
+        self.xml.nested_leaf(&["stack", "frame", "ip"], "0x0")?;
+        self.xml.end()
     }
 
     fn error(&mut self, error: &Error, policy: &Policy) -> io::Result<()> {
@@ -203,7 +251,7 @@ impl ReportWriter<'_> {
         self.xml.end()
     }
 
-    fn leak(&mut self, section: &Section, record: &LossRecord, policy: &Policy) -> io::Result<()> {
+    fn leak(&mut self, headline: String, record: &LossRecord, policy: &Policy) -> io::Result<()> {
         self.start_error(match record.kind {
             Kind::Definite => "Leak_DefinitelyLost",
             Kind::Indirect => "Leak_IndirectlyLost",
@@ -211,7 +259,7 @@ impl ReportWriter<'_> {
             Kind::Reachable => "Leak_StillReachable",
         })?;
         self.xml.start("xwhat")?;
-        self.xml.leaf("text", headline(section, record))?;
+        self.xml.leaf("text", headline)?;
         self.xml.leaf("leakedbytes", record.total_bytes())?;
         self.xml.leaf("leakedblocks", record.direct.blocks)?;
         self.xml.end()?;

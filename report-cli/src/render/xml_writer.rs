@@ -33,14 +33,26 @@ impl<'a> XmlWriter<'a> {
         flat_levels: usize,
     ) -> io::Result<Self> {
         let mut xml = Self {
-            writer: quick_xml::Writer::new(out),
-            open_tags: Vec::new(),
             flat_levels,
+            ..Self::fragment(out)
         };
         xml.writer
             .write_event(Event::Decl(BytesDecl::new("1.0", encoding, None)))?;
         xml.newline()?;
         Ok(xml)
+    }
+
+    /// For children of the root, which [`Self::insert`] later puts in a document.
+    pub fn fragment(out: &'a mut dyn Write) -> Self {
+        Self {
+            writer: quick_xml::Writer::new(out),
+            open_tags: Vec::new(),
+            flat_levels: 0,
+        }
+    }
+
+    pub fn insert(&mut self, fragment: &[u8]) -> io::Result<()> {
+        self.writer.get_mut().write_all(fragment)
     }
 
     /// Opens an element whose children follow on lines of their own, until [`Self::end`].

@@ -61,6 +61,10 @@ impl<'a> Attribution<'a> {
 
     pub fn of_allocation(stack: &'a Stack, wrappers: &[String]) -> Self {
         let mut it = Self::innermost(stack, wrappers);
+        // The function that announces a block to Valgrind is its pool's allocator.
+        if stack.is_of_request() && it.owner == 1 && it.is_own(2) && it.may_allocate(1) {
+            (it.first, it.maker, it.owner) = (2, 2, 2);
+        }
         // A container or a smart pointer frees its own blocks, so no caller can have forgotten to.
         let is_native = !it.frame(it.owner).symbol.is_python;
         if is_native && it.owner > 0 && (it.owner > it.first || !it.is_managed()) {
@@ -141,6 +145,11 @@ impl<'a> Attribution<'a> {
 
     fn returns_address(&self, position: usize) -> bool {
         self.frame(position).symbol.returns >= Returns::Address
+    }
+
+    /// Without debug information its result is not known.
+    fn may_allocate(&self, position: usize) -> bool {
+        self.returns_address(position) || self.frame(position).symbol.line.is_none()
     }
 
     /// For a function whose code cannot be followed.

@@ -8,6 +8,7 @@ pub mod diff;
 mod errors;
 pub mod growth;
 pub mod holders;
+pub mod interim;
 mod kinds;
 pub mod labels;
 mod merge;

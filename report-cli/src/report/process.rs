@@ -33,6 +33,8 @@ pub struct Report {
     /// By the whole stack of their definitely lost block.
     pub cycles: HashMap<StackKey, cycles::Cycle>,
     pub crash: Option<Crash>,
+    /// The errors of the leak checks that the program asked the stand-in for.
+    pub interim_errors: u64,
 }
 
 /// The process died of a signal that its own code raised.
@@ -109,6 +111,7 @@ impl Report {
             cycles: cycles::collect(&dump, stacks),
             crash: Crash::of(&dump, stacks),
             system: system::Details::new(&dump, stacks),
+            interim_errors: 0,
             sections,
             unchecked_buffers: cuda::unchecked_buffers(&dump, stacks, policy.num_callers),
             errors: errors::collect(&dump, stacks, policy),
@@ -135,6 +138,7 @@ impl Report {
         let incomplete = (!self.is_complete()).then_some((1, false));
 
         let mut summary = ErrorSummary::default();
+        (summary.found.errors, summary.found.contexts) = (self.interim_errors, self.interim_errors);
         for (count, suppressed) in leaks.chain(errors).chain(incomplete) {
             let side = if suppressed {
                 &mut summary.suppressed

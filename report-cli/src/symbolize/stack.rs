@@ -220,6 +220,12 @@ impl Stack {
         name.unwrap_or_default()
     }
 
+    /// Whether a client request announced the block. Valgrind has no frame for a request.
+    pub fn is_of_request(&self) -> bool {
+        self.function()
+            .starts_with(leakshim_schema::requests::FRAME_PREFIX)
+    }
+
     /// The shim's own site, and then the callers'.
     pub fn sites(&self) -> &[Rc<CallSite>] {
         &self.sites[..self.length]

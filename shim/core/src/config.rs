@@ -2,6 +2,8 @@
 
 use crate::glibc::startup::variable;
 use crate::sys::stderr::Line;
+use crate::sys::{kernel, procfs};
+use leakshim_schema::requests;
 use leakshim_schema::settings::{self, Accepted, Guards, PathPiece, Unwinder};
 use once_cell::race::OnceBox;
 
@@ -30,6 +32,10 @@ pub struct Config {
     pub soft_max: Option<u64>,
     pub guards: Guards,
     pub poison: bool,
+    /// Valgrind's client requests are answered.
+    pub answers_requests: bool,
+    /// Where the `valgrind` stand-in listens for those that need it.
+    pub requests_socket: Option<Vec<u8>>,
     /// Do not name the dump on a terminal.
     pub quiet: bool,
     /// What new blocks are filled with: zero, or the byte that `MALLOC_PERTURB_` asks glibc for.
@@ -55,6 +61,8 @@ static DEFAULT: Config = Config {
     soft_max: None,
     guards: Guards::Off,
     poison: false,
+    answers_requests: false,
+    requests_socket: None,
     quiet: false,
     fill: 0,
     has_sanitizer: false,
@@ -67,7 +75,7 @@ pub fn get() -> &'static Config {
 }
 
 pub fn load() {
-    let perturb = variable(b"MALLOC_PERTURB_").and_then(crate::sys::procfs::decimal::<i64>);
+    let perturb = variable(b"MALLOC_PERTURB_").and_then(procfs::decimal::<i64>);
     let has_sanitizer = crate::glibc::next::after_shim(c"__lsan_do_leak_check").is_some();
     let resident = read_text(settings::RESIDENT, settings::parse_switch).unwrap_or_default();
     let _ = CONFIG.set(Box::new(Config {
@@ -99,6 +107,11 @@ pub fn load() {
         soft_max: read_text(settings::SOFT_MAX, settings::parse_limit),
         guards: read_text(settings::GUARD, settings::parse_guards).unwrap_or_default(),
         poison: read_text(settings::POISON, settings::parse_switch).unwrap_or_default(),
+        answers_requests: read_text(settings::CLIENT_REQUESTS, settings::parse_switch)
+            == Some(true)
+            && variable(requests::PARENT.as_bytes())
+                .is_none_or(|pid| procfs::decimal(pid) == Some(kernel::parent_pid())),
+        requests_socket: variable(requests::SOCKET.as_bytes()).map(<[u8]>::to_vec),
         quiet: read_text(settings::QUIET, settings::parse_switch).unwrap_or_default(),
         fill: perturb
             .filter(|&byte| byte != 0)

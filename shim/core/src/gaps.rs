@@ -16,9 +16,21 @@ pub enum Gap {
     ErrorNotRecorded,
     UnderValgrind,
     PoolNotRecorded,
+    CodeNotWritable,
+    RequestNotAnswered,
 }
 
-const REASONS: [(Gap, &str); 9] = [
+const REASONS: [(Gap, &str); 11] = [
+    (
+        Gap::CodeNotWritable,
+        "the system forbids writing to code, so Valgrind's client requests were not answered: \
+         annotated pools were not seen, and the program's own leak checks found nothing",
+    ),
+    (
+        Gap::RequestNotAnswered,
+        "one of Valgrind's client requests was not answered, as it came while the shim could not \
+         take its locks or make a check",
+    ),
     (
         Gap::PoolNotRecorded,
         "a pool's call was not recorded, as it came while the shim could not take its locks or had \

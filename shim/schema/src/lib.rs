@@ -15,6 +15,7 @@ mod holders;
 pub mod marks;
 mod process;
 pub mod python;
+pub mod requests;
 mod resident;
 pub mod settings;
 mod space;

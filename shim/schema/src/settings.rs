@@ -16,6 +16,7 @@ pub const SIGNAL: &str = "LEAKSHIM_SIGNAL";
 pub const SOFT_MAX: &str = "LEAKSHIM_SOFT_MAX";
 pub const GUARD: &str = "LEAKSHIM_GUARD";
 pub const POISON: &str = "LEAKSHIM_POISON";
+pub const CLIENT_REQUESTS: &str = "LEAKSHIM_CLIENT_REQUESTS";
 pub const QUIET: &str = "LEAKSHIM_QUIET";
 /// Set by a `report-cli` that runs as root: its folder for the dumps of processes that have become
 /// another user. It copies them to where [`OUT`] says.

@@ -59,6 +59,14 @@ impl Tracing {
         process.forked && self.forks_are_silent || self.skips(&process.program, &process.command)
     }
 
+    /// The same for a process that is still running.
+    pub fn hides(&self, process: &Process) -> bool {
+        let is_skipped = self.follows_exec
+            && process.ppid != std::process::id()
+            && self.skips(&process.executable, &process.command);
+        process.forked && self.forks_are_silent || is_skipped
+    }
+
     fn skips(&self, executable: &String, command: &[String]) -> bool {
         let matches =
             |patterns: &[String], word: &String| patterns.iter().any(|pattern| glob(pattern, word));

@@ -2,16 +2,18 @@
 
 mod lineage;
 mod options;
+mod requests;
 mod sink;
 mod words;
 
 use crate::escape::{Escaped, complain};
-use crate::launch::{self, Descendants, ShimSettings, StartError};
+use crate::launch::{self, Descendants, Listener, ShimSettings, StartError};
 use crate::pipeline::Analysis;
 use crate::render::{Colour, Format, Invocation};
 use crate::report::Report;
 use anyhow::{Result, ensure};
 use leakshim_schema::Ending;
+use leakshim_schema::requests::{PARENT, SOCKET};
 use options::{Options, Request};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal, Write};
@@ -95,22 +97,33 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
         .map(sink::Destination::open)
         .transpose()?;
 
-    let settings = ShimSettings::default()
+    let listener = Listener::new()?;
+    let mut settings = ShimSettings::default()
         .like_valgrind()
-        .deep_enough_for(options.analysis_options.policy.num_callers);
+        .deep_enough_for(options.analysis_options.policy.num_callers)
+        .with(SOCKET, listener.path.clone().into());
+    if !options.tracing.follows_exec {
+        settings = settings.with(PARENT, std::process::id().to_string().into());
+    }
     let start = Instant::now();
     let descendants = match (options.tracing.follows_exec, options.error_exitcode) {
         (false, _) => Descendants::Unnoticed,
         (true, 0) => Descendants::Reported,
         (true, _) => Descendants::Judged,
     };
-    let (finished, mut analysis) = launch::run_and_read(
-        command,
-        settings,
-        &options.analysis_options,
-        descendants,
-        |it| options.tracing.excludes(it),
+    let (run, served) = listener.during(
+        |connections| requests::serve(connections, &options, &log),
+        || {
+            let is_excused = |process: &_| options.tracing.excludes(process);
+            let analysis = &options.analysis_options;
+            launch::run_and_read(command, settings, analysis, descendants, is_excused)
+        },
     )?;
+    let (finished, mut analysis) = run?;
+    for report in &mut analysis.reports {
+        let errors = served.errors.get(&report.dump.process.pid);
+        report.interim_errors = errors.copied().unwrap_or_default();
+    }
     let mut output = options.output.clone();
     output.render.color = Colour::Never;
     output.format = if xml.is_some() {
@@ -124,6 +137,7 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
         user_comment: options.user_comment.clone(),
         elapsed: start.elapsed(),
         lists_all_descriptors: false,
+        earlier: served.earlier,
     });
 
     let status = finished.status;
@@ -177,9 +191,7 @@ fn adapt(analysis: &mut Analysis, options: &Options) {
         .collect();
     for report in &mut analysis.reports {
         report.dump.notes.splice(..0, notes.iter().cloned());
-        report
-            .errors
-            .retain(|error| options.show_mismatched_frees || !error.fault.is_mismatch());
+        options.drop_unwanted_errors(report);
     }
     // Tools such as CTest search the log only for Valgrind's own lines, so they would miss this
     // one. They do show stderr to the user.

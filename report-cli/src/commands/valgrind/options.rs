@@ -5,7 +5,7 @@ use super::sink::Destination;
 use super::words::OptionWord;
 use crate::pipeline::AnalysisOptions;
 use crate::render::OutputOptions;
-use crate::report::{Generate, KINDS, Kinds, LeakCheck, SuppressionFile};
+use crate::report::{Generate, KINDS, Kinds, LeakCheck, Report, SuppressionFile};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Parser, ValueEnum};
 use leakshim_schema::Kind;
@@ -19,7 +19,8 @@ const IRRELEVANT_OPTIONS: &str = "alignment allow-mismatched-debuginfo aspace-mi
     default-suppressions dsymutil dump-error enable-debuginfod error-limit \
     expensive-definedness-checks fair-sched free-fill freelist-big-blocks freelist-vol \
     ignore-range-below-sp ignore-ranges input-fd keep-debuginfo keep-stacktraces kernel-variant \
-    main-stacksize malloc-fill max-stackframe max-threads modify-fds num-transtab-sectors \
+    launched-with-multi main-stacksize malloc-fill max-guard-pages max-stackframe max-threads \
+    modify-fds num-transtab-sectors \
     partial-loads-ok profile-flags profile-heap profile-interval progress-interval px-default \
     px-file-backed read-var-info realloc-zero-bytes-frees redzone-size \
     require-text-symbol resync-filter sanity-level scheduling-quantum show-emwarns \
@@ -74,7 +75,7 @@ pub struct Options {
     pub xml: Option<Destination>,
     pub user_comment: Option<String>,
     pub error_exitcode: u8,
-    pub show_mismatched_frees: bool,
+    show_mismatched_frees: bool,
     /// Those that were accepted, but ask for something that leakshim does not do.
     pub ignored_options: Vec<String>,
     tool: String,
@@ -127,6 +128,11 @@ impl Options {
         options.finish()
     }
 
+    pub fn drop_unwanted_errors(&self, report: &mut Report) {
+        let errors = &mut report.errors;
+        errors.retain(|error| self.show_mismatched_frees || !error.fault.is_mismatch());
+    }
+
     fn finish(mut self) -> Result<Self> {
         if self.request != Request::Run {
             return Ok(self);
@@ -169,7 +175,7 @@ impl Options {
             .strip_prefix("--")
             .and_then(|long| long.split_once(':'))
         {
-            Some(("memcheck", name)) => format!("--{name}"),
+            Some(("memcheck" | "leakshim", name)) => format!("--{name}"),
             Some(_) => return Ok(()),
             None => name.into_owned(),
         };
@@ -241,6 +247,7 @@ impl Options {
             "xml-fd" => self.xml = Some(Destination::descriptor(value)?),
             "xml-file" => self.xml = Some(Destination::file(raw)?),
             "xml-socket" => self.xml = Some(Destination::socket(value)?),
+            "xml-protocol" => self.output.render.xml_protocol = choice(value)?,
             "xml-user-comment" => self.user_comment = Some(value.to_owned()),
             _ if name.starts_with("vex-")
                 || IRRELEVANT_OPTIONS.split(' ').any(|known| known == name) => {}

@@ -8,6 +8,7 @@ use crate::render::{self, BlockingWriter, Document, LogFile, Output, OutputOptio
 use anyhow::{Context, Result, anyhow, ensure};
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io::Write;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -109,6 +110,21 @@ impl Destination {
 }
 
 impl Sink {
+    /// Adds to a process's log while it runs. The first text replaces a file of its own.
+    pub fn append(&self, pid: u32, text: &[u8], is_first: bool) -> Result<()> {
+        match self {
+            Self::Open(stream) => Ok(BlockingWriter(stream).write_all(text)?),
+            Self::EachProcess(name) if is_first => {
+                render::to_file(&name.path(pid), |out| out.write_all(text))
+            }
+            Self::EachProcess(name) => {
+                let file = File::options().append(true).open(name.path(pid));
+                Ok(file?.write_all(text)?)
+            }
+            Self::Nowhere => Ok(()),
+        }
+    }
+
     pub fn write(self, analysis: &Analysis, mut options: OutputOptions) -> Result<()> {
         match self {
             Self::Open(stream) => render::emit_with(analysis, || {

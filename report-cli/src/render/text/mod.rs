@@ -3,6 +3,7 @@
 pub mod explained;
 pub mod growing;
 pub mod growth;
+pub mod interim;
 pub mod log;
 pub mod merged;
 pub mod notices;

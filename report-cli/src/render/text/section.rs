@@ -17,6 +17,15 @@ pub fn verdict(kind: Kind) -> &'static str {
     }
 }
 
+pub fn heuristic_name(heuristic: Heuristic) -> &'static str {
+    match heuristic {
+        Heuristic::StdString => "stdstring",
+        Heuristic::Length64 => "length64",
+        Heuristic::NewArray => "newarray",
+        Heuristic::MultipleInheritance => "multipleinheritance",
+    }
+}
+
 pub fn amount(space: Space, Amount { bytes, blocks }: Amount) -> String {
     match space.info().unit {
         Unit::Count { plural, .. } => format!("{} {plural}", Commas(blocks)),
@@ -117,12 +126,7 @@ pub fn leak_summary(log: &mut Log<'_, '_>, section: &Section, policy: &Policy) -
         log.line("                      of which reachable via heuristic:")?;
     }
     for (heuristic, &found) in &section.heuristics {
-        let name = match heuristic {
-            Heuristic::StdString => "stdstring",
-            Heuristic::Length64 => "length64",
-            Heuristic::NewArray => "newarray",
-            Heuristic::MultipleInheritance => "multipleinheritance",
-        };
+        let name = heuristic_name(*heuristic);
         log.line(format_args!("{:24}{name:19}: {}", "", amount(space, found)))?;
     }
     log.line(format_args!(

@@ -202,8 +202,9 @@ impl<'a> StackComparison<'a> {
         };
         let (function, thread) = ([self.stack.function()], self.thread());
         let beyond = self.longest.saturating_sub(self.stack.sites().len());
-        let mut heads =
-            std::iter::once(&function[..]).chain(valgrind_aliases(function[0]).iter().copied());
+        let aliases = valgrind_aliases(function[0]).iter().copied();
+        let none = self.stack.is_of_request().then_some(&[][..]);
+        let mut heads = std::iter::once(&function[..]).chain(aliases).chain(none);
         heads.any(|names| {
             let head = names
                 .iter()

@@ -32,7 +32,10 @@ impl GeneratedSuppression {
             }
             Reported::Error(_) => ("Memcheck:Free", None),
         };
-        let mut locations = allocator(stack.function());
+        let mut locations = match stack.is_of_request() {
+            true => Vec::new(),
+            false => allocator(stack.function()),
+        };
         // Past the marker of a folded stack, frames are missing here and there.
         let callers = stack.frames_to_main().skip(1);
         let callers = callers.take_while(|it| it.site.recursion.is_none());

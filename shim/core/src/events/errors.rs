@@ -55,6 +55,14 @@ pub fn count(error: Error) -> Option<u64> {
     Some(before + added)
 }
 
+/// How many there have been.
+pub fn total() -> u64 {
+    ERRORS
+        .iter()
+        .map(|Entry(_, count)| count.load(Relaxed))
+        .sum()
+}
+
 /// For a check, in the order of their stacks.
 pub fn all() -> Vec<Error> {
     let counted = |Entry(first, count): &Entry| Error {

@@ -21,6 +21,7 @@ pub extern "C" fn construct() {
     exports::follow_loader();
     // This resolves them all, which could not be done once one has been redirected.
     withdraw(dl::libc_functions().filter(|function| function.find().is_none()));
+    super::client_requests::modules::start();
     sanitizer::start();
     if lifecycle::is_in_charge() {
         super::python::start();
@@ -62,6 +63,7 @@ pub extern "C" fn before_constructors(_: &mut Call) -> usize {
     static HAS_NEXT: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
     // A check cannot add to the list, and must know a library that crashes before it allocates.
     loader::refresh();
+    super::client_requests::modules::follow_loader();
     match HAS_NEXT.get_or_init(|| NEXT.find().is_some()) {
         true => {
             construct();

@@ -58,6 +58,7 @@ pub(super) fn loader_is_allocating(loader: Caller) {
     if tls::CREATING_THREAD.get() == 0 {
         exports::follow_loader();
         operators::follow_loader();
+        super::client_requests::modules::follow_loader();
     }
 }
 
@@ -73,6 +74,8 @@ pub unsafe extern "C" fn dlsym(call: &mut Call) -> usize {
     let (real, [handle, name, ..]) = (DLSYM.address(), call.arguments);
     // SAFETY: the real one is about to read the same name.
     let text = unsafe { CStr::from_ptr(name as _) };
+    // The loader gives no sign of a library that has neither start files nor versioned symbols.
+    super::client_requests::modules::follow_loader();
     // Such a lookup from a library finds libc's `free`, which must never get a block of the slabs.
     if handle == libc::RTLD_NEXT as usize && is_allocators(text) && allocator::may_have_slabs() {
         lifecycle::start();

@@ -6,6 +6,7 @@
 #![allow(clippy::missing_safety_doc)]
 
 pub mod api;
+mod client_requests;
 pub mod constructor;
 pub mod context;
 pub mod cuda;

@@ -58,8 +58,8 @@ pub extern "C" fn leakshim_v1_pool_alloc(call: &mut Call) -> usize {
         let request = Request {
             address,
             size,
-            device: None,
             owner: Some(owner).filter(|&owner| owner != 0),
+            ..Request::default()
         };
         pools::add(pool, request, site_of_block(pool, call))
     });

@@ -120,7 +120,7 @@ fn record_usage(call: &Call) {
         address,
         size: change,
         device: index.try_into().ok(),
-        owner: None,
+        ..Request::default()
     };
     let site = thread::capture(&USAGE.entry_point, call.caller());
     if pools::add(pool(), request, site) == Err(Refusal::Unknown) {

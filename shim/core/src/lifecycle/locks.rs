@@ -27,9 +27,14 @@ pub fn of_records() -> impl Iterator<Item = &'static RawLock> {
 }
 
 pub fn all() -> impl Iterator<Item = &'static RawLock> {
-    let innermost = [patch::lock(), loader::lock(), heap::lock()]
-        .into_iter()
-        .chain(slabs::locks());
+    let innermost = [
+        super::requests::lock(),
+        patch::lock(),
+        loader::lock(),
+        heap::lock(),
+    ]
+    .into_iter()
+    .chain(slabs::locks());
     let stacks = [python::context::lock()].into_iter().chain(unwind::locks());
     of_records().chain(stacks).chain(innermost)
 }

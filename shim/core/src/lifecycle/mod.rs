@@ -12,6 +12,7 @@ pub mod operators;
 pub mod process;
 pub mod python;
 mod requester;
+pub mod requests;
 pub mod sanitizer;
 mod soft_max;
 mod start;

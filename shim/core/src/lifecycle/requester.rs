@@ -2,7 +2,7 @@
 
 use crate::glibc::{self, loader};
 use crate::scan::stop::ThreadState;
-use crate::sys::arch::{Registers, SignalContext, thread_pointer};
+use crate::sys::arch::{RED_ZONE, Registers, SignalContext, thread_pointer};
 use crate::sys::kernel;
 use crate::threads::thread::Thread;
 use crate::unwind::full_walk::Cursor;
@@ -14,6 +14,8 @@ pub enum Requester<'a> {
     Hook,
     /// The program called the shim, which has yet to hand it this block, or to free it.
     Allocating(usize),
+    /// The program made a client request, across which it keeps all its registers and its red zone.
+    ClientRequest,
     /// The program called `exit`, which called the shim.
     ExitHandler,
     Signal(&'a SignalContext),
@@ -34,6 +36,10 @@ pub fn live_state(requester: Requester<'_>, registers: Registers) -> ThreadState
             cursor = past_exit(cursor.clone()).unwrap_or(cursor);
         }
         let mut state = ThreadState::in_call(thread_pointer(), cursor.registers);
+        if matches!(requester, Requester::ClientRequest) && cursor.may_use_red_zone() {
+            state.live_from -= RED_ZONE;
+            state.stack_live_from = state.live_from;
+        }
         if !matches!(requester, Requester::Allocating(_)) {
             state.skip_idle_frames(cursor.clone());
         }

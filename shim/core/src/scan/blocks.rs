@@ -314,7 +314,7 @@ impl<'a> Blocks<'a> {
 
     /// The same among malloc's blocks alone.
     #[inline(always)]
-    fn find_allocated(&self, word: usize) -> Option<BlockRef> {
+    pub(super) fn find_allocated(&self, word: usize) -> Option<BlockRef> {
         let address = untagged(word);
         let found = if slabs::contains(address) {
             BlockRef::in_slab(Place::around(address)?)?

@@ -1,7 +1,7 @@
-//! Changes what the loader has bound, in an object's GOT, or will bind, in its symbol table.
-//! May run inside malloc.
+//! Changes what the loader has bound, in an object's GOT, or will bind, in its symbol table. Also
+//! changes its client requests. May run inside malloc.
 
-use super::arch::{ADDRESS_RELOCATIONS, CALL_RELOCATION, PAGE};
+use super::arch::{ADDRESS_RELOCATIONS, CALL_RELOCATION, PAGE, REQUEST_CODE, redirect_request};
 use super::elf::{self, Definition, Object};
 use super::kernel::call;
 use super::lock::{self, Lock, RawLock};
@@ -129,6 +129,24 @@ impl Patcher {
         // SAFETY: the slot is writable meanwhile.
         let write = || unsafe { (slot as *mut usize).write_unaligned(address) };
         self.while_writable(reference.object, slot..slot + WORD, write);
+    }
+
+    /// Makes these client requests, which are in order and in one segment, call the shim. Returns
+    /// whether the code could be written.
+    ///
+    /// # Safety
+    /// A request must start at each address, and no thread may be running one.
+    pub unsafe fn redirect_requests(&self, object: &Object, addresses: &[usize]) -> bool {
+        let Some((&first, last)) = addresses.first().zip(addresses.last()) else {
+            return true;
+        };
+        // SAFETY: the caller's promise, and the code is writable meanwhile.
+        let write = || {
+            addresses
+                .iter()
+                .for_each(|&at| unsafe { redirect_request(at) })
+        };
+        self.while_writable(object, first..last + REQUEST_CODE.len(), write)
     }
 
     /// Makes the loader's later lookups of these symbols of `object` find the given addresses, or

@@ -7,8 +7,8 @@ use super::jit;
 use super::modules::{self, Role};
 use super::side_stack::SideStack;
 use crate::glibc::loader;
-use crate::sys::arch::{FP, PC, SP};
-use crate::sys::{Span, WORD};
+use crate::sys::arch::{FP, PC, REQUEST_CODE, SP, request_stack_shift};
+use crate::sys::{Span, WORD, peek};
 use gimli::{CfaRule, Operation, RegisterRule, UnwindExpression};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU64};
@@ -89,6 +89,16 @@ impl Rule {
             Self::FP_AT_FP => SavedFp::AtFp,
             words => SavedFp::BelowCfa(words as usize),
         }
+    }
+
+    /// The call that has replaced a client request is made from below the red zone.
+    fn at_call(self, return_address: usize) -> Option<Self> {
+        let code = || peek::value(return_address.wrapping_sub(REQUEST_CODE.len()));
+        if self.cfa() != Cfa::Sp {
+            return Some(self);
+        }
+        let offset = self.offset() as i64 + request_stack_shift(code) as i64;
+        Self::new(Cfa::Sp, offset, self.saved_fp())
     }
 
     fn from_row(fde: &Fde, row: &Row) -> Option<Self> {
@@ -194,6 +204,7 @@ fn work_out(address: usize) -> Rule {
     };
     let rule = fde.with_row(address, |row| Rule::from_row(&fde, row));
     rule.map_or(Rule::only(Cfa::Unknown), |rule| {
+        let rule = rule.and_then(|rule| rule.at_call(address + 1));
         rule.unwrap_or(Rule::only(Cfa::Complex))
     })
 }

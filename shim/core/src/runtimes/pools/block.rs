@@ -11,6 +11,8 @@ pub struct Block {
     pub device: Option<u32>,
     pub owner: Option<Owner>,
     pub is_ignored: bool,
+    /// It comes from one of Valgrind's client requests, so the rest of its slab is not reported.
+    pub is_annotated: bool,
     /// Its place in time among the pools' blocks of its space.
     pub(super) serial: u64,
     /// The end of the last slab that has counted it, or zero.

@@ -3,6 +3,7 @@
 
 use super::POOLS;
 use super::block::Block;
+use super::stale::StaleWord;
 use crate::events::watchers::Space;
 use crate::sys::{Span, spans};
 use std::cmp::Reverse;
@@ -18,6 +19,8 @@ pub struct Census {
     pub elsewhere: Vec<Piece>,
     /// The memory in which pools have said that they keep their records.
     pub records: Vec<Span>,
+    /// The pointers that were in blocks as they were freed, each with its address.
+    pub stale: Vec<(usize, StaleWord)>,
     /// How many blocks have been handed out, by space.
     pub allocs: [u64; Space::ALL.len()],
 }
@@ -38,7 +41,9 @@ impl Census {
         let blocks = blocks.filter(|block| !block.owner.is_some_and(|it| it.has_ended()));
         let (on_host, elsewhere) = blocks.partition(|it| it.allocation.space == Space::Host);
         let records = all().flat_map(|pool| &pool.records);
+        let stale = pools.iter().flat_map(|pools| &pools.stale.words);
         Some(Self {
+            stale: stale.map(|(&address, &word)| (address, word)).collect(),
             on_host: nest(on_host),
             elsewhere: nest(elsewhere),
             records: records.map(|(&start, size)| start..start + size).collect(),
@@ -115,6 +120,7 @@ mod tests {
             device: None,
             owner: None,
             is_ignored: false,
+            is_annotated: false,
             serial,
             slabs_end: 0,
         };

@@ -8,10 +8,12 @@
 //! These records are not a [`Ledger`](crate::ledger::Ledger): its resources add to the usage that the
 //! program can ask for, where a pool's blocks are already counted in their slabs.
 
+pub mod annotated;
 mod block;
 pub mod census;
 pub mod inventory;
 mod slabs;
+pub mod stale;
 
 use crate::events::watchers::{self, Allocation, Call, Space};
 use crate::gaps::Gap;
@@ -22,7 +24,8 @@ use block::{Block, Owner};
 use leakshim_schema::Amount;
 use rustc_hash::{FxHashMap, FxHashSet};
 use slabs::Slabs;
-use std::collections::BTreeMap;
+use stale::Stale;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -47,6 +50,8 @@ pub struct Request {
     pub device: Option<u32>,
     /// For a block that is not on the host, the address of its [`Owner`].
     pub owner: Option<usize>,
+    /// It comes from one of Valgrind's client requests.
+    pub is_annotated: bool,
 }
 
 struct Pool {
@@ -56,12 +61,26 @@ struct Pool {
     records: BTreeMap<usize, usize>,
     /// See [`Slabs::enter`].
     slabless: FxHashSet<usize>,
+    /// The starts of its blocks, once there is a need to find them by range.
+    order: Option<BTreeSet<usize>>,
+    /// See [`annotated::create_auto_freeing`].
+    frees_contents: bool,
+}
+
+impl Pool {
+    fn take(&mut self, address: usize) -> Option<Block> {
+        if let Some(order) = &mut self.order {
+            order.remove(&address);
+        }
+        self.blocks.remove(&address)
+    }
 }
 
 #[derive(Default)]
 struct Pools {
     all: FxHashMap<PoolId, Pool>,
     slabs: Slabs,
+    stale: Stale,
     /// How many blocks have been handed out, by space.
     allocs: [u64; Space::ALL.len()],
 }
@@ -114,6 +133,21 @@ fn change(
 }
 
 impl Pools {
+    /// A block that the pool had at that address is taken to have been released.
+    fn insert(&mut self, id: PoolId, mut block: Block, mut news: Option<&mut News>) -> Option<()> {
+        let (pool, address) = (self.all.get_mut(&id)?, block.allocation.address);
+        if let Some(news) = &mut news {
+            block.slabs_end = (self.slabs).enter(&block, &mut pool.slabless, &mut news.released);
+            news.allocated.push(block.allocation);
+        }
+        if let Some(order) = &mut pool.order {
+            order.insert(address);
+        }
+        let replaced = pool.blocks.insert(address, block);
+        self.release(replaced, news);
+        Some(())
+    }
+
     fn release(&mut self, blocks: impl IntoIterator<Item = Block>, news: Option<&mut News>) {
         let Some(news) = news else { return };
         for block in blocks {
@@ -133,6 +167,8 @@ pub fn create(id: PoolId, space: Space) -> Result<(), Refusal> {
             blocks: FxHashMap::default(),
             records: BTreeMap::new(),
             slabless: FxHashSet::default(),
+            order: None,
+            frees_contents: false,
         });
         (pool.space == space).then_some(())
     })
@@ -159,12 +195,11 @@ pub fn set_records(id: PoolId, start: usize, size: usize) -> Result<(), Refusal>
 /// A block that the pool had at that address is taken to have been released.
 pub fn add(id: PoolId, request: Request, site: SiteId) -> Result<(), Refusal> {
     let Request { address, size, .. } = request;
-    change(None, |pools, mut news| {
+    change(None, |pools, news| {
         address.checked_add(size.max(1)).filter(|_| address != 0)?;
-        let pool = pools.all.get_mut(&id)?;
-        let space = pool.space;
+        let space = pools.all.get(&id)?.space;
         pools.allocs[space as usize] += 1;
-        let mut block = Block {
+        let block = Block {
             allocation: Allocation {
                 space,
                 address,
@@ -177,22 +212,17 @@ pub fn add(id: PoolId, request: Request, site: SiteId) -> Result<(), Refusal> {
                 .filter(|_| space != Space::Host)
                 .map(Owner::at),
             is_ignored: thread::is_ignoring(),
+            is_annotated: request.is_annotated,
             serial: pools.allocs[space as usize],
             slabs_end: 0,
         };
-        if let Some(news) = &mut news {
-            block.slabs_end = (pools.slabs).enter(&block, &mut pool.slabless, &mut news.released);
-            news.allocated.push(block.allocation);
-        }
-        let replaced = pool.blocks.insert(address, block);
-        pools.release(replaced, news);
-        Some(())
+        pools.insert(id, block, news)
     })
 }
 
 pub fn remove(id: PoolId, address: usize, call: Call) -> Result<(), Refusal> {
     change(Some(call), |pools, news| {
-        let block = pools.all.get_mut(&id)?.blocks.remove(&address)?;
+        let block = pools.all.get_mut(&id)?.take(address)?;
         pools.release([block], news);
         Some(())
     })

@@ -40,18 +40,18 @@ impl Pooled {
         let (footprint, mut last_slab) = (Footprint::of(&census.on_host), 0..0);
         for Piece { block, unused } in &census.on_host {
             let it = block.allocation;
+            // Memcheck leaves a slab out of its report, and an annotated pool's tests rely on that.
+            let is_shown = !block.is_annotated;
             let block = Block::new(it.address, it.size, Family::Malloc, it.site);
             if !last_slab.contains(&block.address)
                 && let Some(slab) = allocated(block.address)
             {
                 last_slab = slab.span();
-                pooled.add_slab(
-                    slab,
-                    slab.size - footprint.bytes_in(&last_slab).unwrap_or(0),
-                );
+                let unused = slab.size - footprint.bytes_in(&last_slab).unwrap_or(0);
+                pooled.add_slab(slab, is_shown.then_some(unused));
             }
             match *unused {
-                Some(unused) => pooled.add_slab(block, unused),
+                Some(unused) => pooled.add_slab(block, Some(unused)),
                 None => pooled.add_block(block)?,
             }
         }
@@ -59,9 +59,10 @@ impl Pooled {
         Some(pooled)
     }
 
-    fn add_slab(&mut self, slab: Block, size: usize) {
+    fn add_slab(&mut self, slab: Block, unused: Option<usize>) {
         self.slabs.push(slab.span());
-        self.unused.push(Block { size, ..slab });
+        self.unused
+            .extend(unused.map(|size| Block { size, ..slab }));
     }
 
     fn add_block(&mut self, block: Block) -> Option<()> {

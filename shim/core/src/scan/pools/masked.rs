@@ -13,6 +13,8 @@ pub struct Masked<'a> {
     targets: Vec<Span>,
     /// The pools' host blocks, of which malloc knows nothing.
     on_host: Vec<Span>,
+    /// These words read as zero, whatever they point to.
+    stale: Vec<Span>,
 }
 
 impl<'a> Masked<'a> {
@@ -27,7 +29,12 @@ impl<'a> Masked<'a> {
             records,
             targets,
             on_host,
+            stale: Vec::new(),
         }
+    }
+
+    pub(super) fn without(self, stale: Vec<Span>) -> Self {
+        Self { stale, ..self }
     }
 }
 
@@ -43,6 +50,10 @@ impl Memory for Masked<'_> {
                     *word = 0;
                 }
             }
+        }
+        for stale in spans::overlapping(&self.stale, &read) {
+            let part = spans::overlap(stale, &read);
+            words[(part.start - address) / WORD..(part.end - address) / WORD].fill(0);
         }
         count
     }

@@ -14,8 +14,9 @@ use super::roots::{Roots, Source, Trust};
 use super::sites::{AllocatedBy, Sites};
 use super::tally::Tally;
 use crate::runtimes::pools::census::{Census, Piece};
+use crate::runtimes::pools::stale::StaleWord;
 use crate::sys::memory::Memory;
-use crate::sys::{Span, spans};
+use crate::sys::{Span, WORD, spans};
 use libraries::Libraries;
 use masked::Masked;
 
@@ -52,7 +53,29 @@ pub fn prepare<'a>(
     all.extend(records::behind(&declared, memory, blocks, sites, roots));
     all.extend(declared.into_iter().chain(libraries.data()));
     let targets = spans_of(census.on_host.iter().chain(&census.elsewhere));
-    Some(Masked::new(memory, spans::union(all), targets, on_host))
+    let stale = stale_words(census, memory, blocks, &on_host);
+    Some(Masked::new(memory, spans::union(all), targets, on_host).without(stale))
+}
+
+/// The pointers that freed blocks left behind, where nothing has happened to them since.
+fn stale_words(
+    census: &Census,
+    memory: &dyn Memory,
+    blocks: &Blocks,
+    on_host: &[Span],
+) -> Vec<Span> {
+    let is_untouched = |&&(address, word): &&(usize, StaleWord)| {
+        let slab = blocks.find_allocated(address).map(|found| found.block);
+        !spans::contain(on_host, address)
+            && slab.map(|it| (it.address, it.site.unscoped())) == word.slab
+            && memory.word(address) == Some(word.value)
+    };
+    let untouched = census.stale.iter().filter(is_untouched);
+    spans::union(
+        untouched
+            .map(|&(address, _)| address..address + WORD)
+            .collect(),
+    )
 }
 
 /// A block is no root, even in a variable or a mapping. The rest of a slab is one, since the slab

@@ -3,7 +3,9 @@
 use crate::glibc::code::contains as is_in_libc;
 use crate::glibc::loader;
 use crate::sys::Span;
-use crate::sys::arch::{PAGE, RED_ZONE, Registers, SignalContext, is_in_passive_stub};
+use crate::sys::arch::{
+    PAGE, RED_ZONE, Registers, SignalContext, is_in_passive_stub, is_in_request_stub,
+};
 use crate::sys::procfs::Blocked;
 use crate::unwind::full_walk::Cursor;
 
@@ -197,7 +199,9 @@ fn leave_libc_and_shim(registers: Registers) -> (usize, Registers, Option<Regist
     let mut hooks_caller = None;
     loop {
         let is_library = is_library_code(cursor.address());
-        let is_shims = !is_library && loader::shim_span().contains(&cursor.address());
+        let is_shims = !is_library
+            && loader::shim_span().contains(&cursor.address())
+            && !is_in_request_stub(cursor.address());
         if !(is_shims || is_library)
             || cursor.step().is_none()
             // A signal frame may lead to another stack.

@@ -1,11 +1,13 @@
 //! x86-64. All of it may run inside malloc, in a signal handler and with threads stopped.
 
+mod client_requests;
 mod memory;
 mod registers;
 mod stubs;
 mod tagged;
 mod task;
 
+pub use client_requests::*;
 pub use memory::*;
 pub use registers::*;
 pub use stubs::*;

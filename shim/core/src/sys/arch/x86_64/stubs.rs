@@ -16,6 +16,10 @@ impl Caller {
     pub const PC_SLOT: usize = 1;
     pub const SP_SLOT: usize = 2;
 
+    pub(super) fn at(frame: &[usize; 2]) -> Self {
+        Self(frame)
+    }
+
     /// A caller whose stack is the array, from the stub's frame upwards.
     #[cfg(test)]
     pub fn on(stack: &'static [usize]) -> Self {
