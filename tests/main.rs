@@ -11,6 +11,7 @@ mod hazards;
 mod heap_graphs;
 mod layers;
 mod pools;
+mod resident;
 mod scenes;
 mod stand_in_driver;
 mod stress;

@@ -33,6 +33,8 @@ fn the_parts_of_version_2_are_reported() {
         "Invalid free()",
         "Heap buffer overrun",
         "The address was reused",
+        "4,000,000 free bytes are pinned by 32 bytes in 1 blocks",
+        "The split is an estimate",
     ] {
         assert_has(&text, part);
     }

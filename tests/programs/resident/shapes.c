@@ -11,6 +11,11 @@ enum { MIB = 1 << 20, NODES = 24000, THREADS = 6 };
 
 static void *volatile sink;
 
+// Where every mapping gets huge pages, one touched byte would make 2 MiB resident.
+__attribute__((constructor)) static void use_small_pages(void) {
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+}
+
 // It must not use the heap, whose shape would change.
 static long resident(void) {
     static char text[1 << 18];
@@ -52,6 +57,7 @@ static void fragment(size_t size, int count, int every) {
         next = *first, free(first);
 }
 
+SCENE(nothing) { measure(); }
 SCENE(pinned) { fragment(500, NODES, 100), measure(); }
 SCENE(pinned_in_every_page) { fragment(500, NODES, 4), measure(); }
 SCENE(pinned_at_the_top) { fragment(500, NODES, NODES), measure(); }

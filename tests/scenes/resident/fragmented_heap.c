@@ -6,6 +6,9 @@
 //   has free in the heap: 20,\d{3},\d{3} bytes
 //   has 20,\d{3},\d{3} free bytes are pinned by 22,400 bytes in 400 blocks\n.*calloc.*\n.*keep_record
 //   has malloc_trim\(0\) would give back 1\d,\d{3},\d{3} bytes
+// $ report-cli run --resident --format=json -- ./app
+//   has "trimmable":1\d{7}\b
+//   has "pinned":20\d{6}\b
 // $ report-cli gate --resident -- ./app
 //   has note: ./app \(\d+\) had [\d,]+ bytes resident: live blocks
 //   has note: .* pinned by .* from keep_record
