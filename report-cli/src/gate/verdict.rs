@@ -160,6 +160,10 @@ impl<'a> Verdict<'a> {
         let comparison = Comparison::new(&self.judged, baseline);
         self.charge_budgets(rules, &comparison);
         self.gone = comparison.gone;
+        // Without `--fail-on`, nothing has been compared with such an entry.
+        self.gone.retain(
+            |(entry, _)| !matches!(entry.subject, Subject::Leak(space, _) if !policy.judges(space)),
+        );
 
         let (mut states, mut groups) = (comparison.states.into_iter(), BTreeMap::new());
         let mut notes = Vec::new();

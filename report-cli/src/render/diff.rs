@@ -8,7 +8,7 @@ use super::text::section::{amount, verdict};
 use crate::escape::Escaped;
 use crate::report::diff::{Change, Difference, Side, gain};
 use crate::report::{Amount, KINDS, Report, Space, kind_name};
-use leakshim_schema::Unit;
+use leakshim_schema::{Kind, Unit};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -32,8 +32,8 @@ fn changed(space: Space, sides: &[Side; 2]) -> String {
     let blocks = format!("{} ({})", Commas(blocks), signed(gain.1));
     match space.info().unit {
         Unit::Count { plural, .. } => format!("{blocks} {plural}"),
-        Unit::Bytes { .. } => format!(
-            "{} ({}) bytes in {blocks} blocks",
+        Unit::Bytes { plural } => format!(
+            "{} ({}) bytes in {blocks} {plural}",
             Commas(bytes),
             signed(gain.0)
         ),
@@ -44,6 +44,13 @@ fn headline(space: Space, change: &Change<'_>) -> String {
     let [old, new] = &change.sides;
     let kinds = |side: &Side| {
         let present = KINDS.into_iter().filter(|kind| side.0.contains_key(kind));
+        let verdict = |kind| match (space, kind) {
+            (Space::Threads, Kind::Reachable) => "running",
+            (Space::Threads, _) => "ended but not joined",
+            (Space::Descriptors, Kind::Reachable) => "ignored",
+            (Space::Descriptors, _) => "open",
+            _ => verdict(kind),
+        };
         present.map(verdict).collect::<Vec<_>>().join(" or ")
     };
     let now = match (kinds(old), kinds(new)) {

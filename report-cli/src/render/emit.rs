@@ -33,7 +33,8 @@ pub fn emit(analysis: &Analysis, options: &OutputOptions, stream: Stream) -> Res
 /// As [`emit`], with another way to write the report.
 pub fn emit_with(analysis: &Analysis, write: impl FnOnce() -> Result<()>) -> Result<()> {
     analysis.symbolize_shown();
-    for warning in analysis.warnings() {
+    let unrecorded = analysis.unrecorded(analysis.reports.iter());
+    for warning in analysis.warnings().into_iter().chain(unrecorded) {
         complain(format_args!("warning: {warning}"));
     }
     let written = write();

@@ -27,6 +27,8 @@
 // $ report-cli gate --fail-on=descriptors plain.json
 //   status 2
 //   has recorded without --track-fds
+// $ report-cli summarize --fail-on=descriptors plain.json
+//   has recorded without --track-fds
 // $ (ulimit -n 64; report-cli gate --fail-on=descriptors -- ./app clean until-none-is-left)
 //   status 1
 //   has error: \d\d descriptors were never closed, in a_file

@@ -25,6 +25,11 @@
 //   has ^mappings lost: 6553600 bytes in 50 
 // $ report-cli gate --fail-on=mappings --baseline=known -- ./app
 //   has 4 in the baseline
+// $ report-cli gate --baseline=known -- ./app
+//   lacks gone
+// $ report-cli gate --format=sarif -- ./app
+//   has "level":"note"
+//   lacks "level":"error"
 // $ report-cli gate --fail-on=mappings --gen-suppressions=all -- ./app 2>&1 | sed -n '/^{/,/^}/p' >app.supp
 // $ report-cli gate --fail-on=mappings --suppressions=app.supp -- ./app
 // $ report-cli run --format=xml -- ./app

@@ -33,6 +33,7 @@ fn of_space(space: Space) -> String {
 pub fn size(site: &GrowingSite) -> String {
     match site.resource.filter(|_| !site.space.has_bytes()) {
         Some(resource) => handles(describe_resource(resource), site.live.blocks as f64),
+        None if site.space.is_system() => amount(site.space, site.live),
         None => amount(site.space, site.live) + &of_space(site.space),
     }
 }

@@ -3,6 +3,7 @@
 use super::{Presentation, wording};
 use crate::escape::Escaped;
 use crate::findings::{Evidence, Finding};
+use crate::report::Space;
 use crate::gate::{BaselineState, Judged, Outcome, Signer, Standing};
 use crate::render::Output;
 use crate::report::attribution::Attribution;
@@ -28,12 +29,11 @@ const MAX_FRAMES: usize = 24;
 
 pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
     let verdict = shown.verdict;
-    let findings = Vec::from_iter(
-        verdict
-            .findings
-            .iter()
-            .filter(|it| it.standing < Standing::Shown),
-    );
+    let is_listed = |judged: &&Judged<'_>| match judged.standing {
+        Standing::Shown => judged.finding.lead().space().is_some_and(Space::is_system),
+        standing => standing < Standing::Shown,
+    };
+    let findings = Vec::from_iter(verdict.findings.iter().filter(is_listed));
     let (mut results, mut rules, mut bytes) = (Vec::new(), BTreeMap::new(), 0);
     let mut signer = Signer::default();
     for judged in findings.iter().take(MAX_RESULTS) {
