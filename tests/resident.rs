@@ -2,12 +2,14 @@
 
 use crate::support::*;
 use leakshim_schema::{Resident, ResidentFigures};
+use std::ops::RangeInclusive;
 
 const MIB: u64 = 1 << 20;
 
-/// What the program measured for itself, just after its snapshot.
+/// What the program measured for itself, around its snapshot.
 struct Truth {
-    resident: u64,
+    /// From before to after. The check pages in more of the shim.
+    resident: RangeInclusive<u64>,
     trimmed: u64,
 }
 
@@ -18,7 +20,8 @@ fn play(scratch: &Scratch, arguments: &[&str]) -> (Resident, Truth) {
     let outcome = command.args(arguments).envs(settings).finish();
     let outcome = outcome.assert_success();
     let mut numbers = outcome.stdout.split_whitespace().flat_map(str::parse);
-    let [resident, trimmed] = [(); 2].map(|()| numbers.next().unwrap());
+    let [before, after, trimmed] = [(); 3].map(|()| numbers.next().unwrap());
+    let resident = before - MIB / 4..=after + MIB / 4;
     let dump = scratch.dump_named(format!("dump.{}.snapshot-001.json", outcome.pid));
     assert!(dump.incomplete.is_empty(), "{:?}", dump.incomplete);
     (dump.resident.unwrap(), Truth { resident, trimmed })
@@ -52,9 +55,9 @@ fn the_parts_add_up_and_malloc_trim_gives_back_what_was_promised() {
         let (Resident { figures, .. }, truth) = play(&scratch, &[scene]);
         assert!(truth.trimmed >= least_trimmed, "{scene}: {}", truth.trimmed);
         assert_near(scene, figures.trimmable.unwrap(), truth.trimmed, MIB / 16);
-        // The rest of the check pages in more of the shim.
         let all = figures.parts.total() + figures.parts.own;
-        assert_near(scene, all, truth.resident, 2 * MIB);
+        let kernels = truth.resident;
+        assert!(kernels.contains(&all), "{scene}: {all}, not {kernels:?}");
         assert!(!figures.is_estimate && !figures.is_before_exit);
     }
 }

@@ -1,5 +1,5 @@
 // Gives the resident set a shape, raises SIGURG, which is ignored unless it asks for a snapshot,
-// and prints the kernel's figures: the resident bytes, and how many malloc_trim then gave back.
+// and prints the kernel's figures: the resident bytes before and after, and how many malloc_trim then gave back.
 #include "../hazards/scene.h"
 #include <fcntl.h>
 #include <malloc.h>
@@ -32,11 +32,12 @@ static long resident(void) {
 
 static void measure(void) {
     resident();
+    long first = resident();
     raise(SIGURG);
     long before = resident();
     malloc_trim(0);
     long after = resident();
-    printf("%ld %ld\n", before, before - after);
+    printf("%ld %ld %ld\n", first, before, before - after);
 }
 
 FRAME void keep_record(void) {
@@ -48,7 +49,8 @@ FRAME void keep_record(void) {
 static void fragment(size_t size, int count, int every) {
     void **first = NULL, **last = NULL;
     for (int i = 1; i <= count; i++) {
-        void **node = memset(malloc(size), 0, size);
+        void **node = memset(malloc(size), 1, size);
+        *node = NULL;
         *(last ? (void ***)last : &first) = node, last = node;
         if (every && i % every == 0)
             keep_record();
@@ -103,6 +105,7 @@ SCENE(in_many_arenas) {
 static void *use_stack(void *unused) {
     char frame[3 * MIB];
     sink = memset(frame, 1, sizeof frame);
+    measure();
     return unused;
 }
 
@@ -116,7 +119,6 @@ SCENE(a_little_of_each) {
         int flags = MAP_ANONYMOUS | (i ? MAP_SHARED : MAP_PRIVATE);
         sink = memset(mmap(NULL, 6 * MIB, PROT_READ | PROT_WRITE, flags, -1, 0), 1, 3 * MIB);
     }
-    CHECK(pthread_create(&thread, NULL, use_stack, NULL) == 0 && pthread_join(thread, NULL) == 0);
     sink = memset(data, 1, 9 * MIB);
-    measure();
+    CHECK(pthread_create(&thread, NULL, use_stack, NULL) == 0 && pthread_join(thread, NULL) == 0);
 }

@@ -13,7 +13,7 @@
 //   has note: ./app \(\d+\) had [\d,]+ bytes resident: live blocks
 //   has note: .* pinned by .* from keep_record
 //   has PASSED: 0 findings
-// $ LEAKSHIM_RESIDENT=1 report-cli run --out=dumps/ -- sh -c './app; ./app first'
+// $ mkdir dumps && LEAKSHIM_RESIDENT=1 report-cli run --out=dumps/ -- sh -c './app; ./app first'
 //   has keep_record
 // $ report-cli summarize dumps
 //   has Command: ./app\n.*RESIDENT SUMMARY

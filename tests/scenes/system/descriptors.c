@@ -3,7 +3,7 @@
 // $ gcc -g -O1 -D_FORTIFY_SOURCE=2 -pthread $SOURCE -o app
 // $ report-cli run --track-fds --error-exitcode=9 -- ./app 7</dev/full
 //   has FILE DESCRIPTORS: \d+ open \(3 std\) at exit
-//   has Open file descriptor \d+: /dev/zero\n.*: open .*\n.* a_file \(
+//   has Open file descriptor \d+: /dev/zero\n.*: open .*\n(.*\n)?.* a_file \(
 //   has Open file descriptor \d+: /dev/null\n.*: fopen .*\n.* a_stream \(
 //   has Open file descriptor \d+: pipe:.*\n.*: pipe .*\n.* a_pipe \(
 //   has Open file descriptor 40: /dev/zero\n.*: fcntl .*\n.* a_copy \(

@@ -3,8 +3,9 @@
 //
 // $ gcc -g -O1 $SOURCE -o app
 // $ report-cli gate --fail-on-growth -- ./app
-//   has note: segments keeps growing, by 65,536 bytes of mapped memory with each of \d+ steps, in add_segment
-//   has note: journal keeps growing, to .* of mapped memory
+//   has note: global segments keeps growing, by 65,536 bytes of mapped memory with each of \d+ steps, in add_segment
+//   has note: global journal keeps growing, to .* of mapped memory
+//   lacks mappings of mapped
 //   has PASSED
 // $ report-cli gate --fail-on-growth --fail-on=mappings -- ./app
 //   status 1

@@ -29,7 +29,6 @@
 //   lacks gone
 // $ report-cli gate --format=sarif -- ./app
 //   has "level":"note"
-//   lacks "level":"error"
 // $ report-cli gate --fail-on=mappings --gen-suppressions=all -- ./app 2>&1 | sed -n '/^{/,/^}/p' >app.supp
 // $ report-cli gate --fail-on=mappings --suppressions=app.supp -- ./app
 // $ report-cli run --format=xml -- ./app

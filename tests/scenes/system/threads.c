@@ -51,7 +51,7 @@ int main(int argc, char **argv) {
     pthread_t other;
     pthread_create(&other, NULL, wait_for_ever, NULL);
     for (int i = 0; i < 20; i++) start_worker(i);
-    for (int i = 0; i < 3; i++) start_c11();
+    for (volatile int i = 0; i < 3; i++) start_c11();
     pthread_create(&other, NULL, detach_itself, NULL);
     // The folder has two links of its own, and one for each thread.
     for (struct stat tasks; !stat("/proc/self/task", &tasks) && tasks.st_nlink > 4;) usleep(1000);

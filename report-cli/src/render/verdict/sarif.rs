@@ -3,9 +3,9 @@
 use super::{Presentation, wording};
 use crate::escape::Escaped;
 use crate::findings::{Evidence, Finding};
-use crate::report::Space;
 use crate::gate::{BaselineState, Judged, Outcome, Signer, Standing};
 use crate::render::Output;
+use crate::report::Space;
 use crate::report::attribution::Attribution;
 use crate::symbolize::{Frame, Stack, authorship};
 use serde::Serialize;

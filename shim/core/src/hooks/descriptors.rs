@@ -4,6 +4,7 @@
 //! Without `LEAKSHIM_TRACK_FDS` each hook only jumps on. With it, a function that opens is called
 //! from a frame of ours that has no destructor, so a cancelled thread can be unwound through it.
 
+use super::mapping;
 use crate::glibc::next::Next;
 use crate::lifecycle::{self, process};
 use crate::runtimes::system::{OpenedBy, descriptors};
@@ -269,6 +270,7 @@ pub extern "C" fn syscall(call: &mut Call) -> usize {
     match number as libc::c_long {
         libc::SYS_close => before_closing(|| only(first as c_int)),
         libc::SYS_close_range => before_closing(|| of_range([first, second, third])),
+        libc::SYS_munmap => mapping::before_unmapping(first, second, call.caller()),
         _ => {}
     }
     record_or_jump!(

@@ -70,14 +70,18 @@ pub unsafe extern "C" fn mmap(call: &Call) -> usize {
 }
 
 /// The records are dropped first, as afterwards the range may already be another thread's.
-pub extern "C" fn munmap(call: &mut Call) -> usize {
+pub(super) fn before_unmapping(start: usize, length: usize, caller: Caller) {
     static FUNCTION: EntryPoint = EntryPoint(c"munmap");
-    let span = pages(call.arguments[0], call.arguments[1]);
     if may_record() {
-        let call = watchers::Call::new(&FUNCTION, call.caller());
-        kernel::keeping_errno(|| own::unmapping(&span, Some(call)));
+        let call = watchers::Call::new(&FUNCTION, caller);
+        kernel::keeping_errno(|| own::unmapping(&pages(start, length), Some(call)));
     }
-    mappings::assign(span, None);
+}
+
+pub extern "C" fn munmap(call: &mut Call) -> usize {
+    let [start, length, ..] = call.arguments;
+    before_unmapping(start, length, call.caller());
+    mappings::assign(pages(start, length), None);
     MUNMAP.address()
 }
 

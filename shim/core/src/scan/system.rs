@@ -12,7 +12,7 @@ use crate::runtimes::system::{self, Detail, OpenedBy, Record};
 use crate::sys::descriptors::Open;
 use crate::sys::memory::Memory;
 use crate::sys::procfs::Mapping;
-use crate::sys::{Span, spans};
+use crate::sys::{Span, pages, spans};
 use crate::threads::thread_stacks::{Origin, Registry};
 use crate::unwind::SiteId;
 use leakshim_schema::{Descriptor, Kind, Opener, Resource, Space};
@@ -78,6 +78,8 @@ impl SystemResources {
     fn add_mappings(&mut self, process: &Process<'_>, records: &[Record]) {
         let all = process.memory.mappings();
         let mapped = spans::union(all.iter().map(|it| it.span.clone()).collect());
+        // The shim may have been given a range that the program has unmapped unseen.
+        let mapped = spans::subtract(mapped, pages::own_mappings().collect());
         let stacks = process.world.threads.iter().map(|thread| thread.live_from);
         let stacks = spans::union(stacks.map(|at| at..at + 1).collect());
         for record in records {
