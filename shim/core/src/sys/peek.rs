@@ -64,20 +64,6 @@ pub fn copy<T: Plain>(address: usize, items: &mut [T]) -> Option<()> {
     Some(())
 }
 
-/// Shows `visit` the address and the value of each of `count` aligned words, up to the first that
-/// cannot be read. It is quicker than [`copy`], and for memory that no other thread may unmap.
-pub fn each_word(start: usize, count: usize, mut visit: impl FnMut(usize, usize)) {
-    for address in (start..).step_by(size_of::<usize>()).take(count) {
-        if (address == start || address.is_multiple_of(PAGE)) && !kernel::is_readable(address) {
-            return;
-        }
-        // SAFETY: its page has proved readable.
-        visit(address, unsafe {
-            (address as *const usize).read_volatile()
-        });
-    }
-}
-
 pub fn value<T: Plain>(address: usize) -> Option<T> {
     // SAFETY: any bytes are a valid `T`.
     let mut value = [unsafe { std::mem::zeroed() }];

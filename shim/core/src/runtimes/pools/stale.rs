@@ -32,10 +32,12 @@ pub struct Stale {
     pub(super) words: FxHashMap<usize, StaleWord>,
     /// What the searches for slabs have found, by the start of each or of a grain that has none.
     slabs: BTreeMap<usize, Option<Block>>,
+    /// For the copy of a block, which a small stack has no room for.
+    buffer: Vec<usize>,
 }
 
 impl Stale {
-    /// The block may have been unmapped already.
+    /// GObject frees a block before it says so, and another thread may be unmapping it by now.
     pub fn note(&mut self, block: Span) {
         // Such a block is most likely a mapping, which may be a device's.
         if block.start.is_multiple_of(PAGE) && block.end.is_multiple_of(PAGE) {
@@ -46,13 +48,16 @@ impl Stale {
         }
         let start = block.start.next_multiple_of(WORD);
         let count = (block.end.saturating_sub(start) / WORD).min(MOST_PER_BLOCK);
-        let mut slab = None;
-        peek::each_word(start, count, |address, value| {
-            if may_hold(value) {
+        let (mut contents, mut slab) = (std::mem::take(&mut self.buffer), None);
+        contents.resize(count, 0);
+        if peek::copy(start, &mut contents).is_some() {
+            let words = (start..).step_by(WORD).zip(contents.iter().copied());
+            for (address, value) in words.filter(|&(_, value)| may_hold(value)) {
                 let slab = *slab.get_or_insert_with(|| self.slab_around(start));
                 self.words.insert(address, StaleWord { value, slab });
             }
-        });
+        }
+        self.buffer = contents;
     }
 
     fn slab_around(&mut self, address: usize) -> Option<(usize, SiteId)> {
