@@ -42,12 +42,12 @@ fn texts<'a>(document: &'a Document<'_>, tag: &str) -> Vec<&'a str> {
 fn has_valgrinds_defaults_and_says_what_it_does_not_check() {
     let scratch = installed(&["leaks.cpp"]);
     let options = "--error-exitcode=9 --show-mismatched-frees=no --track-origins=yes --vgdb=no";
-    let summary = valgrind(&scratch, &format!("{options} --track-fds=yes ./leaks"));
+    let summary = valgrind(&scratch, &format!("{options} --time-stamp=yes ./leaks"));
     let summary = Report::parse(&summary.assert_success().stderr);
     assert!(summary.host.records.is_empty());
     assert_eq!(summary.host.total(Kind::Definite), total(110, 4));
     summary.assert_contains("does not check reads and writes");
-    summary.assert_contains("--track-fds=yes has no effect");
+    summary.assert_contains("--time-stamp=yes has no effect");
 
     let more =
         "--memcheck:leak-check=yes --drd:anything=1 --show-reachable=yes --error-markers=B,E";

@@ -5,14 +5,15 @@ use super::options::XmlProtocol;
 use super::text::interim;
 use super::text::log::CommandLine;
 use super::text::section::headline;
+use super::text::system::{descriptor_headline, leaked_descriptors};
 use super::xml_summaries as summaries;
 use super::xml_writer::XmlWriter;
 use super::{Document, Output};
 use crate::report::interim::Selected;
-use crate::report::{Error, GeneratedSuppression, LossRecord, Policy, Report};
+use crate::report::{Error, GeneratedSuppression, LossRecord, Policy, Report, Space};
 use crate::signal_name;
 use crate::symbolize::Stack;
-use leakshim_schema::{Ending, Fault, Kind};
+use leakshim_schema::{Descriptor, Ending, Fault, Kind, Opener};
 use std::fmt::Display;
 use std::io::{self};
 use std::time::Duration;
@@ -50,13 +51,17 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
         writer.fatal_signal(*number)?;
     }
     writer.status("FINISHED", elapsed.unwrap_or_default())?;
+    let lists_all = invocation.is_some_and(|call| call.lists_all_descriptors);
+    for report in &document.reports {
+        writer.descriptors(report, policy, lists_all)?;
+    }
     if has_summaries {
         summaries::heap(&mut writer.xml, document)?;
     }
     for section in document.reports.iter().flat_map(|report| &report.sections) {
         for record in section
             .shown(policy)
-            .filter(|_| policy.judges(section.space))
+            .filter(|_| policy.judges(section.space) && section.space != Space::Descriptors)
         {
             writer.leak(headline(section, record), record, policy)?;
         }
@@ -228,10 +233,10 @@ impl ReportWriter<'_> {
     }
 
     fn gap(&mut self, text: String) -> io::Result<()> {
-        // Readers refuse a kind that they do not know, and an error without a stack.
+        // Readers refuse a kind that they do not know.
         self.start_error("ClientCheck")?;
         self.xml.leaf("what", text)?;
-        self.xml.nested_leaf(&["stack", "frame", "ip"], "0x0")?;
+        self.empty_stack()?;
         self.xml.end()
     }
 
@@ -267,6 +272,39 @@ impl ReportWriter<'_> {
         self.related(record.cuda.related())?;
         self.generated_suppression(record.generated_suppression(policy))?;
         self.xml.end()
+    }
+
+    fn descriptors(&mut self, report: &Report, policy: &Policy, lists_all: bool) -> io::Result<()> {
+        if !policy.counts_each_descriptor && !policy.judges(Space::Descriptors) {
+            return Ok(());
+        }
+        for (descriptor, LossRecord { stack, .. }) in leaked_descriptors(report) {
+            self.start_descriptor(descriptor)?;
+            self.stack(stack)?;
+            self.generated_suppression(policy.suppressions.generate_for_descriptor(stack))?;
+            self.xml.end()?;
+        }
+        let open = report.dump.open_descriptors.iter().rev();
+        for descriptor in open.filter(|it| lists_all && !matches!(it.opener, Opener::Program(_))) {
+            self.start_descriptor(descriptor)?;
+            self.empty_stack()?;
+            self.xml.end()?;
+        }
+        Ok(())
+    }
+
+    fn start_descriptor(&mut self, descriptor: &Descriptor) -> io::Result<()> {
+        let is_file = descriptor.family.is_none() && descriptor.target.starts_with('/');
+        self.start_error("FdNotClosed")?;
+        self.xml.leaf("fd", descriptor.number)?;
+        self.xml
+            .leaf_if("path", is_file.then_some(&descriptor.target))?;
+        self.xml.leaf("what", descriptor_headline(descriptor))
+    }
+
+    /// Readers refuse an error without a stack.
+    fn empty_stack(&mut self) -> io::Result<()> {
+        self.xml.nested_leaf(&["stack", "frame", "ip"], "0x0")
     }
 
     fn related<'s>(

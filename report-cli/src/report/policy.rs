@@ -87,6 +87,10 @@ pub struct Policy {
     /// of any code, which may all be in one library.
     #[arg(skip)]
     pub splits_errors_by_own_frames: bool,
+    /// Valgrind's `--track-fds`: each descriptor that was left open is an error of its own, whatever
+    /// `--leak-check` says.
+    #[arg(skip)]
+    pub counts_each_descriptor: bool,
 }
 
 impl Policy {

@@ -65,6 +65,14 @@ pub struct ErrorCount {
     pub contexts: u64,
 }
 
+impl ErrorCount {
+    /// Adds errors that each have a context of their own.
+    fn add_each(&mut self, count: u64) {
+        self.errors += count;
+        self.contexts += count;
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, serde::Serialize)]
 pub struct ErrorSummary {
     #[serde(flatten)]
@@ -138,7 +146,7 @@ impl Report {
         let incomplete = (!self.is_complete()).then_some((1, false));
 
         let mut summary = ErrorSummary::default();
-        (summary.found.errors, summary.found.contexts) = (self.interim_errors, self.interim_errors);
+        summary.found.add_each(self.interim_errors);
         for (count, suppressed) in leaks.chain(errors).chain(incomplete) {
             let side = if suppressed {
                 &mut summary.suppressed
@@ -147,6 +155,12 @@ impl Report {
             };
             side.errors += count;
             side.contexts += 1;
+        }
+        let is_counted =
+            |it: &&Section| it.space == Space::Descriptors && policy.counts_each_descriptor;
+        for section in self.sections.iter().filter(is_counted) {
+            summary.found.add_each(section.total(Kind::Definite).blocks);
+            summary.suppressed.add_each(section.suppressed().blocks);
         }
         summary
     }

@@ -149,7 +149,10 @@ impl Section {
         for (record, number) in records.iter_mut().zip(1..) {
             record.number = number;
             if record.suppressed.is_none() {
-                record.suppressed = matcher.leak(record.kind, &record.stack);
+                record.suppressed = match (space, record.kind) {
+                    (Space::Descriptors, Kind::Definite) => matcher.descriptor(&record.stack),
+                    (_, kind) => matcher.leak(kind, &record.stack),
+                };
             }
         }
         Self {

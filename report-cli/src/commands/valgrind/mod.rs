@@ -14,7 +14,7 @@ use crate::report::Report;
 use anyhow::{Result, ensure};
 use leakshim_schema::Ending;
 use leakshim_schema::requests::{PARENT, SOCKET};
-use options::{Options, Request};
+use options::{Options, Request, TrackFds};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -98,9 +98,11 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
         .transpose()?;
 
     let listener = Listener::new()?;
+    let policy = &options.analysis_options.policy;
     let mut settings = ShimSettings::default()
         .like_valgrind()
-        .deep_enough_for(options.analysis_options.policy.num_callers)
+        .deep_enough_for(policy.num_callers)
+        .with_descriptors_if(policy.counts_each_descriptor)
         .with(SOCKET, listener.path.clone().into());
     if !options.tracing.follows_exec {
         settings = settings.with(PARENT, std::process::id().to_string().into());
@@ -136,7 +138,7 @@ fn run(name: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
         words: std::iter::once(lossy(name)).chain(words).collect(),
         user_comment: options.user_comment.clone(),
         elapsed: start.elapsed(),
-        lists_all_descriptors: false,
+        lists_all_descriptors: options.track_fds == TrackFds::All,
         earlier: served.earlier,
     });
 

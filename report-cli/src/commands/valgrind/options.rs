@@ -43,7 +43,6 @@ const FIXED_OPTIONS: &[(&str, &str)] = &[
     ("run-libc-freeres", "yes"),
     ("show-below-main", "no"),
     ("time-stamp", "no"),
-    ("track-fds", "no"),
     ("vgdb-error", "999999999"),
     ("vgdb-stop-at", "none"),
     ("xtree-leak", "no"),
@@ -66,6 +65,15 @@ pub enum Request {
     Version,
 }
 
+#[derive(Clone, Copy, Eq, PartialEq, ValueEnum)]
+pub enum TrackFds {
+    No,
+    Yes,
+    All,
+    /// Only wrong uses of descriptors, which leakshim does not look for.
+    Bad,
+}
+
 pub struct Options {
     pub request: Request,
     pub output: OutputOptions,
@@ -75,6 +83,7 @@ pub struct Options {
     pub xml: Option<Destination>,
     pub user_comment: Option<String>,
     pub error_exitcode: u8,
+    pub track_fds: TrackFds,
     show_mismatched_frees: bool,
     /// Those that were accepted, but ask for something that leakshim does not do.
     pub ignored_options: Vec<String>,
@@ -100,6 +109,7 @@ impl Options {
             xml: None,
             user_comment: None,
             error_exitcode: 0,
+            track_fds: TrackFds::No,
             show_mismatched_frees: true,
             ignored_options: Vec::new(),
             tool: "memcheck".to_owned(),
@@ -138,6 +148,10 @@ impl Options {
             return Ok(self);
         }
         let policy = &mut self.analysis_options.policy;
+        policy.counts_each_descriptor = matches!(self.track_fds, TrackFds::Yes | TrackFds::All);
+        if self.track_fds == TrackFds::Bad {
+            self.ignored_options.push("--track-fds=bad".into());
+        }
         if self.wants_xml {
             ensure!(
                 self.xml.is_some(),
@@ -236,6 +250,7 @@ impl Options {
             "suppressions" => self.suppression_files.push(raw.into()),
             "gen-suppressions" => policy.suppressions.gen_suppressions = choice::<Generate>(value)?,
             "extra-debuginfo-path" => self.analysis_options.search.debug_dirs = vec![raw.into()],
+            "track-fds" => self.track_fds = choice(value)?,
             "trace-children" => self.tracing.follows_exec = switch(value)?,
             "trace-children-skip" => self.tracing.skipped_programs = list(),
             "trace-children-skip-by-arg" => self.tracing.skipped_arguments = list(),

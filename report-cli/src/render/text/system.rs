@@ -143,7 +143,8 @@ fn descriptors(
         }
         log.blank()?;
         if generated.insert(record.number) {
-            log.generated_suppression(record.generated_suppression(policy))?;
+            let entry = policy.suppressions.generate_for_descriptor(&record.stack);
+            log.generated_suppression(entry)?;
         }
     }
     for descriptor in open.iter().rev().filter(|_| lists_all) {

@@ -37,12 +37,16 @@ pub(super) enum Target {
     SizeMismatch,
     /// A write beside a block or a device buffer, or to a freed one.
     Guard,
+    /// A descriptor that was never closed.
+    Descriptor,
 }
 
 /// A leak or an error, as an entry's [`Target`] sees it.
 #[derive(Clone, Copy)]
 pub(super) enum Reported<'a> {
     Leak(Kind),
+    /// It is also a definite leak, so that one `Memcheck:Leak` entry hides all that a call loses.
+    Descriptor,
     Error(&'a Fault),
 }
 
@@ -60,6 +64,8 @@ impl Target {
             (Self::Leaks(kinds), Reported::Leak(kind)) => kinds.contains(kind),
             (Self::SizeMismatch, Reported::Error(Fault::MismatchedSize(_))) => true,
             (_, Reported::Error(fault)) => self == Self::of(fault),
+            (Self::Descriptor, Reported::Descriptor) => true,
+            (_, Reported::Descriptor) => self.takes(Reported::Leak(Kind::Definite)),
             (_, Reported::Leak(_)) => false,
         }
     }

@@ -27,6 +27,7 @@ impl GeneratedSuppression {
                 let kinds = format!("match-leak-kinds: {}", kind_name(kind));
                 ("Memcheck:Leak", Some(kinds))
             }
+            Reported::Descriptor => ("CoreError:FdNotClosed", None),
             Reported::Error(fault) if Target::of(fault) == Target::Guard => {
                 ("leakshim:Guard", None)
             }

@@ -37,6 +37,10 @@ impl<'a> Matcher<'a> {
         self.by_valgrind_entry(Reported::Leak(kind), stack)
     }
 
+    pub fn descriptor(&mut self, stack: &Stack) -> Option<Arc<Suppression>> {
+        self.by_valgrind_entry(Reported::Descriptor, stack)
+    }
+
     pub fn error(&mut self, fault: &Fault, stack: &Stack) -> Option<Arc<Suppression>> {
         self.by_valgrind_entry(Reported::Error(fault), stack)
     }

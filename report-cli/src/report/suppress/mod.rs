@@ -7,6 +7,7 @@ mod generate;
 mod held;
 mod location;
 mod matcher;
+mod opener;
 mod options;
 mod parse;
 

@@ -55,6 +55,10 @@ impl Suppressions {
         self.generated_suppression(Reported::Leak(kind), stack)
     }
 
+    pub fn generate_for_descriptor(&self, stack: &Stack) -> Option<GeneratedSuppression> {
+        self.generated_suppression(Reported::Descriptor, stack)
+    }
+
     pub fn generate_for_error(&self, fault: &Fault, stack: &Stack) -> Option<GeneratedSuppression> {
         self.generated_suppression(Reported::Error(fault), stack)
     }

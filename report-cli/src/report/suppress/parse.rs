@@ -3,6 +3,7 @@
 use super::entry::{Rule, Suppression, Target};
 use super::frames::LsanPattern;
 use super::location::Location;
+use super::opener;
 use crate::encoding;
 use crate::escape::Escaped;
 use crate::report::Kinds;
@@ -18,7 +19,7 @@ const KINDS_LINE: &str = "match-leak-kinds";
 
 /// Memcheck's errors that leakshim does not look for. `Addr` and `Value` are followed by a size.
 const OTHER_KINDS: &str = "Addr AlignMismatch BadAlign BadSize Cond CoreError CoreMem FdBadClose \
-    FdBadUse FdNotClosed FishyValue Jump Mempool Overlap Param ReallocZero User Value";
+    FdBadUse FishyValue Jump Mempool Overlap Param ReallocZero User Value";
 /// The other sanitizers' lines, which some projects keep in the same file.
 const OTHER_SANITIZERS: &str = "alignment called_from_lib deadlock interceptor_name \
     interceptor_via_fun interceptor_via_lib mutex odr_violation race race_top signal \
@@ -241,6 +242,9 @@ impl Parser {
         if pattern.starts_with(&["malloc", "realloc"].map(|name| Location::Function(name.into()))) {
             pattern.remove(1);
         }
+        if target == Target::Descriptor {
+            opener::fold_libc_frames(&mut pattern);
+        }
         pattern.push(Location::Ellipsis);
         self.add(*name, Rule::Valgrind(target, pattern.into()));
         Ok(())
@@ -253,7 +257,11 @@ impl Parser {
             return Err(self.parse_error(line, cause));
         };
         let has_tool = |test: &dyn Fn(&str) -> bool| tools.split(',').map(str::trim).any(test);
-        if !has_tool(&|tool| tool == "Memcheck" || tool == "leakshim") {
+        let is_ours = has_tool(&|tool| tool == "Memcheck" || tool == "leakshim");
+        if kind == "FdNotClosed" && (is_ours || tools == "CoreError") {
+            return Ok(Some(Target::Descriptor));
+        }
+        if !is_ours {
             if ["fun", "obj", "src", KINDS_LINE].contains(&tools) {
                 self.skip(
                     line,
