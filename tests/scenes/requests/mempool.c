@@ -2,6 +2,7 @@
 //
 // $ gcc -g -O1 -I$LIB $SOURCE -o app
 // $ report-cli valgrind --leak-check=full ./app
+//   has ^probe 1 0 3$
 //   has ^exists 1 0 1 0$
 //   has == 8 bytes in 1 blocks are definitely lost.*\n.*\n.* trim \(
 //   has == 24 bytes in 1 blocks are definitely lost.*\n.*\n.* move \(
@@ -20,6 +21,12 @@ enum { SLAB = 1 << 16 };
 
 static char pools[8];
 static char *volatile slab;
+
+// This is how a library learns that the tool is Memcheck.
+APART void probe(void) {
+    int bits = -1, mapped = VALGRIND_GET_VBITS(pools, &bits, sizeof bits);
+    printf("probe %d %d %d\n", mapped, bits, VALGRIND_GET_VBITS(NULL, &bits, sizeof bits));
+}
 
 APART void destroy(void) {
     VALGRIND_CREATE_MEMPOOL(pools, 0, 0);
@@ -83,6 +90,7 @@ int main(int count, char **words) {
     (void)words;
     slab = mmap(NULL, SLAB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (count > 1) return misuse(), 0;
+    probe();
     destroy();
     trim();
     move();

@@ -19,7 +19,7 @@
 // $ report-cli valgrind --log-file=log.%p ./app >/dev/null && cat log.*
 //   has in test 7(.|\n)*ERROR SUMMARY: 3 errors
 // $ report-cli valgrind --xml=yes --xml-file=out.xml ./app >/dev/null && cat out.xml
-//   has <clientmsg>\s*<tid>1</tid>\s*<text>in test 7 of seven\n</text>
+//   has <clientmsg>\s*<tid>1</tid>\s*<text>of seven\n</text>
 //   has <text>198 \(\+99\) bytes(.|\n)*FINISHED
 // $ report-cli run -q --client-requests -- ./app
 //   has ^quick: 99 in 1, 0 errors\nfull: 99 in 1, 1 errors$

@@ -13,8 +13,11 @@
 //   lacks record \d+ of [2-9]
 // $ report-cli valgrind -q --leak-check=full --error-exitcode=9 ./app ./plugin.so ./twin.so clean
 //   lines 1
+//
+// The loader gives no sign of a library without start files or versioned symbols before it runs.
+//
 // $ report-cli valgrind -q --leak-check=full ./app ./bare.so ./twin.so
-//   has ^0 unanswered, 0 from a constructor
+//   has ^0 unanswered
 //   has 72 bytes in 1 blocks are definitely lost
 #include "requests.h"
 

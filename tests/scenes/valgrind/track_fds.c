@@ -4,7 +4,7 @@
 // $ report-cli valgrind --track-fds=yes --error-exitcode=9 ./app 7</dev/full
 //   status 9
 //   has FILE DESCRIPTORS: \d+ open \(3 std\) at exit
-//   has Open file descriptor \d+: /dev/zero\n.*: open64 .*\n.* a_file \(
+//   has Open file descriptor \d+: /dev/zero\n.*: open .*\n.* a_file \(
 //   has Open AF_UNIX socket \d+: <unknown>
 //   lacks /dev/full|no effect
 //   has ERROR SUMMARY: 4 errors from 4 contexts

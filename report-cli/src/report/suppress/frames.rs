@@ -29,9 +29,6 @@ fn valgrind_aliases(function: &str) -> &'static [&'static [&'static str]] {
     match function {
         "posix_memalign" => &[&["memalign", "posix_memalign"]],
         "aligned_alloc" | "valloc" => &[&["memalign"]],
-        "open64" | "__open_2" | "__open64_2" => &[&["open"]],
-        "openat64" | "__openat_2" | "__openat64_2" => &[&["openat"]],
-        "creat64" => &[&["creat"]],
         "reallocarray" => &[&["malloc"], &["realloc"], &["realloc", "reallocarray"]],
         _ => &[],
     }

@@ -29,12 +29,14 @@ pub const MAP_IP_TO_SRCLOC: usize = 0x1701;
 const MEMCHECK: usize = 0x4d43_0000;
 pub const DO_LEAK_CHECK: usize = MEMCHECK + 6;
 pub const COUNT_LEAKS: usize = MEMCHECK + 7;
+pub const GET_VBITS: usize = MEMCHECK + 8;
+pub const SET_VBITS: usize = MEMCHECK + 9;
 pub const COUNT_LEAK_BLOCKS: usize = MEMCHECK + 12;
 
 /// The first and last of each run of numbers that a stub passes on. It turns the rest away at once,
 /// since libraries mark memory as defined or not in their innermost loops.
 pub const PASSED_ON: [[usize; 2]; 3] = [
     [REPLACES_MALLOC, MAP_IP_TO_SRCLOC],
-    [DO_LEAK_CHECK, COUNT_LEAKS],
+    [DO_LEAK_CHECK, SET_VBITS],
     [COUNT_LEAK_BLOCKS, COUNT_LEAK_BLOCKS],
 ];

@@ -5,9 +5,9 @@ pub(super) mod modules;
 use crate::events::watchers::{Call, Space};
 use crate::lifecycle::requests;
 use crate::runtimes::pools::{self, PoolId, Request, annotated};
-use crate::sys::arch::{Caller, ClientRequest, scrub_dead_stack};
+use crate::sys::arch::{Caller, ClientRequest, PAGE, scrub_dead_stack};
 use crate::sys::request_codes::*;
-use crate::sys::{kernel, lock};
+use crate::sys::{kernel, lock, pages};
 use crate::threads::thread;
 use crate::unwind::EntryPoint;
 use leakshim_schema::requests::Selection;
@@ -18,6 +18,9 @@ use std::sync::atomic::Ordering::Relaxed;
 /// The flag of `VALGRIND_CREATE_MEMPOOL_EXT` by which a block's end is that of the blocks in it. The
 /// other flag allows such blocks, which the pools always do.
 const AUTO_FREE: usize = 1;
+/// The answers to a request for the bits that say whether memory is initialised.
+const VBITS_COPIED: usize = 1;
+const VBITS_UNADDRESSABLE: usize = 3;
 /// The longest text of one `VALGRIND_PRINTF`.
 const MAX_TEXT: usize = 64 << 10;
 
@@ -69,6 +72,8 @@ fn serve(request: &ClientRequest) -> Option<usize> {
                     unsafe { (place as *mut u64).write(count) };
                 }
             }
+            GET_VBITS => return Some(call_defined(first, second, third)),
+            SET_VBITS => return Some(VBITS_COPIED),
             COUNT_ERRORS => return Some(requests::error_count() as usize),
             PRINTF | PRINTF_BACKTRACE => return print(first, second),
             REPLACES_MALLOC => return Some(1),
@@ -114,6 +119,26 @@ fn change_pool(code: usize, arguments: [usize; 5], caller: Caller) -> Result<(),
         MEMPOOL_CHANGE => annotated::move_block(first, second, third, fourth),
         _ => Ok(()),
     }
+}
+
+/// Says that every bit is initialised. PMDK and others tell Memcheck from Valgrind's other tools by
+/// this request's success, and announce their pools only then.
+fn call_defined(memory: usize, bits: usize, length: usize) -> usize {
+    let is_mapped = |start: usize| {
+        let end = start.checked_add(length);
+        end.is_some_and(|end| {
+            let mut pages = pages::around(start..end).step_by(PAGE);
+            length == 0 || pages.all(kernel::is_readable)
+        })
+    };
+    if !is_mapped(memory) || !is_mapped(bits) {
+        return VBITS_UNADDRESSABLE;
+    }
+    if length > 0 {
+        // SAFETY: the request gives a buffer of that length.
+        unsafe { (bits as *mut u8).write_bytes(0, length) };
+    }
+    VBITS_COPIED
 }
 
 /// Returns the room that the whole name needs. Programs ask for it before they check for leaks.
