@@ -3,15 +3,15 @@
 
 use super::forwarding;
 use crate::config;
-use crate::sys::arch::{PAGE, zero_vectors};
+use crate::sys::arch::{LEAST_PAGE, page_size, zero_vectors};
 use crate::sys::{Span, WORD, kernel, pages};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Above this it pays to ask the kernel which pages have ever been touched.
-const LARGE: usize = 4 * PAGE;
+/// Above so many pages it pays to ask the kernel which pages have ever been touched.
+const LARGE_PAGES: usize = 4;
 /// Above this it pays to give pages back rather than to fill them.
-const HUGE: usize = 256 * PAGE;
+const HUGE: usize = 1 << 20;
 
 /// Zeroes a small block.
 ///
@@ -42,7 +42,7 @@ pub unsafe fn small(block: usize, usable: usize) {
 /// Remembers spans that were wholly resident, since a buffer that is in steady use keeps coming back.
 fn memo_of(span: &Span) -> &'static AtomicUsize {
     static MEMOS: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
-    &MEMOS[span.start / PAGE % MEMOS.len()]
+    &MEMOS[span.start / LEAST_PAGE % MEMOS.len()]
 }
 
 /// Fills `span` without paging in what is still fresh from the kernel.
@@ -56,7 +56,7 @@ pub unsafe fn any(span: Span) {
         match span.len() {
             0 => {}
             16..=256 if config::get().fill == 0 => small(span.start, span.len()),
-            1..LARGE => fill(span),
+            length if length < LARGE_PAGES * page_size() => fill(span),
             _ if memo_of(&span).load(Relaxed) == span.start ^ span.len() << 32 => fill(span),
             _ => resident_part(span),
         }
@@ -86,20 +86,20 @@ unsafe fn resident_part(span: Span) {
         if is_cheaper && is_own && pages::advise(whole.clone(), libc::MADV_DONTNEED) {
             return;
         }
-        for start in whole.clone().step_by(BATCH * PAGE) {
-            let batch = start..whole.end.min(start + BATCH * PAGE);
+        for start in whole.clone().step_by(BATCH * page_size()) {
+            let batch = start..whole.end.min(start + BATCH * page_size());
             let mut resident = [1; BATCH];
             let _ = kernel::resident_pages(batch.clone(), &mut resident);
             if whole.len() < HUGE
-                && resident[..batch.len() / PAGE]
+                && resident[..batch.len() / page_size()]
                     .iter()
                     .all(|page| page & 1 != 0)
             {
                 memo_of(&span).store(span.start ^ span.len() << 32, Relaxed);
             }
             let mut next = start;
-            for run in resident[..batch.len() / PAGE].chunk_by(|a, b| a & 1 == b & 1) {
-                let pages = next..next + run.len() * PAGE;
+            for run in resident[..batch.len() / page_size()].chunk_by(|a, b| a & 1 == b & 1) {
+                let pages = next..next + run.len() * page_size();
                 next = pages.end;
                 if run[0] & 1 != 0 {
                     wipe_pages(pages);
@@ -120,7 +120,11 @@ unsafe fn wipe_pages(span: Span) {
     unsafe {
         let words = std::slice::from_raw_parts(span.start as *const usize, span.len() / WORD);
         let is_blank = |page: &&[usize]| page.iter().fold(0, |all, word| all | word) == 0;
-        let blank = words.rchunks(PAGE / WORD).take_while(is_blank).count() * PAGE;
+        let blank = words
+            .rchunks(page_size() / WORD)
+            .take_while(is_blank)
+            .count()
+            * page_size();
         fill(span.start..span.end - blank);
         if blank >= HUGE {
             pages::advise(span.end - blank..span.end, libc::MADV_DONTNEED);

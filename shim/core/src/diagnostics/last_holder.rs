@@ -10,7 +10,7 @@ use crate::heap::records;
 use crate::heap::table::Granule;
 use crate::runtimes;
 use crate::sys::append_list::Link;
-use crate::sys::arch::{ADDRESS_BITS, PAGE};
+use crate::sys::arch::{ADDRESS_BITS, page_size};
 use crate::sys::sparse::Lazy;
 use crate::sys::{Span, WORD, kernel, pages};
 use crate::unwind::SiteId;
@@ -136,7 +136,7 @@ impl Freed<'_> {
     #[inline(always)]
     fn read(&mut self) {
         let whole = self.old.address..self.old.address + self.old.size / WORD * WORD;
-        if whole.len() < PAGE {
+        if whole.len() < page_size() {
             // SAFETY: the program still owns the block, and cannot have protected a part of a page.
             unsafe { self.read_words(whole) }
         } else {
@@ -153,15 +153,15 @@ impl Freed<'_> {
         unsafe {
             self.read_words(whole.start..inner.start);
             self.read_words(inner.end..whole.end);
-            for start in inner.clone().step_by(BATCH * PAGE) {
-                let batch = start..inner.end.min(start + BATCH * PAGE);
+            for start in inner.clone().step_by(BATCH * page_size()) {
+                let batch = start..inner.end.min(start + BATCH * page_size());
                 let mut resident = [1; BATCH];
-                if inner.len() > BATCH * PAGE {
+                if inner.len() > BATCH * page_size() {
                     let _ = kernel::resident_pages(batch.clone(), &mut resident);
                 }
-                for (page, resident) in batch.step_by(PAGE).zip(resident) {
+                for (page, resident) in batch.step_by(page_size()).zip(resident) {
                     if resident & 1 != 0 && kernel::is_readable(page) {
-                        self.read_words(page..page + PAGE);
+                        self.read_words(page..page + page_size());
                     }
                 }
             }

@@ -8,7 +8,7 @@
 //! saves time and tells a check where freed memory is, and [`is_as_expected`] tests it first.
 
 use super::loader;
-use crate::sys::arch::PAGE;
+use crate::sys::arch::page_size;
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD, kernel, pages, tls};
 use std::sync::atomic::AtomicUsize;
@@ -105,13 +105,13 @@ pub fn usable_size(header: usize) -> usize {
 pub fn own_mapping(address: usize, header: usize) -> Option<Span> {
     let start = address - HEADER;
     let chunk = start..start.checked_add(header & !FLAGS)?;
-    let fills_its_pages = chunk.end.wrapping_neg() % PAGE <= HEADER && chunk.end > address;
+    let fills_its_pages = chunk.end.wrapping_neg() % page_size() <= HEADER && chunk.end > address;
     (header & IS_MAPPED != 0 && fills_its_pages).then(|| pages::around(chunk))
 }
 
 /// The main arena's heap: the part of the break segment that has been added since start-up.
 pub fn break_segment() -> Span {
-    FIRST_BREAK.load(Relaxed)..kernel::program_break().next_multiple_of(PAGE)
+    FIRST_BREAK.load(Relaxed)..kernel::program_break().next_multiple_of(page_size())
 }
 
 /// The heap of an arena other than the main one, if it starts at `start`. Such heaps are aligned to
@@ -123,7 +123,7 @@ pub fn heap_at(memory: &dyn Memory, start: usize, alignment: usize) -> Option<Sp
         && previous.is_multiple_of(alignment)
         && (1..=accessible).contains(&size)
         && accessible <= alignment
-        && accessible.is_multiple_of(PAGE);
+        && accessible.is_multiple_of(page_size());
     is_header.then(|| start..start + accessible)
 }
 
@@ -140,7 +140,9 @@ pub fn segment_at(memory: &dyn Memory, start: usize) -> Option<Span> {
         (size != 0 && size.is_multiple_of(ALIGNMENT) && size < 1 << 40).then_some(chunk + size)
     };
     let ends = std::iter::successors(Some(start), next).enumerate().skip(2);
-    let (_, end) = ends.filter(|(_, end)| end.is_multiple_of(PAGE)).last()?;
+    let (_, end) = ends
+        .filter(|(_, end)| end.is_multiple_of(page_size()))
+        .last()?;
     (end - start >= LEAST_SEGMENT).then_some(start..end)
 }
 
@@ -157,27 +159,35 @@ pub fn main_arena_pointers(memory: &dyn Memory, data: Span) -> Option<Span> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::arch::with_each_page_size;
     use crate::sys::testing::Array;
 
     const START: usize = 0x7f00_0000_0000;
 
     #[test]
     fn a_mapped_chunk_is_known_in_the_forms_before_and_since_glibc_2_43() {
-        let (block, mapping) = (START + HEADER, START..START + 4 * PAGE);
-        for size in [4 * PAGE, 4 * PAGE - HEADER] {
-            assert_eq!(own_mapping(block, size | IS_MAPPED), Some(mapping.clone()));
-            assert_eq!(own_mapping(block, size | PREVIOUS_IN_USE), None);
-        }
-        assert_eq!(own_mapping(block, (4 * PAGE - 64) | IS_MAPPED), None);
+        with_each_page_size(|| {
+            let (block, mapping) = (START + HEADER, START..START + 4 * page_size());
+            for size in [4 * page_size(), 4 * page_size() - HEADER] {
+                assert_eq!(own_mapping(block, size | IS_MAPPED), Some(mapping.clone()));
+                assert_eq!(own_mapping(block, size | PREVIOUS_IN_USE), None);
+            }
+            assert_eq!(own_mapping(block, (4 * page_size() - 64) | IS_MAPPED), None);
+        });
     }
 
     #[test]
     fn a_segment_without_a_header_is_a_chain_of_chunks_that_ends_with_a_page() {
-        let mut memory = Array::zeroed(START, 64 * PAGE);
-        memory.set(START + WORD, 48 | PREVIOUS_IN_USE);
-        memory.set(START + 48 + WORD, 40 * PAGE - 64);
-        assert_eq!(segment_at(&memory, START), None);
-        memory.set(START + 48 + WORD, 40 * PAGE - 48);
-        assert_eq!(segment_at(&memory, START), Some(START..START + 40 * PAGE));
+        with_each_page_size(|| {
+            let mut memory = Array::zeroed(START, 64 * page_size());
+            memory.set(START + WORD, 48 | PREVIOUS_IN_USE);
+            memory.set(START + 48 + WORD, 40 * page_size() - 64);
+            assert_eq!(segment_at(&memory, START), None);
+            memory.set(START + 48 + WORD, 40 * page_size() - 48);
+            assert_eq!(
+                segment_at(&memory, START),
+                Some(START..START + 40 * page_size())
+            );
+        });
     }
 }

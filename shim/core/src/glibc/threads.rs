@@ -5,7 +5,7 @@
 //! move between releases, so each is recognised by its value.
 
 use super::loader;
-use crate::sys::arch::PAGE;
+use crate::sys::arch::page_size;
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD};
 use std::sync::atomic::AtomicUsize;
@@ -47,7 +47,7 @@ pub fn is_tcb(memory: &dyn Memory, pointer: usize) -> bool {
 /// Where in its page a TCB lies, on a stack of whole pages that glibc has mapped.
 pub fn usual_place_in_page() -> usize {
     let below_top = SIZE.load(Relaxed).next_multiple_of(ALIGNMENT.load(Relaxed));
-    below_top.wrapping_neg() % PAGE
+    below_top.wrapping_neg() % page_size()
 }
 
 fn fields(memory: &dyn Memory, thread: usize) -> Vec<usize> {
@@ -61,11 +61,11 @@ fn fields(memory: &dyn Memory, thread: usize) -> Vec<usize> {
 /// and no other pair of words describes a range that ends just above the TCB.
 pub fn stack(memory: &dyn Memory, thread: usize) -> Option<Span> {
     let lowest_top = tcb(thread).end - LEAST_ALIGNMENT;
-    let tops = lowest_top..=lowest_top + PAGE + ALIGNMENT.load(Relaxed);
+    let tops = lowest_top..=lowest_top + page_size() + ALIGNMENT.load(Relaxed);
     fields(memory, thread).windows(2).find_map(|pair| {
         let (start, top) = (pair[0], pair[0].checked_add(pair[1])?);
-        let is_below = (PAGE..thread.saturating_sub(PAGE)).contains(&start);
-        let is_stack = is_below && start.is_multiple_of(PAGE) && tops.contains(&top);
+        let is_below = (page_size()..thread.saturating_sub(page_size())).contains(&start);
+        let is_stack = is_below && start.is_multiple_of(page_size()) && tops.contains(&top);
         // Sums do not care for order, but no stack is larger than its own address.
         (is_stack && pair[1] < start).then_some(start..top)
     })

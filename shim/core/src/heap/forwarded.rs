@@ -4,7 +4,7 @@ use super::freed_by::FreedBy;
 use super::resizing::Resizing;
 use super::{Block, Request, guards, table};
 use crate::allocator::{self, ALLOCATOR, clear, slabs};
-use crate::sys::arch::PAGE;
+use crate::sys::arch::page_size;
 use crate::sys::kernel;
 use crate::threads::thread::Thread;
 use crate::unwind::SiteId;
@@ -49,7 +49,7 @@ unsafe fn wipe_from(offset: usize, address: usize, request: &Request) {
         let end = match ALLOCATOR.has_own_mapping(address) {
             // A mapping is fresh, but for the rest of the page in which it was cut short.
             true if offset == 0 => return,
-            true => ((address + offset).next_multiple_of(PAGE) - address).min(usable()),
+            true => ((address + offset).next_multiple_of(page_size()) - address).min(usable()),
             false if allocator::is_glibc() || allocator::slack_is_used() || is_measurable() => {
                 usable()
             }

@@ -13,7 +13,7 @@ use crate::config;
 use crate::events::{Error, errors};
 use crate::glibc::loader;
 use crate::glibc::next::Next;
-use crate::sys::arch::PAGE;
+use crate::sys::arch::LEAST_PAGE;
 use crate::sys::stderr::Line;
 use crate::sys::{WORD, kernel};
 use crate::threads::thread::{self, DoubtfulFree, Thread};
@@ -79,8 +79,8 @@ impl Suspicion {
         // A good pointer must not take long, and a longer search can wait until the allocator has died.
         let reach = match (is_glibc, config::get().survives_invalid_frees) {
             (true, true) => ANY_DISTANCE,
-            (true, false) => 16 * PAGE,
-            (false, _) => PAGE,
+            (true, false) => 16 * LEAST_PAGE,
+            (false, _) => LEAST_PAGE,
         };
         let around = table::last_from(address, reach);
         if let Some(around) = around.filter(|it| address - it.address < it.size) {

@@ -6,7 +6,7 @@
 
 use super::Block;
 use crate::sys::append_list::{AppendList, Link};
-use crate::sys::arch::PAGE;
+use crate::sys::arch::LEAST_PAGE;
 use crate::sys::{WORD, peek};
 use crate::unwind::SiteId;
 use std::sync::atomic::AtomicUsize;
@@ -34,7 +34,7 @@ pub(super) fn remember(block: &Block, freed_at: SiteId, occurrence: u64) {
     }
     let mut words = vec![0; (block.size / WORD).min(MAX_WORDS_EACH)];
     if peek::copy(block.address, &mut words).is_some() {
-        words.retain(|&word| word >= PAGE);
+        words.retain(|&word| word >= LEAST_PAGE);
         WORDS_KEPT.fetch_add(words.len(), Relaxed);
         KEPT.push(Box::leak(Box::new(Link::new(Contents {
             allocated_at: block.site,

@@ -7,7 +7,7 @@
 pub use super::granule::{Granule, REGION, REGION_BITS};
 use super::{Block, Family, alias, scoped};
 use crate::gaps::Gap;
-use crate::sys::arch::{ADDRESS_BITS, PAGE};
+use crate::sys::arch::{ADDRESS_BITS, LEAST_PAGE, page_size};
 use crate::sys::mask::Mask;
 use crate::sys::{Span, pages};
 use crate::unwind::SiteId;
@@ -64,7 +64,7 @@ pub struct Leaf {
 }
 
 /// A hash table from a region to its leaf, with linear probing. A slot is zero if it is empty. Otherwise
-/// its low [`TAG_BITS`] are the region's number plus one, and the rest is the leaf's page number.
+/// its low [`TAG_BITS`] are the region's number plus one, and the rest is the leaf's address in [`LEAST_PAGE`]s.
 static DIRECTORY: [AtomicUsize; DIRECTORY_SIZE] = [const { AtomicUsize::new(0) }; DIRECTORY_SIZE];
 const TAG_BITS: u32 = ADDRESS_BITS - REGION_BITS + 1;
 
@@ -81,7 +81,7 @@ impl Leaf {
             let slot = DIRECTORY[position % DIRECTORY_SIZE].load(Acquire);
             if slot % (1 << TAG_BITS) == region + 1 {
                 return Some(Self {
-                    memory: (slot >> TAG_BITS) * PAGE,
+                    memory: (slot >> TAG_BITS) * LEAST_PAGE,
                     start: region << REGION_BITS,
                     granule,
                 });
@@ -98,17 +98,17 @@ impl Leaf {
         (address >> ADDRESS_BITS == 0).then_some(())?;
         let region = address >> REGION_BITS;
         let entries = granule.per_leaf() * size_of::<Entry>();
-        let length = entries + PAGE + granule.per_leaf();
+        let length = entries + page_size() + granule.per_leaf();
         // A heap of small blocks that has outgrown two regions will most likely fill this one.
         let follows =
             |back: usize| Self::of(address.wrapping_sub(back * REGION), granule).is_some();
-        let memory = match size < 2 * PAGE && follows(1) && follows(2) {
+        let memory = match size < 2 * LEAST_PAGE && follows(1) && follows(2) {
             true => pages::map_huge(length, entries),
             false => pages::map(length),
         }?;
         let listed = REGIONS.get(REGION_COUNT.fetch_add(1, Relaxed))?;
         listed.store(region as u32, Release);
-        let slot = (memory / PAGE) << TAG_BITS | (region + 1);
+        let slot = (memory / LEAST_PAGE) << TAG_BITS | (region + 1);
         for position in region.. {
             match DIRECTORY[position % DIRECTORY_SIZE].compare_exchange(0, slot, AcqRel, Acquire) {
                 Err(other) if other % (1 << TAG_BITS) != region + 1 => continue,
@@ -150,7 +150,7 @@ impl Leaf {
     /// A byte for each entry, zero outside a check.
     #[inline(always)]
     pub fn scan_bytes(self) -> &'static [AtomicU8] {
-        let start = self.entry_memory().end + PAGE;
+        let start = self.entry_memory().end + page_size();
         // SAFETY: `create` mapped this much, for good.
         unsafe { std::slice::from_raw_parts(start as _, self.granule.per_leaf()) }
     }

@@ -7,7 +7,7 @@
 use crate::glibc::next::Next;
 use crate::lifecycle::marks::{self, Words};
 use crate::lifecycle::{self, process, valgrind};
-use crate::sys::arch::{Call, PAGE, answer_call};
+use crate::sys::arch::{Call, LEAST_PAGE, answer_call};
 use crate::sys::{WORD, kernel};
 use leakshim_schema::marks::{Event, VALGRIND_TOOL_ENDINGS};
 use std::iter;
@@ -57,7 +57,7 @@ fn until_zero<T: Copy + Default + PartialEq>(start: usize) -> impl Iterator<Item
     let items = (start..usize::MAX).step_by(size_of::<T>());
     items.map_while(move |address| {
         for byte in [address, address.checked_add(size_of::<T>() - 1)?] {
-            let page = byte & !(PAGE - 1);
+            let page = byte & !(LEAST_PAGE - 1);
             if readable_page != Some(page) {
                 readable_page = Some(kernel::is_readable(page).then_some(page)?);
             }

@@ -8,7 +8,7 @@ use crate::heap::host::{self, Source};
 use crate::heap::{Family, Request, hot, records};
 use crate::lifecycle::{self, operators};
 use crate::sys::WORD;
-use crate::sys::arch::{Caller, PAGE};
+use crate::sys::arch::{Caller, page_size};
 use crate::unwind::{self, EntryPoint};
 use std::cell::Cell;
 
@@ -35,7 +35,7 @@ fn aligned(function: &'static EntryPoint, how: AlignedFn, size: usize, caller: C
     let source = Source {
         alignment: match how {
             AlignedFn::AlignedAlloc(alignment) | AlignedFn::Memalign(alignment) => alignment,
-            AlignedFn::Valloc | AlignedFn::Pvalloc => PAGE,
+            AlignedFn::Valloc | AlignedFn::Pvalloc => page_size(),
         },
         is_zeroed: false,
         allocate: &|size| ALLOCATOR.aligned(how, size),
@@ -266,7 +266,7 @@ pub extern "C" fn valloc(size: usize, caller: Caller) -> usize {
 
 pub extern "C" fn pvalloc(size: usize, caller: Caller) -> usize {
     static ENTRY_POINT: EntryPoint = EntryPoint(c"pvalloc");
-    let whole_pages = size.checked_next_multiple_of(PAGE).unwrap_or(size);
+    let whole_pages = size.checked_next_multiple_of(page_size()).unwrap_or(size);
     aligned(&ENTRY_POINT, AlignedFn::Pvalloc, whole_pages, caller)
 }
 

@@ -145,9 +145,13 @@ fn leave(event: Event, time: u64, [pid, parent]: [i32; 2], words: Option<&Words>
     path.push(gate.folder.iter().copied());
     let _ = write!(path, "/{mark}");
     let target = words.unwrap_or(&gate.program).bytes.as_ptr();
-    let arguments = [target as usize, path.bytes.as_ptr() as usize];
+    let arguments = [
+        target as usize,
+        libc::AT_FDCWD as usize,
+        path.bytes.as_ptr() as usize,
+    ];
     // SAFETY: both texts are terminated.
-    let _ = unsafe { kernel::call(libc::SYS_symlink, arguments) };
+    let _ = unsafe { kernel::call(libc::SYS_symlinkat, arguments) };
 }
 
 /// Marks an event of this process, under the name of its own program.

@@ -4,7 +4,7 @@
 use crate::config;
 use crate::dump::Destination;
 use crate::glibc::{loader, startup};
-use crate::sys::arch::PAGE;
+use crate::sys::arch::page_size;
 use crate::sys::procfs::{self, TICK};
 use crate::sys::{file, kernel, pages};
 use crate::unwind::SiteId;
@@ -105,11 +105,11 @@ fn signature(page: usize) -> usize {
 }
 
 fn map_uncopied_page() -> Option<usize> {
-    let page = pages::map_unlisted(PAGE)?;
+    let page = pages::map_unlisted(page_size())?;
     // SAFETY: the page is new, and holds nothing else.
     unsafe {
         *(page as *mut usize) = signature(page);
-        pages::advise(page..page + PAGE, libc::MADV_DONTFORK).then_some(page)
+        pages::advise(page..page + page_size(), libc::MADV_DONTFORK).then_some(page)
     }
 }
 

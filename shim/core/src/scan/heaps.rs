@@ -6,7 +6,7 @@ use crate::allocator;
 use crate::glibc::{self, malloc};
 use crate::heap::Block;
 use crate::mappings::Owner;
-use crate::sys::arch::PAGE;
+use crate::sys::arch::page_size;
 use crate::sys::memory::Memory;
 use crate::sys::procfs::Mapping;
 use crate::sys::{Span, WORD, spans};
@@ -61,7 +61,7 @@ pub fn is_stray(memory: &dyn Memory, block: &Block) -> bool {
 
 /// By a block's address alone. One with a mapping of its own starts near the start of a page.
 pub fn is_surely_in_heap(address: usize) -> bool {
-    allocator::is_glibc() && address % PAGE > 16 * WORD
+    allocator::is_glibc() && address % page_size() > 16 * WORD
 }
 
 /// Searches `written` for the heaps that glibc makes where `brk` fails, or of huge pages.
@@ -70,7 +70,7 @@ pub fn unusual(memory: &dyn Memory, written: &[Span]) -> Vec<Span> {
     const SMALLEST_HEAP: usize = 8 << 20;
     let mut found: Vec<Span> = Vec::new();
     for part in written {
-        for page in (part.start.next_multiple_of(PAGE)..part.end).step_by(PAGE) {
+        for page in (part.start.next_multiple_of(page_size())..part.end).step_by(page_size()) {
             if found.last().is_none_or(|heap| heap.end <= page) {
                 let is_aligned = page.is_multiple_of(SMALLEST_HEAP);
                 let heap = is_aligned.then(|| malloc::heap_at(memory, page, SMALLEST_HEAP));

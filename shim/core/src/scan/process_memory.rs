@@ -8,7 +8,7 @@ use crate::allocator::{self, ALLOCATOR};
 use crate::glibc::malloc;
 use crate::heap::slot::Place;
 use crate::heap::{Block, table};
-use crate::sys::arch::{PAGE, SignalContext, copy_words, recover_from_copy};
+use crate::sys::arch::{SignalContext, copy_words, page_size, recover_from_copy};
 use crate::sys::memory::Memory;
 use crate::sys::procfs::{self, Mapping};
 use crate::sys::signal::{self, Action};
@@ -90,6 +90,6 @@ impl Memory for ProcessMemory<'_> {
             table::find(block.start).map_or(0, measure)
         };
         // The program may have overwritten the header.
-        usable.clamp(block.len(), block.len() * 2 + PAGE)
+        usable.clamp(block.len(), block.len() * 2 + page_size())
     }
 }

@@ -3,7 +3,7 @@
 
 use super::stop::ThreadState;
 use crate::glibc::threads::{self, is_tcb, tcb};
-use crate::sys::arch::PAGE;
+use crate::sys::arch::page_size;
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD};
 use crate::threads::thread_stacks::{Origin, Registry, Stack};
@@ -33,10 +33,10 @@ impl Stacks<'_> {
         let mut places = BTreeSet::from([threads::usual_place_in_page()]);
         let stopped = self.threads.iter().filter_map(|thread| thread.pointer);
         let unannounced = stopped.filter(|pointer| !self.registry.stacks.contains_key(pointer));
-        places.extend(unannounced.map(|pointer| pointer % PAGE));
+        places.extend(unannounced.map(|pointer| pointer % page_size()));
         let in_part = |part: &Span, place: usize| {
-            let first = part.start + place.wrapping_sub(part.start) % PAGE;
-            (first..part.end).step_by(PAGE)
+            let first = part.start + place.wrapping_sub(part.start) % page_size();
+            (first..part.end).step_by(page_size())
         };
         let candidates = places
             .into_iter()

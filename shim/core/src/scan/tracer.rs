@@ -10,7 +10,7 @@
 #![forbid(unsafe_code)]
 
 use crate::allocator;
-use crate::sys::arch::{PAGE, prefetch};
+use crate::sys::arch::{page_size, prefetch};
 use crate::sys::mask::Mask;
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD};
@@ -18,7 +18,7 @@ use crate::sys::{Span, WORD};
 const BATCH_WORDS: usize = 512;
 pub const BATCH_SPANS: usize = 48;
 /// Above this it pays to ask which pages of a block were ever written.
-const SPARSE: usize = 64 * PAGE;
+const SPARSE: usize = 256 << 10;
 
 /// What a traversal is looking for.
 pub trait Targets {
@@ -218,7 +218,7 @@ impl<T: Copy> Batch<T> {
             filled += read;
             let mut next = span.start + read * WORD;
             if read < wanted {
-                next = (next + 1).next_multiple_of(PAGE);
+                next = (next + 1).next_multiple_of(page_size());
             }
             if next + WORD <= span.end {
                 spans.push((next..span.end, tag));
@@ -267,6 +267,7 @@ impl<T: Copy> Batch<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::arch::with_each_page_size;
     use crate::sys::testing::Array;
 
     const START: usize = 0x10000;
@@ -281,34 +282,38 @@ mod tests {
 
     #[test]
     fn each_word_comes_with_its_address_and_its_spans_tag() {
-        let mut memory = Array::zeroed(START, 4 * PAGE);
-        let places = [
-            START + 8,
-            START + PAGE + 16,
-            START + 2 * PAGE,
-            START + 4 * PAGE - 8,
-        ];
-        places.iter().for_each(|&place| memory.set(place, !place));
-        let (mut tracer, mut seen) = (Tracer::new(&memory, Order::BreadthFirst), Vec::new());
-        tracer.worklist.add_span(START + 1..START + 2 * PAGE, 'a');
-        // This runs on past the end of what can be read.
-        tracer
-            .worklist
-            .add_span(START + 2 * PAGE..START + 6 * PAGE, 'b');
-        tracer.follow(&NotZero, |word, _| {
-            seen.push((!word.value, word.address, word.tag))
+        with_each_page_size(|| {
+            let mut memory = Array::zeroed(START, 4 * page_size());
+            let places = [
+                START + 8,
+                START + page_size() + 16,
+                START + 2 * page_size(),
+                START + 4 * page_size() - 8,
+            ];
+            places.iter().for_each(|&place| memory.set(place, !place));
+            let (mut tracer, mut seen) = (Tracer::new(&memory, Order::BreadthFirst), Vec::new());
+            tracer
+                .worklist
+                .add_span(START + 1..START + 2 * page_size(), 'a');
+            // This runs on past the end of what can be read.
+            tracer
+                .worklist
+                .add_span(START + 2 * page_size()..START + 6 * page_size(), 'b');
+            tracer.follow(&NotZero, |word, _| {
+                seen.push((!word.value, word.address, word.tag))
+            });
+            let expected = places
+                .into_iter()
+                .zip("aabb".chars())
+                .map(|(at, tag)| (at, at, tag));
+            assert_eq!(seen, Vec::from_iter(expected));
         });
-        let expected = places
-            .into_iter()
-            .zip("aabb".chars())
-            .map(|(at, tag)| (at, at, tag));
-        assert_eq!(seen, Vec::from_iter(expected));
     }
 
     #[test]
     fn breadth_first_finishes_each_level_before_the_next() {
         // A binary tree of 255 nodes, in which node n points to nodes 2n and 2n + 1.
-        let (mut memory, node) = (Array::zeroed(START, PAGE), |number: usize| {
+        let (mut memory, node) = (Array::zeroed(START, page_size()), |number: usize| {
             START + 16 * number
         });
         (2..256).for_each(|child| memory.set(START + 8 * child, node(child)));

@@ -8,7 +8,7 @@
 //! 3. `/proc/self/smaps`, which is all that gVisor has. See [`blank`](super::blank).
 
 use super::blank;
-use crate::sys::arch::PAGE;
+use crate::sys::arch::page_size;
 use crate::sys::file::File;
 use crate::sys::procfs::Mapping;
 use crate::sys::{Span, WORD, kernel, pages, spans};
@@ -62,24 +62,24 @@ fn sees_own_stack(page_map: &File) -> bool {
     let local = std::hint::black_box(0_usize);
     let address = &raw const local as usize;
     let mut entry = [0; WORD];
-    page_map.read_at(&mut entry, address / PAGE * WORD) == Ok(WORD) && is_written(&entry)
+    page_map.read_at(&mut entry, address / page_size() * WORD) == Ok(WORD) && is_written(&entry)
 }
 
 /// `ask` gives an answer for each page of a batch.
 fn page_by_page(all: Span, ask: impl Fn(Span) -> Vec<bool>) -> Vec<Span> {
     let mut parts = Vec::new();
-    for start in all.clone().step_by(BATCH * PAGE) {
-        let batch = start..all.end.min(start + BATCH * PAGE);
-        let answers = batch.clone().step_by(PAGE).zip(ask(batch));
+    for start in all.clone().step_by(BATCH * page_size()) {
+        let batch = start..all.end.min(start + BATCH * page_size());
+        let answers = batch.clone().step_by(page_size()).zip(ask(batch));
         for (page, _) in answers.filter(|&(_, is_wanted)| is_wanted) {
-            spans::append(&mut parts, page..page + PAGE);
+            spans::append(&mut parts, page..page + page_size());
         }
     }
     parts
 }
 
 fn resident_pages(batch: Span) -> Vec<bool> {
-    let mut answers = vec![1; batch.len() / PAGE];
+    let mut answers = vec![1; batch.len() / page_size()];
     let _ = kernel::resident_pages(batch, &mut answers);
     answers.into_iter().map(|answer| answer & 1 != 0).collect()
 }
@@ -92,10 +92,10 @@ fn is_written(entry: &[u8]) -> bool {
 }
 
 fn mapped_pages(page_map: &File, batch: Span) -> Vec<bool> {
-    let mut entries = vec![0; batch.len() / PAGE * WORD];
-    match page_map.read_at(&mut entries, batch.start / PAGE * WORD) == Ok(entries.len()) {
+    let mut entries = vec![0; batch.len() / page_size() * WORD];
+    match page_map.read_at(&mut entries, batch.start / page_size() * WORD) == Ok(entries.len()) {
         true => entries.chunks(WORD).map(is_written).collect(),
-        false => vec![true; batch.len() / PAGE],
+        false => vec![true; batch.len() / page_size()],
     }
 }
 
@@ -147,4 +147,23 @@ fn search(page_map: &File, pages: Span) -> Option<Vec<Span>> {
         search.start = Some(search.searched_until).filter(|&next| next > search.start)?;
     }
     Some(written)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::arch::with_each_page_size;
+
+    #[test]
+    fn each_answer_of_the_kernel_stands_for_one_page_of_any_size() {
+        with_each_page_size(|| {
+            let page = page_size();
+            let is_written = |address| [3, 4, BATCH + 7].contains(&(address / page));
+            let ask = |batch: Span| batch.step_by(page).map(is_written).collect();
+            assert_eq!(
+                page_by_page(page..2 * BATCH * page, ask),
+                [3 * page..5 * page, (BATCH + 7) * page..(BATCH + 8) * page]
+            );
+        });
+    }
 }

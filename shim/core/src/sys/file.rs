@@ -1,6 +1,7 @@
 //! Files by raw system call. Paths are copied to the private heap, so this may run in a check
 //! and wherever that heap may be used.
 
+use super::arch::SYS_RENAMEAT;
 use super::kernel::{Errno, Result, call};
 use std::io;
 use std::time::Duration;
@@ -9,40 +10,43 @@ fn terminated(path: &[u8]) -> Vec<u8> {
     [path, b"\0"].concat()
 }
 
-/// Makes a system call whose first argument is a path.
+/// The working directory. Newer processors have only the system calls that take a directory.
+const HERE: usize = libc::AT_FDCWD as usize;
+
+/// Makes a system call whose first arguments are a directory and a path.
 ///
 /// # Safety
 /// The other arguments must be valid for the call.
 unsafe fn on_path(number: libc::c_long, path: &[u8], rest: [usize; 2]) -> Result<usize> {
     let path = terminated(path);
     // SAFETY: the path is terminated, and the caller vouches for the rest.
-    unsafe { call(number, [path.as_ptr() as usize, rest[0], rest[1]]) }
+    unsafe { call(number, [HERE, path.as_ptr() as usize, rest[0], rest[1]]) }
 }
 
 fn on_paths(number: libc::c_long, first: &[u8], second: &[u8]) -> Result<()> {
     let second = terminated(second);
-    // SAFETY: both calls that come here take two paths.
-    unsafe { on_path(number, first, [second.as_ptr() as usize, 0]) }.map(drop)
+    // SAFETY: both calls that come here take two paths, each after its directory.
+    unsafe { on_path(number, first, [HERE, second.as_ptr() as usize]) }.map(drop)
 }
 
 pub fn rename(from: &[u8], to: &[u8]) -> Result<()> {
-    on_paths(libc::SYS_rename, from, to)
+    on_paths(SYS_RENAMEAT, from, to)
 }
 
 pub fn link(from: &[u8], to: &[u8]) -> Result<()> {
-    on_paths(libc::SYS_link, from, to)
+    on_paths(libc::SYS_linkat, from, to)
 }
 
 pub fn remove(path: &[u8]) {
-    // SAFETY: takes a path alone.
-    let _ = unsafe { on_path(libc::SYS_unlink, path, [0, 0]) };
+    // SAFETY: takes a path and flags.
+    let _ = unsafe { on_path(libc::SYS_unlinkat, path, [0, 0]) };
 }
 
 pub fn read_link(path: &[u8]) -> Result<Vec<u8>> {
     let mut target = vec![0; libc::PATH_MAX as usize];
     let buffer = [target.as_mut_ptr() as usize, target.len()];
     // SAFETY: the buffer is as long as stated.
-    let length = unsafe { on_path(libc::SYS_readlink, path, buffer) }?;
+    let length = unsafe { on_path(libc::SYS_readlinkat, path, buffer) }?;
     Ok(target[..length].to_vec())
 }
 
@@ -79,26 +83,27 @@ impl Status {
         Ok(Self {
             identity: (raw.st_dev, raw.st_ino),
             is_regular: raw.st_mode & libc::S_IFMT == libc::S_IFREG,
-            links: raw.st_nlink,
+            links: raw.st_nlink as _,
             size: raw.st_size as u64,
             modified: Duration::new(raw.st_mtime.max(0) as u64, raw.st_mtime_nsec as u32),
         })
     }
 
     pub fn of(path: &[u8]) -> Result<Self> {
-        // SAFETY: the second argument points to a stat.
-        Self::from(|raw| unsafe { on_path(libc::SYS_stat, path, [raw, 0]) })
+        // SAFETY: `raw` points to a stat.
+        Self::from(|raw| unsafe { on_path(libc::SYS_newfstatat, path, [raw, 0]) })
     }
 
     pub fn of_terminated(path: &std::ffi::CStr) -> Result<Self> {
-        // SAFETY: the second argument points to a stat.
-        Self::from(|raw| unsafe { call(libc::SYS_stat, [path.as_ptr() as usize, raw]) })
+        // SAFETY: `raw` points to a stat.
+        Self::from(|raw| unsafe { call(libc::SYS_newfstatat, [HERE, path.as_ptr() as usize, raw]) })
     }
 
     /// Does not follow a final symbolic link.
     pub fn of_entry(path: &[u8]) -> Result<Self> {
-        // SAFETY: the second argument points to a stat.
-        Self::from(|raw| unsafe { on_path(libc::SYS_lstat, path, [raw, 0]) })
+        let flags = libc::AT_SYMLINK_NOFOLLOW as usize;
+        // SAFETY: `raw` points to a stat.
+        Self::from(|raw| unsafe { on_path(libc::SYS_newfstatat, path, [raw, flags]) })
     }
 
     pub fn of_descriptor(descriptor: usize) -> Result<Self> {
@@ -120,19 +125,16 @@ pub fn close(descriptor: usize) {
 
 /// For `daemon`. It fails with `ENODEV` if `/dev/null` is some other file.
 pub fn point_standard_streams_at_null() -> Result<()> {
-    let (directory, flags) = (libc::AT_FDCWD as usize, libc::O_RDWR as usize);
+    let flags = libc::O_RDWR as usize;
     // SAFETY: the path is terminated, `status` is a stat, and the rest are numbers.
     unsafe {
-        let null = call(
-            libc::SYS_openat,
-            [directory, c"/dev/null".as_ptr() as _, flags],
-        )?;
+        let null = call(libc::SYS_openat, [HERE, c"/dev/null".as_ptr() as _, flags])?;
         let mut status: libc::stat = std::mem::zeroed();
         let is_null = call(libc::SYS_fstat, [null, &raw mut status as usize]).is_ok()
             && status.st_mode & libc::S_IFMT == libc::S_IFCHR
             && status.st_rdev == libc::makedev(1, 3);
         for stream in (0..=2).filter(|_| is_null) {
-            let _ = call(libc::SYS_dup2, [null, stream]);
+            let _ = call(libc::SYS_dup3, [null, stream]);
         }
         if null > 2 || !is_null {
             close(null);
@@ -147,8 +149,7 @@ impl File {
     fn with_flags(path: &[u8], flags: libc::c_int, mode: usize) -> Result<Self> {
         let flags = flags | libc::O_CLOEXEC | libc::O_NOCTTY;
         let path = terminated(path);
-        let directory = libc::AT_FDCWD as usize;
-        let arguments = [directory, path.as_ptr() as usize, flags as usize, mode];
+        let arguments = [HERE, path.as_ptr() as usize, flags as usize, mode];
         // SAFETY: the path is terminated.
         unsafe { call(libc::SYS_openat, arguments) }.map(Self)
     }

@@ -4,7 +4,7 @@
 //! `lock::may_lock`. A check has a second heap to itself, since the first may have been
 //! interrupted or stopped in mid-change.
 
-use super::arch::{PAGE, abandon};
+use super::arch::{LEAST_PAGE, abandon};
 use super::lock::{Lock, RawLock};
 use super::{pages, tls};
 use dlmalloc::Dlmalloc;
@@ -42,7 +42,7 @@ unsafe impl dlmalloc::Allocator for OwnPages {
     }
 
     fn page_size(&self) -> usize {
-        PAGE
+        LEAST_PAGE
     }
 }
 

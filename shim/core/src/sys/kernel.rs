@@ -115,7 +115,12 @@ pub fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
 pub fn limits(resource: libc::__rlimit_resource_t) -> [usize; 2] {
     let mut limits = [usize::MAX; 2];
     // SAFETY: `limits` is laid out as an rlimit.
-    unsafe { syscall(libc::SYS_getrlimit, [resource as _, &raw mut limits as _]) };
+    unsafe {
+        syscall(
+            libc::SYS_prlimit64,
+            [0, resource as _, 0, &raw mut limits as _],
+        )
+    };
     limits
 }
 
@@ -123,7 +128,12 @@ pub fn set_soft_limit(resource: libc::__rlimit_resource_t, soft: usize) {
     let hard = limits(resource)[1];
     let limits = [soft.min(hard), hard];
     // SAFETY: `limits` is laid out as an rlimit.
-    unsafe { syscall(libc::SYS_setrlimit, [resource as _, &raw const limits as _]) };
+    unsafe {
+        syscall(
+            libc::SYS_prlimit64,
+            [0, resource as _, &raw const limits as _],
+        )
+    };
 }
 
 /// For the options of `prctl` that take one number.
@@ -166,7 +176,7 @@ fn is_futex_readable(address: usize) -> bool {
 
 /// Sets the low bit of one byte for each resident page of `pages`.
 pub fn resident_pages(pages: Span, answers: &mut [u8]) -> Result<()> {
-    assert!(answers.len() >= pages.len().div_ceil(super::arch::PAGE));
+    assert!(answers.len() >= pages.len().div_ceil(super::arch::page_size()));
     let arguments = [pages.start, pages.len(), answers.as_mut_ptr() as usize];
     // SAFETY: `answers` has room, as just checked.
     unsafe { call(libc::SYS_mincore, arguments) }.map(drop)

@@ -3,7 +3,7 @@
 
 use super::Span;
 use super::append_list::{AppendList, Link};
-use super::arch::PAGE;
+use super::arch::{LEAST_PAGE, page_size};
 use super::kernel::{self, call};
 use once_cell::race::OnceBool;
 use std::cell::UnsafeCell;
@@ -37,15 +37,15 @@ pub fn map_unlisted(length: usize) -> Option<usize> {
         return map_near(0, length);
     }
     // A mapping that has been unlocked stays so when it grows.
-    let page = map_near(0, PAGE)?;
+    let page = map_near(0, page_size())?;
     // SAFETY: nothing else knows of the page.
     unsafe {
-        let _ = call(libc::SYS_munlock, [page, PAGE]);
+        let _ = call(libc::SYS_munlock, [page, page_size()]);
         let grown = call(
             libc::SYS_mremap,
-            [page, PAGE, length, libc::MREMAP_MAYMOVE as usize],
+            [page, page_size(), length, libc::MREMAP_MAYMOVE as usize],
         );
-        grown.inspect_err(|_| unmap(page..page + PAGE)).ok()
+        grown.inspect_err(|_| unmap(page..page + page_size())).ok()
     }
 }
 
@@ -103,14 +103,14 @@ fn list(mapping: Span) -> usize {
 
 /// At least `length` zero bytes, page-aligned, which cost memory only once they are written.
 pub fn map(length: usize) -> Option<usize> {
-    let length = (length + FOOTER).next_multiple_of(PAGE);
+    let length = (length + FOOTER).next_multiple_of(page_size());
     let start = map_unlisted(length)?;
     Some(list(start..start + length))
 }
 
 /// As [`map`], with the first `huge` bytes in huge pages where the kernel offers them.
 pub fn map_huge(length: usize, huge: usize) -> Option<usize> {
-    let padded = (length + FOOTER).next_multiple_of(PAGE) + HUGE_PAGE;
+    let padded = (length + FOOTER).next_multiple_of(page_size()) + HUGE_PAGE;
     let Some(first) = map_unlisted(padded) else {
         return map(length);
     };
@@ -143,26 +143,26 @@ pub unsafe fn advise(pages: Span, advice: libc::c_int) -> bool {
 pub fn is_residency_known() -> bool {
     static IS_KNOWN: OnceBool = OnceBool::new();
     IS_KNOWN.get_or_init(|| {
-        let Some(page) = map_unlisted(PAGE) else {
+        let Some(page) = map_unlisted(page_size()) else {
             return true;
         };
         let mut answer = [1];
-        let _ = kernel::resident_pages(page..page + PAGE, &mut answer);
+        let _ = kernel::resident_pages(page..page + page_size(), &mut answer);
         // SAFETY: nothing else knows of the page.
-        unsafe { unmap(page..page + PAGE) };
+        unsafe { unmap(page..page + page_size()) };
         answer[0] & 1 == 0
     })
 }
 
 /// The pages that lie wholly inside `span`.
 pub fn inside(span: Span) -> Span {
-    let start = span.start.next_multiple_of(PAGE);
-    start..(span.end & !(PAGE - 1)).max(start)
+    let start = span.start.next_multiple_of(page_size());
+    start..(span.end & !(page_size() - 1)).max(start)
 }
 
 /// The pages that `span` touches.
 pub fn around(span: Span) -> Span {
-    span.start & !(PAGE - 1)..span.end.next_multiple_of(PAGE)
+    span.start & !(page_size() - 1)..span.end.next_multiple_of(page_size())
 }
 
 /// Zeroed memory in the shim's own image, which is there even when `mmap` has begun to fail.
@@ -186,10 +186,10 @@ static LAST_RESORT: Reserve<{ 3 << 20 }> = Reserve::new();
 static LAST_RESORT_USED: AtomicUsize = AtomicUsize::new(0);
 static SCARCE: AtomicBool = AtomicBool::new(false);
 
-/// As [`map`], but falls back on a reserve when the address space is used up.
+/// As [`map`], but falls back on a reserve, aligned to [`LEAST_PAGE`], when the address space is used up.
 pub fn map_or_use_reserve(length: usize) -> Option<usize> {
     map(length).or_else(|| {
-        let (reserve, length) = (LAST_RESORT.span(), length.next_multiple_of(PAGE));
+        let (reserve, length) = (LAST_RESORT.span(), length.next_multiple_of(LEAST_PAGE));
         let take = |used| Some(used + length).filter(|&total| total <= reserve.len());
         let used = LAST_RESORT_USED.fetch_update(Relaxed, Relaxed, take).ok()?;
         SCARCE.store(used + length > reserve.len() / 2, Relaxed);
@@ -200,4 +200,20 @@ pub fn map_or_use_reserve(length: usize) -> Option<usize> {
 /// Half of the reserve is gone. The rest is for the check, so bookkeeping must stop growing.
 pub fn is_scarce() -> bool {
     SCARCE.load(Relaxed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::arch::with_each_page_size;
+
+    #[test]
+    fn a_span_is_rounded_to_pages_of_any_size() {
+        with_each_page_size(|| {
+            let page = page_size();
+            assert_eq!(inside(page + 1..4 * page - 1), 2 * page..3 * page);
+            assert!(inside(page + LEAST_PAGE / 2..2 * page + 1).is_empty());
+            assert_eq!(around(2 * page - 1..2 * page + 1), page..3 * page);
+        });
+    }
 }

@@ -1,7 +1,9 @@
 //! Changes what the loader has bound, in an object's GOT, or will bind, in its symbol table. Also
 //! changes its client requests. May run inside malloc.
 
-use super::arch::{ADDRESS_RELOCATIONS, CALL_RELOCATION, PAGE, REQUEST_CODE, redirect_request};
+use super::arch::{
+    ADDRESS_RELOCATIONS, CALL_RELOCATION, REQUEST_CODE, page_size, redirect_request,
+};
 use super::elf::{self, Definition, Object};
 use super::kernel::call;
 use super::lock::{self, Lock, RawLock};
@@ -59,7 +61,7 @@ impl Object {
         };
         let flags = self.headers.iter().find(is_around)?.p_flags;
         let is_relro = self.segment(libc::PT_GNU_RELRO).is_some_and(|relro| {
-            (relro.start / PAGE..relro.end / PAGE).contains(&(address / PAGE))
+            (relro.start / page_size()..relro.end / page_size()).contains(&(address / page_size()))
         });
         let granted = |flag, protection| if flags & flag == 0 { 0 } else { protection };
         let write = granted(if is_relro { 0 } else { libc::PF_W }, libc::PROT_WRITE);

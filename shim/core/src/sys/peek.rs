@@ -1,7 +1,7 @@
 //! Copies memory that may be unmapped at any moment, as a library's is when another thread closes
 //! it. Needs no signal handler and no lock, so it may run anywhere.
 
-use super::arch::PAGE;
+use super::arch::LEAST_PAGE;
 use super::kernel::{self, Errno};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -57,7 +57,7 @@ pub fn copy<T: Plain>(address: usize, items: &mut [T]) -> Option<()> {
             Err(_) => {}
         }
     }
-    let mut pages = (address & !(PAGE - 1)..end).step_by(PAGE);
+    let mut pages = (address & !(LEAST_PAGE - 1)..end).step_by(LEAST_PAGE);
     pages.all(kernel::is_readable).then_some(())?;
     // SAFETY: every page has just proved readable, and any bytes are a valid `T`.
     unsafe { to.copy_from(address as *const u8, length) };
@@ -75,7 +75,7 @@ pub fn string(mut address: usize, limit: usize) -> Option<Vec<u8>> {
     let mut text = Vec::new();
     while text.len() < limit {
         // The next page need not be mapped.
-        let (start, count) = (text.len(), (PAGE - address % PAGE).min(256));
+        let (start, count) = (text.len(), (LEAST_PAGE - address % LEAST_PAGE).min(256));
         text.resize(start + count, 0);
         copy(address, &mut text[start..])?;
         if let Some(length) = text[start..].iter().position(|&byte| byte == 0) {

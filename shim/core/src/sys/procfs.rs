@@ -74,7 +74,7 @@ pub fn resident() -> Result<Vec<(Mapping, Option<usize>)>> {
 pub fn resident_in_files() -> Option<usize> {
     let text = file::read(b"/proc/thread-self/statm").ok()?;
     let pages: usize = decimal(text.split(|&byte| byte == b' ').nth(2)?)?;
-    Some(pages * super::arch::PAGE)
+    Some(pages * super::arch::page_size())
 }
 
 /// Each mapping, with the sum of those of `fields` that `smaps` has for it.

@@ -3,7 +3,7 @@
 
 use super::thread::Thread;
 use crate::glibc::startup;
-use crate::sys::arch::{PAGE, thread_pointer};
+use crate::sys::arch::{LEAST_PAGE, thread_pointer};
 use crate::sys::lock::{self, Lock, RawLock};
 use crate::sys::{Span, kernel};
 use std::collections::BTreeMap;
@@ -116,7 +116,10 @@ pub fn enter_new_thread(ticket: usize) -> NewThread {
     let (origin, start) =
         match (new_thread.start..new_thread.start.saturating_add(new_thread.size)).contains(&top) {
             true => (Origin::Provided, new_thread.start),
-            false => (Origin::Mapped, (top + PAGE).saturating_sub(new_thread.size)),
+            false => (
+                Origin::Mapped,
+                (top + LEAST_PAGE).saturating_sub(new_thread.size),
+            ),
         };
     if new_thread.is_joinable {
         registry.joinable.insert(top, ticket);

@@ -8,7 +8,7 @@ use super::stack_reader::StackReader;
 use super::trace::Trace;
 use super::{budget, jit, modules};
 use crate::glibc::loader;
-use crate::sys::arch::{Caller, PAGE, PC, Registers, SP, may_reach_below_sp};
+use crate::sys::arch::{Caller, LEAST_PAGE, PC, Registers, SP, may_reach_below_sp};
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD};
 use gimli::{
@@ -66,7 +66,7 @@ impl<M: Memory> Cursor<M> {
 
     /// The bytes of a function that is short and can be read.
     fn code(&self, function: Span) -> Option<Vec<u8>> {
-        (function.len() <= PAGE).then_some(())?;
+        (function.len() <= LEAST_PAGE).then_some(())?;
         let skipped = function.start % WORD;
         let mut bytes = Vec::new();
         for address in (function.start - skipped..function.end).step_by(WORD) {

@@ -3,7 +3,7 @@
 
 use super::node::{Key, Node, Shape};
 use super::site::{EntryPoint, SiteId};
-use crate::sys::arch::PAGE;
+use crate::sys::arch::LEAST_PAGE;
 use crate::sys::{WORD, pages};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -44,11 +44,11 @@ impl Table {
     }
 
     fn bits(self) -> u32 {
-        usize::BITS - (self.0 % PAGE) as u32
+        usize::BITS - (self.0 % LEAST_PAGE) as u32
     }
 
     fn slots(self) -> &'static [Slot] {
-        let start = (self.0 & !(PAGE - 1)) as *const Slot;
+        let start = (self.0 & !(LEAST_PAGE - 1)) as *const Slot;
         // SAFETY: `new` mapped this many, for good.
         unsafe { std::slice::from_raw_parts(start, (1 << self.bits()) + SPARE_SLOTS) }
     }

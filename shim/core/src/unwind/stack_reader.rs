@@ -1,7 +1,7 @@
 //! Reads a stack without trusting its unwind tables, which hand-written code often gets wrong.
 //! May run anywhere.
 
-use crate::sys::arch::PAGE;
+use crate::sys::arch::LEAST_PAGE;
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD, kernel};
 use std::cell::Cell;
@@ -18,7 +18,7 @@ impl StackReader {
         let is_own = thread_stack.contains(&sp);
         Self {
             known: if is_own { sp..thread_stack.end } else { 0..0 },
-            last_readable_page: Cell::new(sp / PAGE),
+            last_readable_page: Cell::new(sp / LEAST_PAGE),
         }
     }
 
@@ -51,9 +51,9 @@ impl Memory for StackReader {
         if !address.is_multiple_of(WORD) {
             return None;
         }
-        if !self.known.contains(&address) && address / PAGE != self.last_readable_page.get() {
+        if !self.known.contains(&address) && address / LEAST_PAGE != self.last_readable_page.get() {
             kernel::is_readable(address).then_some(())?;
-            self.last_readable_page.set(address / PAGE);
+            self.last_readable_page.set(address / LEAST_PAGE);
         }
         // SAFETY: the word is aligned, and in the live stack or in a page that was just read.
         Some(unsafe { (address as *const usize).read_volatile() })

@@ -7,7 +7,7 @@ use super::records::LEDGER;
 use super::{captures, sparse_arrays};
 use crate::heap::records;
 use crate::ledger::Tracked;
-use crate::sys::arch::{ADDRESS_BITS, PAGE};
+use crate::sys::arch::{ADDRESS_BITS, LEAST_PAGE, page_size};
 use crate::sys::{Span, WORD, kernel, pages};
 use crate::unwind::SiteId;
 use leakshim_schema::Resource;
@@ -50,7 +50,7 @@ impl Teardown {
         // Pinned memory can be gigabytes of numbers, and nearly all fail the comparisons that come
         // before each lookup.
         let is_pointer = |word| {
-            (PAGE..1 << ADDRESS_BITS).contains(&word) && records::may_be_in_block(word)
+            (LEAST_PAGE..1 << ADDRESS_BITS).contains(&word) && records::may_be_in_block(word)
                 || range.contains(&word) && values.contains(&word)
         };
         for block in blocks.iter().filter(|block| block.is_host_readable()) {
@@ -77,17 +77,17 @@ impl Teardown {
 
 /// Reads only the pages that the host has now: touching others would fetch them from the device.
 fn words_in(span: Span, is_wanted: impl Fn(usize) -> bool) -> Vec<usize> {
-    const BATCH: usize = 64 * PAGE;
+    const BATCH: usize = 256 << 10;
     let (mut found, mut words) = (FxHashSet::default(), vec![0_usize; BATCH / WORD]);
     let all = pages::around(span.clone());
     for start in all.clone().step_by(BATCH) {
         let batch = start..all.end.min(start + BATCH);
-        let mut answers = vec![0; batch.len() / PAGE];
+        let mut answers = vec![0; batch.len() / page_size()];
         let _ = kernel::resident_pages(batch, &mut answers);
         let mut next = start;
         for run in answers.chunk_by(|a, b| a & 1 == b & 1) {
-            let part = next.max(span.start)..span.end.min(next + run.len() * PAGE);
-            next += run.len() * PAGE;
+            let part = next.max(span.start)..span.end.min(next + run.len() * page_size());
+            next += run.len() * page_size();
             if run[0] & 1 != 0 {
                 let count = read_words(part.start, &mut words[..part.len() / WORD]);
                 found.extend(

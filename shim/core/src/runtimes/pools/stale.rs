@@ -7,7 +7,7 @@
 #![forbid(unsafe_code)]
 
 use crate::heap::{Block, records};
-use crate::sys::arch::{ADDRESS_BITS, PAGE};
+use crate::sys::arch::{ADDRESS_BITS, LEAST_PAGE};
 use crate::sys::{Span, WORD, peek};
 use crate::unwind::SiteId;
 use rustc_hash::FxHashMap;
@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 const MOST_PER_BLOCK: usize = 512;
 const MOST: usize = 1 << 20;
 /// Where a search has found no slab, none is made again within this many bytes.
-const SLABLESS_GRAIN: usize = PAGE;
+const SLABLESS_GRAIN: usize = LEAST_PAGE;
 
 #[derive(Clone, Copy)]
 pub struct StaleWord {
@@ -40,7 +40,7 @@ impl Stale {
     /// GObject frees a block before it says so, and another thread may be unmapping it by now.
     pub fn note(&mut self, block: Span) {
         // Such a block is most likely a mapping, which may be a device's.
-        if block.start.is_multiple_of(PAGE) && block.end.is_multiple_of(PAGE) {
+        if block.start.is_multiple_of(LEAST_PAGE) && block.end.is_multiple_of(LEAST_PAGE) {
             return;
         }
         if self.words.len().max(self.slabs.len()) >= MOST {

@@ -4,7 +4,7 @@ use crate::glibc::code::contains as is_in_libc;
 use crate::glibc::loader;
 use crate::sys::Span;
 use crate::sys::arch::{
-    PAGE, RED_ZONE, Registers, SignalContext, is_in_passive_stub, is_in_request_stub,
+    LEAST_PAGE, RED_ZONE, Registers, SignalContext, is_in_passive_stub, is_in_request_stub,
 };
 use crate::sys::procfs::Blocked;
 use crate::unwind::full_walk::Cursor;
@@ -136,7 +136,7 @@ impl ThreadState {
         while is_library_code(cursor.address())
             && cursor.step().is_some()
             && !cursor.is_interrupted()
-            && (end + 1..start + 16 * PAGE).contains(&cursor.registers.sp())
+            && (end + 1..start + 16 * LEAST_PAGE).contains(&cursor.registers.sp())
         {
             end = cursor.registers.sp();
             self.registers.extend(cursor.registers.0);
@@ -205,7 +205,7 @@ fn leave_libc_and_shim(registers: Registers) -> (usize, Registers, Option<Regist
         if !(is_shims || is_library)
             || cursor.step().is_none()
             // A signal frame may lead to another stack.
-            || !(end + 1..end + 4 * PAGE).contains(&cursor.registers.sp())
+            || !(end + 1..end + 4 * LEAST_PAGE).contains(&cursor.registers.sp())
         {
             break;
         }

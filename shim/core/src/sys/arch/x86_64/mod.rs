@@ -14,7 +14,11 @@ pub use stubs::*;
 pub use tagged::*;
 pub use task::*;
 
-pub const PAGE: usize = 4096;
+#[inline(always)]
+pub const fn kernels_page_size() -> usize {
+    4096
+}
+
 /// User addresses fit in this many bits, unless a program asks the kernel for higher ones.
 pub const ADDRESS_BITS: u32 = 47;
 /// The bytes below the stack pointer that a leaf function may use.

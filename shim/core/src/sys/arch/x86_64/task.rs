@@ -2,6 +2,8 @@
 
 use std::arch::{asm, global_asm, naked_asm};
 
+pub const SYS_RENAMEAT: libc::c_long = libc::SYS_renameat;
+
 /// Makes a system call, which touches neither `errno` nor the thread's cancellation state.
 ///
 /// # Safety
