@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{env, fs};
 
-fn sources() -> impl Iterator<Item = PathBuf> {
+pub fn sources() -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(repository().join("tests/cases")).unwrap();
     let paths = entries.map(|entry| entry.unwrap().path());
     paths.filter(|path| {
@@ -21,13 +21,13 @@ fn sources() -> impl Iterator<Item = PathBuf> {
     })
 }
 
-struct Case {
+pub struct Case {
     source: PathBuf,
     text: String,
 }
 
 impl Case {
-    fn named(name: &str) -> Self {
+    pub fn named(name: &str) -> Self {
         let source = sources().find(|path| path.file_stem().unwrap() == name);
         let source = source.expect("the case has a source file");
         let text = fs::read_to_string(&source).unwrap();
@@ -41,12 +41,12 @@ impl Case {
         lines.filter_map(move |line| Some(line.strip_prefix(&prefix)?.split_whitespace().collect()))
     }
 
-    fn line(&self, key: &str) -> Vec<&str> {
+    pub fn line(&self, key: &str) -> Vec<&str> {
         let line = self.lines(key).next();
         line.unwrap_or_else(|| panic!("the header has no `{key}`"))
     }
 
-    fn build(&self, scratch: &Scratch) -> PathBuf {
+    pub fn build(&self, scratch: &Scratch) -> PathBuf {
         for plugin in self.lines("plugin") {
             let flags = [&["-DPLUGIN"], &plugin[1..]].concat();
             scratch.compile_library(&self.source, &format!("lib{}.so", plugin[0]), &flags);
@@ -54,7 +54,7 @@ impl Case {
         scratch.compile(&self.source, &self.line("flags"))
     }
 
-    fn judge(&self, report: &Report) {
+    pub fn judge(&self, report: &Report) {
         for pair in self.line("expect") {
             let (name, expected) = pair.split_once('=').unwrap();
             let total = report.host.total(match name {

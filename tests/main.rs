@@ -4,6 +4,7 @@ mod api;
 mod cases;
 mod cli;
 mod cuda;
+mod emulated;
 mod gate;
 mod gemm;
 mod growth;

@@ -125,6 +125,11 @@ LEAKSHIM_FRAME_ leakshim_function_ leakshim_look_up_(const char *name) {
     __asm__(".weak leakshim_v1_find\n\t"
             "{movq leakshim_v1_find@GOTPCREL(%%rip), %0|mov %0, [rip + leakshim_v1_find@GOTPCREL]}"
             : "=r"(shim.symbol));
+#elif defined(__aarch64__) && defined(__LP64__) && !defined(__AARCH64_CMODEL_TINY__)
+    __asm__(".weak leakshim_v1_find\n\t"
+            "adrp %0, :got:leakshim_v1_find\n\t"
+            "ldr %0, [%0, :got_lo12:leakshim_v1_find]"
+            : "=r"(shim.symbol));
 #else
     shim.find = leakshim_v1_find;
 #endif

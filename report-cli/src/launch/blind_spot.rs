@@ -129,7 +129,11 @@ fn changes_identity(file: &Metadata) -> bool {
 }
 
 fn examine_elf(elf: &ElfFile64<'_, Endianness>) -> Option<BlindSpot> {
-    if elf.architecture() != Architecture::X86_64 {
+    let ours = match std::env::consts::ARCH {
+        "aarch64" => Architecture::Aarch64,
+        _ => Architecture::X86_64,
+    };
+    if elf.architecture() != ours {
         return Some(BlindSpot::OtherArchitecture);
     }
     let mut headers = elf.elf_program_headers().iter();

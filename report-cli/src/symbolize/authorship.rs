@@ -9,8 +9,9 @@ use leakshim_schema::Nvidia;
 use leakshim_schema::python::is_generated;
 
 /// Libraries that every program of its language uses, wherever they are installed.
-const RUNTIMES: [&str; 16] = [
+const RUNTIMES: [&str; 17] = [
     "ld-linux-x86-64",
+    "ld-linux-aarch64",
     "ld",
     "libc",
     "libm",
@@ -46,11 +47,13 @@ const SYSTEM_SOURCES: [&str; 7] = [
     "/rustc/",
     "/rust/deps/",
 ];
-const TOOLCHAIN_SOURCES: [&str; 5] = [
+const TOOLCHAIN_SOURCES: [&str; 7] = [
     "/include/c++/",
     "/lib/rustlib/src/",
     "/libstdc++-v3/",
     "/targets/x86_64-linux/include/",
+    "/targets/aarch64-linux/include/",
+    "/targets/sbsa-linux/include/",
     "/.cargo/registry/",
 ];
 /// For code that was linked into the user's binary and has no source path to go by.

@@ -2,9 +2,13 @@
 
 use super::{CallSite, Frame, Stack};
 
-/// What follows the call of the new thread's function, in `clone` and `clone3` of every version:
-/// `mov %rax,%rdi; mov $SYS_exit,%eax; syscall`.
-const EXIT_THREAD: &[u8] = b"\x48\x89\xc7\xb8\x3c\x00\x00\x00\x0f\x05";
+/// What follows the call of the new thread's function, in `clone` and `clone3` of every version.
+const EXIT_THREAD: [&[u8]; 2] = [
+    // mov %rax,%rdi; mov $SYS_exit,%eax; syscall
+    b"\x48\x89\xc7\xb8\x3c\x00\x00\x00\x0f\x05",
+    // mov x8, #SYS_exit; svc #0
+    b"\xa8\x0b\x80\xd2\x01\x00\x00\xd4",
+];
 
 /// glibc 2.34 moved all of the second group into libc.
 const LOADER: &str = "ld";
@@ -14,7 +18,11 @@ const MERGED: [&str; 6] = ["libc", "libpthread", "libdl", "librt", "libanl", "li
 /// `libc` for `libc.so.6`, `libc-2.31.so` and `libc-*.so`.
 pub fn library(file_name: &str) -> Option<&'static str> {
     let (stem, rest) = file_name.split_at(file_name.find(['.', '-', '*'])?);
-    let version = rest.strip_prefix("-linux-x86-64").unwrap_or(rest);
+    let processors = ["-linux-x86-64", "-linux-aarch64"];
+    let version = processors
+        .iter()
+        .find_map(|it| rest.strip_prefix(it))
+        .unwrap_or(rest);
     let is_version = |part: &str| part.bytes().all(|byte| b"0123456789.-*?".contains(&byte));
     let mut known = MERGED.into_iter().chain([LOADER]);
     known.find(|&name| name == stem && version.splitn(2, "so").all(is_version))
@@ -72,6 +80,8 @@ pub fn canonical(name: &str) -> &str {
     {
         // Valgrind refuses the newer system call, so that glibc starts threads the older way.
         "clone3" => "clone",
+        // On aarch64 the new thread's part of it has a name of its own.
+        "thread_start" => "clone",
         "start_call_main" | "start_main_impl" | "start_main_alias_1" | "start_main_alias_2"
         | "(below main)" => "start_main",
         "pthread_once_slow" => "pthread_once",
@@ -92,7 +102,9 @@ impl<'a> ThreadStart<'a> {
         let exits_thread = |site: &&CallSite| {
             let object = site.object.as_ref();
             // A frame's address is one before its return address.
-            object.is_some_and(|it| it.has_code_at(site.offset.wrapping_add(1), EXIT_THREAD))
+            let is_next =
+                |code| object.is_some_and(|it| it.has_code_at(site.offset.wrapping_add(1), code));
+            EXIT_THREAD.into_iter().any(is_next)
         };
         let outermost = stack.uncut_sites().iter().rev().map(|site| &**site);
         let mut in_glibc = outermost.take_while(|site| library_of(site).is_some());
@@ -160,7 +172,12 @@ mod tests {
         ] {
             assert_eq!(library(name), Some("libc"), "{name}");
         }
-        for name in ["ld-linux-x86-64.so.2", "ld-2.28.so", "ld-*.so"] {
+        for name in [
+            "ld-linux-x86-64.so.2",
+            "ld-linux-aarch64.so.1",
+            "ld-2.28.so",
+            "ld-*.so",
+        ] {
             assert_eq!(library(name), Some("ld"), "{name}");
         }
         for name in [

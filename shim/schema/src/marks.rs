@@ -75,7 +75,8 @@ pub fn machine_number(boot_id: &[u8]) -> u64 {
 
 /// How the paths of Valgrind's tools end, as `memcheck-amd64-linux` does. Its launcher becomes one
 /// by exec, and the tool then loads the program into its own process.
-pub const VALGRIND_TOOL_ENDINGS: [&str; 2] = ["-amd64-linux", "-x86-linux"];
+pub const VALGRIND_TOOL_ENDINGS: [&str; 4] =
+    ["-amd64-linux", "-x86-linux", "-arm64-linux", "-arm-linux"];
 
 /// Marks sort by machine and then by time.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]

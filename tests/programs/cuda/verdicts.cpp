@@ -66,10 +66,10 @@ HELPER CUdeviceptr buffer_in_register() { return buffer(1000); }
 // Nearly all of the time, libc's frames have these registers saved and in use for other things.
 static void *hold_in_saved_registers(void *) {
     use_device(0);
-    register CUdeviceptr a asm("rbx") = buffer_in_register();
-    register CUdeviceptr b asm("r12") = buffer_in_register();
-    register CUdeviceptr c asm("r13") = buffer_in_register();
-    register CUdeviceptr d asm("r14") = buffer_in_register();
+    register CUdeviceptr a asm(KEPT_1) = buffer_in_register();
+    register CUdeviceptr b asm(KEPT_2) = buffer_in_register();
+    register CUdeviceptr c asm(KEPT_3) = buffer_in_register();
+    register CUdeviceptr d asm(KEPT_4) = buffer_in_register();
     asm volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d));
     scrub(32 * 1024), arrive();
     for (;;) {

@@ -42,7 +42,7 @@ static void become(const char *way, char **words) {
 
 #if !__GLIBC_PREREQ(2, 34)
 #include <sys/syscall.h>
-#define _Fork() syscall(SYS_fork)
+#define _Fork() syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)
 #endif
 
 int main(int count, char **arguments) {

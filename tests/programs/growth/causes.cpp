@@ -62,10 +62,10 @@ __attribute__((noinline)) void lose_in_pair() {
 
 // The holder has a page that cannot be read.
 __attribute__((noinline)) void lose_in_guarded_table() {
-    void **table = (void **)aligned_alloc(4096, 1 << 21);
+    void **table = (void **)aligned_alloc(getpagesize(), 1 << 21);
     table[100000] = is_fixed ? nullptr : wrapped_malloc(33);
     table[1024] = table;
-    mprotect(table + 1024, 4096, PROT_NONE);
+    mprotect((char *)table + 2 * getpagesize(), getpagesize(), PROT_NONE);
     wrapped_free(table); // @table-freed
     asm volatile("");
 }

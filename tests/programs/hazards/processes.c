@@ -10,7 +10,7 @@ static void fork_and_wait(pid_t (*how)(void)) {
     await_child(child, 0);
 }
 
-static pid_t raw_fork(void) { return syscall(SYS_fork); }
+static pid_t raw_fork(void) { return syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); }
 
 SCENE(as_child) { child_plants(); }
 SCENE(forks) { fork_and_wait(fork), plant(); }
@@ -18,10 +18,10 @@ SCENE(forks_by_system_call) { fork_and_wait(raw_fork), plant(); }
 SCENE(forks_after_losing) { run(plant), fork_and_wait(fork); }
 
 static void *hold_in_register(void *unused) {
-    register void *held __asm__("r12") = block(1008);
+    register void *held __asm__(KEPT_2) = block(1008);
     scrub(4096), arrive();
     for (;;)
-        __asm__ volatile("pause" : "+r"(held));
+        __asm__ volatile(RELAX : "+r"(held));
     return unused;
 }
 

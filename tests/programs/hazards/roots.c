@@ -14,12 +14,7 @@ static void *volatile kept[4];
 FRAME void hide(void) { hidden = ~(uintptr_t)block(1008); }
 
 static void *spin_with_vector(void *unused) {
-    __asm__ volatile("mov %1, %%rax\n not %%rax\n movq %%rax, %%xmm9\n xor %%eax, %%eax\n"
-                     "lock incl %0\n"
-                     "1: pause\n jmp 1b"
-                     : "+m"(arrivals)
-                     : "m"(hidden)
-                     : "rax", "xmm9", "memory");
+    __asm__ volatile(REVEAL_TO_VECTOR("%1") ARRIVE_AND_SPIN : SPIN_COUNTER : "m"(hidden) : SCRATCH, "memory");
     return unused;
 }
 
@@ -308,7 +303,7 @@ SCENE(finished_timer_thread) {
 INLINE void litter_and_clear_registers(void) { litter(), scrub_registers(); }
 
 static void *litter_and_sleep(void *unused) {
-    register void *held __asm__("rbx") = block(1008);
+    register void *held __asm__(KEPT_1) = block(1008);
     __asm__ volatile("" : "+r"(held));
     litter_and_clear_registers(), arrive(), sleep(1000);
     __asm__ volatile("" : : "r"(held));
@@ -323,7 +318,7 @@ static void exit_0(int number) { (void)number, exit(0); }
 
 // The litter is less than the kernel's frame for a signal, so the handler's own lies clear of it.
 SCENE(litter_under_handler) {
-    register void *held __asm__("rbx") = block(1008);
+    register void *held __asm__(KEPT_1) = block(1008);
     __asm__ volatile("" : "+r"(held));
     signal(SIGALRM, exit_0), ualarm(0, 0);
     litter_with(128, 0), scrub_registers(), ualarm(50000, 0), sleep(1000);
@@ -334,11 +329,11 @@ SCENE(litter_under_handler) {
 static void *hold_arena(void *unused) { return arrive(), malloc_stats(), unused; }
 
 static void *litter_and_wait_in_malloc(void *unused) {
-    register void *held __asm__("rbx") = block(1008);
+    register void *held __asm__(KEPT_1) = block(1008);
     __asm__ volatile("" : "+r"(held));
     litter_with(1024, 33), scrub_registers(), arrive();
     while (arrivals < 3)
-        __asm__ volatile("pause" ::: "memory");
+        __asm__ volatile(RELAX ::: "memory");
     void *never = malloc(100000);
     __asm__ volatile("" : : "r"(held), "r"(never));
     return unused;
@@ -354,7 +349,7 @@ SCENE(litter_under_malloc) {
 FRAME void *last_word_of_new_block(void) { return (char *)block(24) + 16; }
 
 static void *sleep_with_last_word(void *unused) {
-    register void *held __asm__("rbx") = last_word_of_new_block();
+    register void *held __asm__(KEPT_1) = last_word_of_new_block();
     __asm__ volatile("" : "+r"(held));
     scrub(4096), scrub_registers(), arrive(), sleep(1000);
     __asm__ volatile("" : : "r"(held));
@@ -366,20 +361,16 @@ SCENE(last_word_in_register) {
     start_thread_at(sleep_with_last_word), await_arrivals(1), await_sleepers(1);
 }
 
-#define ARRIVE_AND_SPIN "lock incl %0\n 1: pause\n jmp 1b"
-
 static void *litter_and_spin(void *unused) {
     scrub_registers(), litter();
-    __asm__ volatile("xor %%eax, %%eax; xor %%edx, %%edx; xor %%ecx, %%ecx; xor %%esi, %%esi\n"
-                     "xor %%edi, %%edi; pxor %%xmm0, %%xmm0\n" ARRIVE_AND_SPIN
-                     : "+m"(arrivals));
+    __asm__ volatile(CLEAR_ARGUMENTS ARRIVE_AND_SPIN : SPIN_COUNTER : : SCRATCH);
     return unused;
 }
 
 SCENE(litter_in_red_zone) { start_thread_at(litter_and_spin), await_arrivals(1); }
 
 // As an OpenMP worker waits for more work.
-FRAME void spin_without_frame(void) { __asm__ volatile(ARRIVE_AND_SPIN : "+m"(arrivals)); }
+FRAME void spin_without_frame(void) { __asm__ volatile(ARRIVE_AND_SPIN : SPIN_COUNTER : : SCRATCH); }
 
 static void *litter_and_call_leaf(void *unused) {
     return litter_and_clear_registers(), spin_without_frame(), unused;
@@ -388,11 +379,7 @@ static void *litter_and_call_leaf(void *unused) {
 SCENE(litter_under_leaf) { start_thread_at(litter_and_call_leaf), await_arrivals(1); }
 
 FRAME void spin_in_leaf(void) {
-    __asm__ volatile("mov %1, %%rax\n not %%rax\n mov %%rax, -64(%%rsp)\n xor %%eax, %%eax\n"
-                     ARRIVE_AND_SPIN
-                     : "+m"(arrivals)
-                     : "m"(hidden)
-                     : "rax");
+    __asm__ volatile(REVEAL_TO_LEAFS_PLACE("%1") ARRIVE_AND_SPIN : SPIN_COUNTER : "m"(hidden) : SCRATCH);
 }
 
 static void *call_leaf(void *unused) { return spin_in_leaf(), unused; }

@@ -44,8 +44,21 @@ SCENE(during_exception) {
     }
 }
 
-// Generates `sub $size, %rsp; call *%rdi; add $size, %rsp; ret` and its unwind table in `page`.
+// Generates in `page` a function that calls its argument from a frame of `size` bytes, and its table.
 static unsigned char *generate(unsigned char *page, unsigned char size) {
+#ifdef __aarch64__
+    // stp x29, x30, [sp, #-size - 8]!; blr x0; ldp x29, x30, [sp], #size + 8; ret
+    const unsigned words = size / 8 + 1;
+    const unsigned code[] = {0xa9807bfd | (-words & 0x7f) << 15, 0xd63f0000, 0xa8c07bfd | words << 15, 0xd65f03c0};
+    const unsigned char table[] = {
+        // The common entry: absolute addresses; the frame is at sp, the return address in x30.
+        20, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0x78, 30, 0x0c, 31, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+        // The function's: its address, its length, and from the fourth byte on its size and x30's place.
+        28, 0, 0, 0, 28, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, sizeof code, 0, 0, 0, 0, 0, 0, 0,
+        0x44, 0x0e, static_cast<unsigned char>(size + 8), 0x9e, static_cast<unsigned char>(words - 1),
+        0, 0, 0, 0, 0, 0, 0};
+#else
+    // sub $size, %rsp; call *%rdi; add $size, %rsp; ret
     const unsigned char code[] = {0x48, 0x83, 0xec, size, 0xff, 0xd7, 0x48, 0x83, 0xc4, size, 0xc3};
     const unsigned char table[] = {
         // The common entry: absolute addresses; the frame is at rsp + 8, the return address below.
@@ -53,11 +66,13 @@ static unsigned char *generate(unsigned char *page, unsigned char size) {
         // The function's: its address, its length, and its frame's size from the fourth byte on.
         28, 0, 0, 0, 28, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, sizeof code, 0, 0, 0, 0, 0, 0, 0,
         0x44, 0x0e, static_cast<unsigned char>(size + 8), 0, 0, 0, 0, 0, 0, 0, 0, 0};
+#endif
     CHECK(mprotect(page, PAGE, PROT_READ | PROT_WRITE) == 0);
     memcpy(page, code, sizeof code);
     memcpy(page + 64, table, sizeof table);
     memcpy(page + 64 + 32, &page, sizeof page);
     CHECK(mprotect(page, PAGE, PROT_READ | PROT_EXEC) == 0);
+    __builtin___clear_cache(page, page + sizeof code);
     return page + 64;
 }
 
@@ -82,6 +97,16 @@ SCENE(generated_code) {
 }
 
 extern "C" void no_tables(void (*)()), wrong_tables(void (*)());
+#ifdef __aarch64__
+__asm__(".text\n"
+        ".type no_tables, @function\n"
+        "no_tables: stp x29, x30, [sp, #-48]!; mov x29, sp; blr x0; ldp x29, x30, [sp], #48; ret\n"
+        ".size no_tables, . - no_tables\n"
+        ".type wrong_tables, @function\n"
+        "wrong_tables: .cfi_startproc; stp x29, x30, [sp, #-16]!; .cfi_def_cfa x29, 16; .cfi_offset x30, -8\n"
+        "mov x29, #0x1000; blr x0; ldp x29, x30, [sp], #16; ret; .cfi_endproc\n"
+        ".size wrong_tables, . - wrong_tables\n");
+#else
 __asm__(".text\n"
         ".type no_tables, @function\n"
         "no_tables: push %rbp; mov %rsp, %rbp; sub $32, %rsp; call *%rdi; leave; ret\n"
@@ -90,6 +115,7 @@ __asm__(".text\n"
         "wrong_tables: .cfi_startproc; push %rbp; .cfi_def_cfa %rbp, 16\n"
         "mov $0x1000, %ebp; call *%rdi; pop %rbp; ret; .cfi_endproc\n"
         ".size wrong_tables, . - wrong_tables\n");
+#endif
 
 SCENE(frame_pointer_only) { no_tables(plant); NO_TAIL_CALL(); }
 SCENE(misleading_tables) { wrong_tables(plant); NO_TAIL_CALL(); }
@@ -170,7 +196,7 @@ SCENE(tiny_stack) {
     auto *area = static_cast<char *>(map_anonymous(2 * PAGE, MAP_PRIVATE));
     CHECK(mprotect(area, PAGE, PROT_NONE) == 0 && getcontext(&inner) == 0);
     free(block(8));
-    inner.uc_stack = {area + PAGE, 0, PAGE / 2}, inner.uc_link = &outer;
+    inner.uc_stack = {area + PAGE, 0, 2048}, inner.uc_link = &outer;
     makecontext(&inner, on_tiny_stack, 0);
     CHECK(swapcontext(&outer, &inner) == 0 && munmap(area, 2 * PAGE) == 0);
 }

@@ -18,7 +18,7 @@ static void (*in_plugin)(void (*)(void));
 static void *plugin;
 
 // The faulting instruction is the function's first, so an address that is off by one misses it.
-__asm__(".globl trap\n.type trap, @function\ntrap:\n.cfi_startproc\nud2\n.cfi_endproc\n"
+__asm__(".globl trap\n.type trap, @function\ntrap:\n.cfi_startproc\n" TRAP "\n.cfi_endproc\n"
         ".size trap, . - trap");
 void trap(void);
 
@@ -51,7 +51,7 @@ FRAME void raises_again(int number) {
     NO_TAIL_CALL();
 }
 
-FRAME void loses_its_stack(void) { __asm__ volatile("mov $8, %rsp\nud2"); }
+FRAME void loses_its_stack(void) { __asm__ volatile(LOSE_STACK TRAP); }
 
 FRAME void descends(int depth) {
     depth ? descends(depth - 1) : trap();

@@ -10,9 +10,11 @@ use std::cell::{Cell, OnceCell};
 /// What Valgrind calls a function or object with no name.
 const UNKNOWN: &str = "???";
 /// Where entries expect the allocator to be.
-const VALGRIND_PRELOADS: [&str; 2] = [
+const VALGRIND_PRELOADS: [&str; 4] = [
     "/usr/libexec/valgrind/vgpreload_memcheck-amd64-linux.so",
     "/usr/lib/valgrind/vgpreload_memcheck-amd64-linux.so",
+    "/usr/libexec/valgrind/vgpreload_memcheck-arm64-linux.so",
+    "/usr/lib/valgrind/vgpreload_memcheck-arm64-linux.so",
 ];
 
 #[derive(Clone, Copy)]

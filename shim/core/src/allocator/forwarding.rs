@@ -7,6 +7,7 @@ use crate::config;
 use crate::glibc::next::{self, Next};
 use crate::glibc::tls::StaticTls;
 use crate::glibc::{self, loader, malloc};
+use crate::sys::arch::as_loaded;
 use crate::sys::{Span, WORD, kernel, pages, peek};
 use crate::unwind::modules::{self, Role};
 use once_cell::race::OnceBox;
@@ -249,6 +250,8 @@ fn are_as_expected(sizes: impl IntoIterator<Item = usize>) -> bool {
     sizes.into_iter().all(|size| unsafe {
         let block = ALLOCATOR.malloc(size);
         let is_right = block != 0
+            // With memory tagging, the header cannot be read through the block's pointer.
+            && as_loaded(block) == block
             && !malloc::is_hooked()
             && malloc::is_as_expected(
                 block,

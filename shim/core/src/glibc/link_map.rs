@@ -59,7 +59,7 @@ pub fn find_tls_offset_field(known: &[(usize, usize)]) {
     TLS_OFFSET_FIELD.store(search(*first, is_field).unwrap_or(0), Relaxed);
 }
 
-/// How far below a thread pointer the object's TLS block lies. The inner `None` is for one in
+/// How far from a thread pointer the object's TLS block lies. The inner `None` is for one in
 /// dynamic TLS, and the outer for a glibc that hides the answer.
 pub fn tls_offset(link_map: usize) -> Option<Option<usize>> {
     let offset: usize = peek::value(link_map + known_size()? - WORD)?;

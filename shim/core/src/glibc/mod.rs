@@ -12,7 +12,6 @@ pub mod malloc;
 pub mod next;
 pub mod startup;
 pub mod streams;
-pub mod syscalls;
 pub mod threads;
 pub mod tls;
 

@@ -1,11 +1,11 @@
 //! Where each object's thread-local storage (TLS) lies. May run anywhere, but for [`start`].
 //!
-//! A block of static TLS lies at a fixed offset below every thread pointer. The objects that a
+//! A block of static TLS lies at a fixed offset from every thread pointer. The objects that a
 //! program starts with have one, and so may one that `dlopen` loads. The others' TLS is dynamic:
 //! the loader mallocs a block for each thread, and lists it in the thread's DTV.
 
-use super::{link_map, loader};
-use crate::sys::arch::thread_pointer;
+use super::{link_map, loader, threads};
+use crate::sys::arch::{TLS_IS_ABOVE, thread_pointer};
 use crate::sys::elf::Object;
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD};
@@ -15,7 +15,7 @@ use std::ffi::{c_int, c_void};
 /// An object's block of static TLS.
 #[derive(Clone, Copy)]
 pub struct StaticTls {
-    /// How far below a thread pointer it starts.
+    /// How far from a thread pointer it starts, on the processor's side of it.
     offset: usize,
     size: usize,
 }
@@ -34,7 +34,7 @@ pub(super) fn start() {
         let start = info.dlpi_tls_data as usize;
         let object = loader::objects().find(|object| object.bias == info.dlpi_addr as usize);
         if let Some(object) = object.filter(|_| start != 0) {
-            offsets.push((object.link_map, thread_pointer().wrapping_sub(start)));
+            offsets.push((object.link_map, thread_pointer().abs_diff(start)));
         }
         0
     }
@@ -59,9 +59,12 @@ impl StaticTls {
         Ok(offset.map(|offset| Self { offset, size }))
     }
 
-    /// The block of the thread with this thread pointer.
-    pub fn in_thread(self, pointer: usize) -> Span {
-        let start = pointer.wrapping_sub(self.offset);
+    /// The block of the thread with this TCB.
+    pub fn in_thread(self, thread: usize) -> Span {
+        let start = match TLS_IS_ABOVE {
+            true => (thread + threads::pointer_offset()).wrapping_add(self.offset),
+            false => thread.wrapping_sub(self.offset),
+        };
         start..start.saturating_add(self.size)
     }
 }
@@ -70,7 +73,12 @@ impl StaticTls {
 /// thread's first is no heap block.
 pub fn dtv(memory: &dyn Memory, thread: usize) -> Option<Span> {
     const ENTRY: usize = 2 * WORD;
-    let [_, table] = memory.words(thread)?;
+    let field = if TLS_IS_ABOVE {
+        threads::pointer_offset()
+    } else {
+        WORD
+    };
+    let [table] = memory.words(thread + field)?;
     let [last] = memory.words(table.checked_sub(ENTRY)?)?;
     (last < 1 << 16).then(|| table..table.saturating_add((last + 1) * ENTRY))
 }

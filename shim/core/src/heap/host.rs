@@ -155,6 +155,7 @@ fn tell_release(request: &Request, block: &Block) {
 /// The program must be freeing `address`, which is not zero.
 #[inline(never)]
 pub unsafe fn release(request: &Request, address: usize, stated_size: Option<usize>) {
+    let address = records::without_tag(address);
     // SAFETY: the caller's promise.
     let forward = || unsafe { ALLOCATOR.free(address) };
     let Some(block) = records::find(address) else {
@@ -198,6 +199,7 @@ unsafe fn retire(thread: Option<&Thread>, block: &Block, freed_by: FreedBy) {
 /// The program must be resizing `address`, which is not zero.
 #[inline(never)]
 pub unsafe fn resize(request: &Request, address: usize) -> usize {
+    let address = records::without_tag(address);
     let old = records::find(address);
     if ALLOCATOR.is_calling_back() && old.is_none() {
         // SAFETY: the caller's promise.

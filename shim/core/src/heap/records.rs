@@ -4,6 +4,7 @@ use super::slot::Place;
 use super::table::{self, Granule, Leaf};
 use super::{Block, alias};
 use crate::allocator::{self, ALLOCATOR, slabs};
+use crate::sys::arch::as_loaded;
 use crate::unwind::SiteId;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -14,6 +15,16 @@ pub fn find(address: usize) -> Option<Block> {
     match slabs::contains(address) {
         true => Place::at(address)?.live_block(),
         false => table::find(address).map(|(_, block)| block),
+    }
+}
+
+/// A pointer that the program gives back, less any tag that it has put on it and that the processor
+/// ignores. A tag of the allocator's own stays, as such a block has no record.
+#[inline(always)]
+pub fn without_tag(pointer: usize) -> usize {
+    match as_loaded(pointer) {
+        address if address != pointer && find(address).is_some() => address,
+        _ => pointer,
     }
 }
 
@@ -52,6 +63,7 @@ pub fn live_bytes() -> usize {
 /// `address` must be that of a live block, or zero.
 #[inline]
 pub unsafe fn open_slack(address: usize) -> usize {
+    let address = without_tag(address);
     if slabs::contains(address) {
         allocator::note_use_of_slack();
         let place = Place::at(address).filter(|place| place.record.is_live());

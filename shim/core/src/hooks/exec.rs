@@ -101,8 +101,7 @@ fn exec_array(lookup: Lookup, arguments: &[usize]) -> Option<usize> {
 
 fn exec_list(lookup: Lookup, call: &Call) -> Option<usize> {
     let on_stack = call.caller().base() + crate::sys::arch::Caller::SP_SLOT * WORD;
-    let list = call.arguments[1..].iter().copied();
-    let list = list.chain(until_zero(on_stack));
+    let list = call.in_registers().skip(1).chain(until_zero(on_stack));
     exec(lookup, call.arguments[0], list.take_while(|&at| at != 0))
 }
 

@@ -43,7 +43,7 @@ fn resume_syscall(context: &mut SignalContext) {
         lock::may_record().then(|| cursor.step())??;
         Some((cursor.registers.sp(), cursor.registers.pc()))
     });
-    let Some(number) = glibc::syscalls::interrupted(context, callers) else {
+    let Some(number) = context.interrupted_syscall(callers, glibc::code::contains) else {
         return;
     };
     let cannot_be_repeated = [libc::SYS_close, libc::SYS_connect].contains(&(number as _));
@@ -53,7 +53,7 @@ fn resume_syscall(context: &mut SignalContext) {
     if glibc::code::contains(context.pc()) {
         context.sleep_only_remainder(number);
     }
-    context.restart_syscall(number);
+    context.restart_syscall(number, None);
 }
 
 /// A signal that came during the check would have interrupted the call, and still must.

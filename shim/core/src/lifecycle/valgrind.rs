@@ -9,10 +9,13 @@ use crate::sys::stderr::Line;
 
 const LAUNCHER: &str = "VALGRIND_LAUNCHER=";
 /// These leave the allocator alone. Under bare `LD_PRELOAD` the shim stays, so that it can be profiled.
-pub const PROFILERS: [&str; 3] = [
+pub const PROFILERS: [&str; 6] = [
     "/callgrind-amd64-linux",
     "/cachegrind-amd64-linux",
     "/none-amd64-linux",
+    "/callgrind-arm64-linux",
+    "/cachegrind-arm64-linux",
+    "/none-arm64-linux",
 ];
 const PRELOAD: &[u8] = b"LD_PRELOAD=";
 

@@ -11,7 +11,7 @@ use crate::heap::slot::Place;
 use crate::heap::table::{Entry, Granule, Leaf, REGION};
 use crate::heap::{Block, Family, is_cookie_size};
 use crate::runtimes::pools::census::Census;
-use crate::sys::arch::{ADDRESS_BITS, prefetch};
+use crate::sys::arch::{ADDRESS_BITS, as_loaded, prefetch};
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD};
 use leakshim_schema::Heuristic;
@@ -145,8 +145,12 @@ pub fn untagged(word: usize) -> usize {
 ///
 /// The low bits of a `double` are random, so a gigabyte of them would point somewhere into most lost
 /// megabytes. So the word must point near the start, and more so where a 32-bit integer could.
+/// That is not asked of a tag that the processor itself ignores.
 pub fn is_plausible_with_tag(word: usize, start: usize) -> bool {
-    untagged(word) - start < if start >> 32 == 0 { WORD } else { 256 }
+    match start >> 32 {
+        0 => untagged(word) - start < WORD,
+        _ => untagged(word) - start < 256 || as_loaded(word) == untagged(word),
+    }
 }
 
 pub struct Blocks<'a> {

@@ -128,7 +128,7 @@ impl Roots {
     ) -> Vec<Span> {
         let parts: Vec<_> = threads
             .into_iter()
-            .map(|pointer| stacks.dead_part(pointer))
+            .map(|pointer| stacks.dead_parts(pointer))
             .collect();
         if parts.iter().any(Result::is_err) && !self.doubts.contains(&UNKNOWN_STACK) {
             self.doubts.push(UNKNOWN_STACK);

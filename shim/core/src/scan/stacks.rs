@@ -19,7 +19,7 @@ pub struct Stacks<'a> {
 pub struct UnknownBounds;
 
 impl Stacks<'_> {
-    /// The thread pointers of the stopped threads, and of the finished ones that were announced.
+    /// The TCBs of the stopped threads, and of the finished ones that were announced.
     pub fn known_threads(&self) -> BTreeSet<usize> {
         let stopped = self.threads.iter().filter_map(|thread| thread.pointer);
         let all = stopped.chain(self.registry.stacks.keys().copied());
@@ -46,8 +46,8 @@ impl Stacks<'_> {
             .collect()
     }
 
-    /// The part of a thread's stack below its stack pointer, or all of a finished thread's.
-    pub fn dead_part(&self, pointer: usize) -> Result<Option<Span>, UnknownBounds> {
+    /// The part of a thread's stack below its stack pointer, or all of a finished thread's with its TLS.
+    pub fn dead_parts(&self, pointer: usize) -> Result<Vec<Span>, UnknownBounds> {
         let announced = self.registry.stacks.get(&pointer);
         let origin = announced.map_or(Origin::Mapped, |stack| stack.origin);
         let whole = self.bounds(pointer, announced)?;
@@ -57,18 +57,24 @@ impl Stacks<'_> {
         let users = self.threads.iter().filter(is_user);
         let mut users = users.map(|thread| thread.stack_live_from);
         let is_nested = |live| announced.is_some_and(|stack| stack.nested.contains(&live));
-        let end = match (users.next(), users.next()) {
-            (Some(live), None) if whole.contains(&live) && !is_nested(live) => live,
+        let (mut end, mut tls) = (whole.end, 0..0);
+        match (users.next(), users.next()) {
+            (Some(live), None) if whole.contains(&live) && !is_nested(live) => end = live,
             // The thread is on another stack, or has not said where it is.
-            (Some(_), _) => return Ok(None),
-            (None, _) if self.threads.iter().any(ThreadState::is_unplaced) => return Ok(None),
-            (None, _) if origin == Origin::Provided => return Ok(None),
-            (None, _) if origin == Origin::Main => whole.end,
+            (Some(_), _) => return Ok(Vec::new()),
+            (None, _) if self.threads.iter().any(ThreadState::is_unplaced) => return Ok(Vec::new()),
+            (None, _) if origin == Origin::Provided => return Ok(Vec::new()),
+            (None, _) if origin == Origin::Main => {}
             // The TCB holds the thread's result until that is fetched.
-            (None, _) if self.registry.joinable.contains_key(&pointer) => whole.end,
-            (None, _) => tcb(pointer).end,
-        };
-        Ok(Some(whole.start..end))
+            (None, _) if self.registry.joinable.contains_key(&pointer) => {
+                tls = threads::tls_above(pointer)
+            }
+            (None, _) => end = threads::tls_above(pointer).end,
+        }
+        Ok([whole.start..end, tls]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect())
     }
 
     fn bounds(&self, pointer: usize, announced: Option<&Stack>) -> Result<Span, UnknownBounds> {

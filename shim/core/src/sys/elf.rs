@@ -411,8 +411,8 @@ impl Definition {
         if self.symbol.st_info & 0xf != STT_GNU_IFUNC {
             return start;
         }
-        // SAFETY: the value of an indirect function is a resolver that takes nothing.
-        unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(start)() }
+        // SAFETY: the value of an indirect function is its resolver.
+        unsafe { super::arch::resolve_indirect(start) }
     }
 }
 

@@ -2,13 +2,15 @@
 //! changes its client requests. May run inside malloc.
 
 use super::arch::{
-    ADDRESS_RELOCATIONS, CALL_RELOCATION, REQUEST_CODE, page_size, redirect_request,
+    ADDRESS_RELOCATIONS, CALL_RELOCATION, REQUEST_CODE, code_protection, page_size,
+    redirect_request,
 };
 use super::elf::{self, Definition, Object};
 use super::kernel::call;
 use super::lock::{self, Lock, RawLock};
 use super::{Span, WORD, pages, peek};
 
+const PT_GNU_PROPERTY: u32 = 0x6474_e553;
 const STB_WEAK: u8 = 2;
 const DT_PLTRELSZ: usize = 2;
 const DT_RELA: usize = 7;
@@ -65,7 +67,8 @@ impl Object {
         });
         let granted = |flag, protection| if flags & flag == 0 { 0 } else { protection };
         let write = granted(if is_relro { 0 } else { libc::PF_W }, libc::PROT_WRITE);
-        Some(libc::PROT_READ | write | granted(libc::PF_X, libc::PROT_EXEC))
+        let properties = || self.read(self.segment(PT_GNU_PROPERTY)?.start);
+        Some(libc::PROT_READ | write | granted(libc::PF_X, code_protection(properties)))
     }
 }
 

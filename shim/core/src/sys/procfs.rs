@@ -161,6 +161,12 @@ pub fn tasks(process: i32) -> Result<Vec<Task>> {
     Ok(numbers.map(|number| Task { process, number }).collect())
 }
 
+fn last_word_of<'a>(status: &'a [u8], key: &[u8]) -> Option<&'a [u8]> {
+    let mut lines = status.split(|&byte| byte == b'\n');
+    let value = lines.find_map(|line| line.strip_prefix(key))?;
+    value.rsplit(|&byte| byte == b'\t').next()
+}
+
 impl Task {
     fn read(self, name: &str) -> Option<Vec<u8>> {
         file::read(format!("/proc/{}/task/{}/{name}", self.process, self.number).as_bytes()).ok()
@@ -169,11 +175,7 @@ impl Task {
     /// `None` if the thread is gone.
     pub fn status(self) -> Option<TaskStatus> {
         let text = self.read("status")?;
-        let last_word_of = |key: &[u8]| {
-            let mut lines = text.split(|&byte| byte == b'\n');
-            let value = lines.find_map(|line| line.strip_prefix(key))?;
-            value.rsplit(|&byte| byte == b'\t').next()
-        };
+        let last_word_of = |key: &[u8]| last_word_of(&text, key);
         let count = |key| last_word_of(key).and_then(decimal::<u64>).unwrap_or(0);
         Some(TaskStatus {
             tid: last_word_of(b"NSpid:")
@@ -184,6 +186,13 @@ impl Task {
             context_switches: count(b"voluntary_ctxt_switches:")
                 + count(b"nonvoluntary_ctxt_switches:"),
         })
+    }
+
+    /// Whether a signal is waiting for which the thread may run a handler.
+    pub fn is_handler_due(self) -> bool {
+        let text = self.read("status").unwrap_or_default();
+        let set = |key: &[u8]| last_word_of(&text, key).and_then(hex).unwrap_or(0);
+        (set(b"SigPnd:") | set(b"ShdPnd:")) & set(b"SigCgt:") & !set(b"SigBlk:") != 0
     }
 
     /// `None` if the thread is running, or if the kernel will not say.

@@ -1,7 +1,7 @@
 //! Signal actions, masks and stacks by raw system call, which also reaches the signals that
 //! glibc keeps for itself. May run anywhere.
 
-use super::arch::{SignalContext, return_from_signal, syscall};
+use super::arch::{SignalContext, signal_restorer, syscall};
 use super::kernel::{Result, call};
 use super::{Span, WORD};
 
@@ -29,8 +29,9 @@ impl Action {
     pub fn calling(handler: Handler, flags: libc::c_int) -> Self {
         Self {
             handler: handler as usize,
-            flags: (flags | libc::SA_SIGINFO) as usize | SA_RESTORER,
-            restorer: return_from_signal as *const () as usize,
+            flags: (flags | libc::SA_SIGINFO) as usize
+                | signal_restorer().map_or(0, |_| SA_RESTORER),
+            restorer: signal_restorer().unwrap_or(0),
             mask: u64::MAX,
         }
     }

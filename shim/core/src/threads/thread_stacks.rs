@@ -2,8 +2,7 @@
 //! pointers left in it must not hold blocks. Runs in the thread hooks, never inside malloc.
 
 use super::thread::Thread;
-use crate::glibc::startup;
-use crate::sys::arch::{LEAST_PAGE, thread_pointer};
+use crate::glibc::{startup, threads};
 use crate::sys::lock::{self, Lock, RawLock};
 use crate::sys::{Span, kernel};
 use std::collections::BTreeMap;
@@ -46,7 +45,7 @@ pub struct NewThread {
 
 #[derive(Clone)]
 pub struct Registry {
-    /// By thread pointer. A finished thread stays until another takes its place.
+    /// By TCB. A finished thread stays until another takes its place.
     pub stacks: BTreeMap<usize, Stack>,
     /// Threads whose result the program can still fetch, each with the ticket that [`announce`] gave it.
     pub joinable: BTreeMap<usize, usize>,
@@ -76,7 +75,7 @@ fn enter(registry: &mut Registry, origin: Origin, span: Span, argument: usize, i
         nested: 0..0,
         is_drivers,
     };
-    registry.stacks.insert(thread_pointer(), stack);
+    registry.stacks.insert(threads::current(), stack);
 }
 
 pub fn enter_main_thread() {
@@ -111,14 +110,14 @@ pub fn enter_new_thread(ticket: usize) -> NewThread {
         .starting
         .remove(&ticket)
         .expect("the thread was announced");
-    // The TCB lies at the top of the stack, and is smaller than a page.
-    let top = thread_pointer();
+    // The TCB lies at the top of the stack.
+    let top = threads::current();
     let (origin, start) =
         match (new_thread.start..new_thread.start.saturating_add(new_thread.size)).contains(&top) {
             true => (Origin::Provided, new_thread.start),
             false => (
                 Origin::Mapped,
-                (top + LEAST_PAGE).saturating_sub(new_thread.size),
+                threads::highest_top(top).saturating_sub(new_thread.size),
             ),
         };
     if new_thread.is_joinable {
@@ -164,7 +163,7 @@ pub fn note_nested(span: Span) {
     let is_inside = Thread::current().is_some_and(|thread| thread.stack().contains(&span.start));
     if is_inside
         && lock::may_lock()
-        && let Some(Stack { nested, .. }) = REGISTRY.lock().stacks.get_mut(&thread_pointer())
+        && let Some(Stack { nested, .. }) = REGISTRY.lock().stacks.get_mut(&threads::current())
     {
         let known = if nested.end == 0 { &span } else { &*nested };
         *nested = known.start.min(span.start)..known.end.max(span.end);
@@ -177,7 +176,7 @@ pub fn keep_only_current() {
     let mut registry = REGISTRY.lock();
     registry
         .stacks
-        .retain(|&thread, _| thread == thread_pointer());
+        .retain(|&thread, _| thread == threads::current());
     registry.starting.clear();
 }
 

@@ -1,6 +1,7 @@
 //! Finds the row of `.eh_frame` that covers an address. Uses the private heap, so it may run
 //! wherever that may: inside malloc and in a check.
 
+use crate::sys::arch::{DWARF_VENDOR, HAS_LINK_REGISTER, RETURN_COLUMN};
 use crate::sys::elf::Object;
 use crate::sys::{Span, WORD};
 use gimli::{
@@ -36,11 +37,11 @@ impl Section {
     /// # Safety
     /// The section must stay mapped while the result is in use.
     pub unsafe fn new(span: Span) -> Self {
-        Self {
-            bases: BaseAddresses::default().set_eh_frame(span.start as u64),
-            // SAFETY: the caller's promise.
-            frames: EhFrame::new(unsafe { bytes(span) }, NativeEndian),
-        }
+        let bases = BaseAddresses::default().set_eh_frame(span.start as u64);
+        // SAFETY: the caller's promise.
+        let mut frames = EhFrame::new(unsafe { bytes(span) }, NativeEndian);
+        frames.set_vendor(DWARF_VENDOR);
+        Self { frames, bases }
     }
 }
 
@@ -84,6 +85,14 @@ impl Fde {
         row.ok().map(read)
     }
 
+    /// The column of the table that has the return address.
+    pub fn return_column(&self) -> Register {
+        match HAS_LINK_REGISTER {
+            true => self.description.cie().return_address_register(),
+            false => Register(RETURN_COLUMN as u16),
+        }
+    }
+
     /// Whether this is the code that a signal handler returns to.
     pub fn is_signal_frame(&self) -> bool {
         self.description.is_signal_trampoline()
@@ -95,10 +104,26 @@ impl Fde {
     pub const TEST_FUNCTION: usize = 0x1000;
 
     /// For 256 bytes at [`Self::TEST_FUNCTION`], with these DWARF call frame instructions. On entry,
-    /// as in every x86-64 function, `CFA = rsp + 8` and the return address is at `CFA - 8`.
+    /// `CFA = sp + 8` and the return address is at `CFA - 8`.
     pub fn with_instructions(instructions: &[u8]) -> Self {
         let record = |body: Vec<u8>| [&(body.len() as u32).to_le_bytes()[..], &body].concat();
-        let common = record(b"\0\0\0\0\x01\0\x01\x78\x10\x0c\x07\x08\x90\x01".to_vec());
+        let [column, sp] = [RETURN_COLUMN, crate::sys::arch::SP].map(|number| number as u8);
+        let common = record(vec![
+            0,
+            0,
+            0,
+            0,
+            1,
+            0,
+            1,
+            0x78,
+            column,
+            0x0c,
+            sp,
+            8,
+            0x80 | column,
+            1,
+        ]);
         let back_to_common = (common.len() as u32 + 4).to_le_bytes();
         let range = [Self::TEST_FUNCTION, 256].map(usize::to_le_bytes).concat();
         let own = record([&back_to_common[..], &range, instructions].concat());

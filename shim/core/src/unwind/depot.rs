@@ -20,7 +20,7 @@ pub use super::node::{Node, next_id, with_id};
 use super::site::{EntryPoint, SiteId};
 use super::trace::{Probe, Trace};
 use crate::sys::Span;
-use crate::sys::arch::{Caller, first_difference, prefetch};
+use crate::sys::arch::{Caller, first_difference, prefetch, unsigned};
 use crate::sys::lock::{self, Lock, RawLock};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -109,8 +109,7 @@ unsafe fn first_failure(node: &Node, base: usize) -> Option<Key> {
     // `Probe::END` always does.
     unsafe {
         loop {
-            // The quicker loop stops at every relative probe, whose flag makes its value one that
-            // no address has.
+            // The quicker loop stops at every relative probe.
             let link = match node.is_mostly_relative {
                 true => first_difference::<true>(next, base),
                 false => first_difference::<false>(next, base),
@@ -120,9 +119,10 @@ unsafe fn first_failure(node: &Node, base: usize) -> Option<Key> {
                 return None;
             }
             let mut word = *(base as *const usize).add(probe.slot());
-            if probe.is_relative() {
-                word = word.wrapping_sub(base);
-            }
+            word = match probe.is_relative() {
+                true => word.wrapping_sub(base),
+                false => unsigned(word),
+            };
             if word != probe.value() {
                 return Some(Key { word, link });
             }

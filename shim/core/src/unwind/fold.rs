@@ -14,7 +14,7 @@ use super::side_stack::SideStack;
 use super::site::EntryPoint;
 use super::{budget, recursion};
 use crate::config;
-use crate::sys::arch::Caller;
+use crate::sys::arch::{Caller, unsigned};
 use crate::sys::{Span, WORD};
 
 /// A deeper stack is not folded.
@@ -87,7 +87,7 @@ unsafe fn read(address: usize) -> usize {
 #[inline(always)]
 unsafe fn first_changed(frames: &[Frame]) -> Option<usize> {
     // SAFETY: the caller's promise.
-    let change = |frame: &Frame| unsafe { *(frame.slot as *const usize) ^ frame.address };
+    let change = |frame: &Frame| unsigned(unsafe { *(frame.slot as *const usize) }) ^ frame.address;
     // Mostly none has, so the first pass has no branch for each.
     (frames.iter().fold(0, |all, frame| all | change(frame)) != 0)
         .then(|| frames.iter().position(|frame| change(frame) != 0))?
@@ -131,8 +131,10 @@ impl Chain {
         };
         let mut slot = caller.base() + Caller::PC_SLOT * WORD;
         let (mut fp_address, mut count) = (caller.base() + Caller::FP_SLOT * WORD, 0);
+        // From the end of the slot to the stack pointer of the frame that it returns to.
+        let mut top_depth = 0;
         loop {
-            let address = word(slot)?;
+            let address = unsigned(word(slot)?);
             while kept > 0 && self.frames[kept - 1].slot < slot {
                 kept -= 1;
             }
@@ -154,7 +156,7 @@ impl Chain {
             count += 1;
             let (mut fp, form) = (0, rule.cfa());
             let cfa = match form {
-                Cfa::Sp => (slot + WORD).wrapping_add_signed(rule.offset()),
+                Cfa::Sp => (slot + WORD + top_depth).wrapping_add_signed(rule.offset()),
                 Cfa::Fp | Cfa::AtFp => {
                     fp = word(fp_address)?;
                     let address = fp.wrapping_add_signed(rule.offset());
@@ -170,12 +172,14 @@ impl Chain {
                 }
                 Cfa::Complex | Cfa::Unknown => return None,
             };
+            top_depth = rule.top_depth();
+            let top = cfa.wrapping_sub(top_depth);
             fp_address = match rule.saved_fp() {
                 SavedFp::Unchanged => fp_address,
-                SavedFp::BelowCfa(words) => cfa.wrapping_sub(words * WORD),
+                SavedFp::BelowTop(words) => top.wrapping_sub(words * WORD),
                 SavedFp::AtFp => fp,
             };
-            slot = Some(cfa.wrapping_sub(WORD)).filter(|&next| next > slot)?;
+            slot = Some(top.wrapping_sub(WORD)).filter(|&next| next > slot)?;
         }
         if kept + count >= CAPACITY {
             self.too_deep = live.start;

@@ -8,7 +8,10 @@ use super::stack_reader::StackReader;
 use super::trace::Trace;
 use super::{budget, jit, modules};
 use crate::glibc::loader;
-use crate::sys::arch::{Caller, LEAST_PAGE, PC, Registers, SP, may_reach_below_sp};
+use crate::sys::arch::{
+    Caller, HAS_LINK_REGISTER, LEAST_PAGE, PC, RED_ZONE, Registers, SP, may_reach_below_sp,
+    unsigned,
+};
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD};
 use gimli::{
@@ -49,6 +52,9 @@ impl<M: Memory> Cursor<M> {
     /// Whether the interrupted function may be keeping something below the stack pointer. For a
     /// check only.
     pub fn may_use_red_zone(&self) -> bool {
+        if RED_ZONE == 0 {
+            return false;
+        }
         let address = self.address();
         let Some(fde) = jit::fde_covering(address, loader::locate(address)) else {
             return true;
@@ -77,6 +83,10 @@ impl<M: Memory> Cursor<M> {
 
     /// Moves to the caller's frame, if there is one.
     pub fn step(&mut self) -> Option<()> {
+        if let Some(interrupted) = self.registers.beyond_bare_signal_return(&self.stack) {
+            (self.registers, self.is_interrupted) = (interrupted, true);
+            return Some(());
+        }
         let address = self.address();
         let fde = jit::fde_covering(address, loader::locate(address))?;
         self.registers = fde.with_row(address, |row| self.apply(&fde, row))??;
@@ -85,20 +95,19 @@ impl<M: Memory> Cursor<M> {
     }
 
     /// A call through a bad pointer faults where there are no tables, with its return address still
-    /// on top of the stack. Moves to that call, if the word there lies in code that has tables.
+    /// where the call left it. Moves to that call, if the address lies in code that has tables.
     pub fn undo_wild_call(&mut self) -> Option<()> {
         let has_tables = |address| jit::fde_covering(address, loader::locate(address)).is_some();
         (self.is_interrupted && !has_tables(self.address())).then_some(())?;
-        let sp = self.registers.sp();
-        let return_address = self.stack.word(sp)?;
+        let (return_address, sp) = self.registers.on_entry(&self.stack)?;
         has_tables(return_address.wrapping_sub(1)).then_some(())?;
-        (self.registers.0[PC], self.registers.0[SP]) = (return_address, sp + WORD);
+        (self.registers.0[PC], self.registers.0[SP]) = (return_address, sp);
         self.is_interrupted = false;
         Some(())
     }
 
     fn register(&self, register: gimli::Register) -> Option<usize> {
-        self.registers.0.get(usize::from(register.0)).copied()
+        Registers::index_of(register.0).map(|index| self.registers.0[index])
     }
 
     fn apply(&self, fde: &Fde, row: &Row) -> Option<Registers> {
@@ -111,9 +120,14 @@ impl<M: Memory> Cursor<M> {
         let mut outer = self.registers;
         (outer.0[SP], outer.0[PC]) = (cfa, 0);
         for (register, rule) in row.registers() {
-            if let Some(value) = outer.0.get_mut(usize::from(register.0)) {
-                *value = self.recover(fde, *register, rule, cfa).unwrap_or(0);
+            if let Some(index) = Registers::index_of(register.0) {
+                outer.0[index] = self.recover(fde, *register, rule, cfa).unwrap_or(0);
             }
+        }
+        // Only a function that has made no call can still have its return address in a register.
+        let column = fde.return_column();
+        if HAS_LINK_REGISTER && (self.is_interrupted || row.register(column).is_some()) {
+            outer.0[PC] = unsigned(outer.0[Registers::index_of(column.0)?]);
         }
         (outer.pc() != 0).then_some(outer)
     }
@@ -204,15 +218,15 @@ mod tests {
 
     #[test]
     fn a_step_restores_the_registers_that_the_frame_saved() {
-        const RBX: usize = 3;
-        // CFA = rbx + 32, with the caller's rbx at CFA - 24 and its rbp at CFA - 16.
-        let fde = Fde::with_instructions(b"\x0c\x03\x20\x83\x03\x86\x02");
+        const BASE: usize = 3;
+        // CFA = register 3 + 32, with the caller's at CFA - 24 and its frame pointer at CFA - 16.
+        let fde = Fde::with_instructions(&[0x0c, 3, 32, 0x83, 3, 0x80 | FP as u8, 2]);
         let stack = Array {
             start: 0x8000,
             words: vec![0, 0xb0b0, 0xf0f0, 0x4000],
         };
         let mut registers = Registers::default();
-        registers.0[RBX] = 0x8000;
+        registers.0[BASE] = 0x8000;
         let cursor = Cursor {
             registers,
             is_interrupted: true,
@@ -223,7 +237,7 @@ mod tests {
             .flatten()
             .unwrap();
         assert_eq!(
-            [SP, PC, FP, RBX].map(|register| outer.0[register]),
+            [SP, PC, FP, BASE].map(|register| outer.0[register]),
             [0x8020, 0x4000, 0xf0f0, 0xb0b0]
         );
     }

@@ -6,7 +6,7 @@ use super::side_stack::SideStack;
 use super::stack_reader::StackReader;
 use super::trace::Trace;
 use crate::glibc::loader;
-use crate::sys::arch::Caller;
+use crate::sys::arch::{Caller, HAS_LINK_REGISTER, unsigned};
 use crate::sys::memory::Memory;
 use crate::sys::{Span, WORD};
 
@@ -63,13 +63,14 @@ impl<M: Memory> Walk<'_, M> {
                 address => address,
             }
         };
+        let top = cfa.wrapping_sub(rule.top_depth());
         self.fp_address = match rule.saved_fp() {
             SavedFp::Unchanged => self.fp_address,
-            SavedFp::BelowCfa(words) => cfa.wrapping_sub(words * WORD),
+            SavedFp::BelowTop(words) => top.wrapping_sub(words * WORD),
             SavedFp::AtFp => fp,
         };
-        let slot = cfa.wrapping_sub(WORD);
-        (self.sp, self.pc) = (cfa, self.stack.word(slot)?);
+        let slot = top.wrapping_sub(WORD);
+        (self.sp, self.pc) = (cfa, unsigned(self.stack.word(slot)?));
         self.trace.push_frame(slot, self.pc).then_some(())
     }
 
@@ -78,6 +79,21 @@ impl<M: Memory> Walk<'_, M> {
         let fp = self.stack.word(self.fp_address)?;
         (fp >= self.sp && self.own_stack.contains(&fp)).then_some(())?;
         self.step(Rule::FRAME_POINTER_CHAIN)
+    }
+
+    /// With a link register, a guess leaves the stack pointer unknown. The next frame is then
+    /// placed by its frame pointer, which leads to its own saved one.
+    #[cold]
+    fn step_after_guess(&mut self, rule: Rule) -> Option<()> {
+        if rule.cfa() == Cfa::Sp {
+            let SavedFp::BelowTop(words) = rule.saved_fp() else {
+                return None;
+            };
+            let fp = self.stack.word(self.fp_address)?;
+            (fp >= self.sp && self.own_stack.contains(&fp)).then_some(())?;
+            self.sp = (fp + words * WORD + rule.top_depth()).wrapping_sub(rule.offset() as usize);
+        }
+        self.step(rule)
     }
 }
 
@@ -113,7 +129,7 @@ fn walk_in(
         fp_address: caller.base() + Caller::FP_SLOT * WORD,
     };
     // A guess is kept only if it leads back to code that we know.
-    let mut trusted_frames = 1;
+    let (mut trusted_frames, mut was_guess) = (1, false);
     loop {
         // Even the last frame is looked up, since that puts its module on the list.
         let rule = code.rule_at(walk.pc - 1);
@@ -132,8 +148,10 @@ fn walk_in(
                 walk.trace.is_repeatable = false;
                 walk.guess()
             }
+            _ if HAS_LINK_REGISTER && was_guess => walk.step_after_guess(rule),
             _ => walk.step(rule),
         };
+        was_guess = rule.cfa() == Cfa::Unknown;
         if stepped.is_none() {
             walk.trace.is_repeatable = false;
             break;

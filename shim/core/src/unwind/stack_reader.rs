@@ -27,6 +27,11 @@ impl StackReader {
         if kernel::is_readable(sp & !(WORD - 1)) {
             return Self::new(sp, thread_stack);
         }
+        Self::for_code()
+    }
+
+    /// Knows of no stack, and so tests every page.
+    pub fn for_code() -> Self {
         Self {
             known: 0..0,
             last_readable_page: Cell::new(usize::MAX),

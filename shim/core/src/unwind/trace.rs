@@ -1,12 +1,13 @@
 //! The result of one walk: every word of the stack that the walk depended on. May run anywhere.
 
 use crate::sys::WORD;
-use crate::sys::arch::{ADDRESS_BITS, Caller};
+use crate::sys::arch::{ADDRESS_BITS, Caller, RELATIVE_PROBE};
 use leakshim_schema::settings::MAX_DEPTH;
 
 /// "The word at this offset from the hook's frame has this value."
 ///
-/// A return address is compared as it is. A saved frame pointer or CFA is *relative*:
+/// A return address is compared without its signature, if it has one.
+/// A saved frame pointer or CFA is *relative*:
 /// it is compared as a distance from the hook's frame, so that the probe suits any thread.
 /// The layout is the one that [`first_difference`](crate::sys::arch::first_difference) reads.
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -14,7 +15,7 @@ use leakshim_schema::settings::MAX_DEPTH;
 pub struct Probe(usize);
 
 impl Probe {
-    const RELATIVE: usize = 1 << (usize::BITS - 1);
+    const RELATIVE: usize = RELATIVE_PROBE;
     const VALUE_SHIFT: u32 = u16::BITS;
 
     /// Ends a list. It always fails, since the caller's return address is not zero, so the loop
@@ -23,7 +24,7 @@ impl Probe {
 
     #[inline(always)]
     pub fn slot(self) -> usize {
-        usize::from(self.0 as u16)
+        usize::from(self.0 as u16) & !Self::RELATIVE
     }
 
     #[inline(always)]
@@ -118,7 +119,7 @@ impl Trace {
     #[inline]
     fn push(&mut self, address: usize, value: usize, flags: usize) {
         let offset = address.wrapping_sub(self.base);
-        let slot = usize::from((offset / WORD) as u16);
+        let slot = Probe(offset / WORD).slot();
         self.is_repeatable &= slot * WORD == offset;
         self.probes[self.length] = Probe(value << Probe::VALUE_SHIFT | flags | slot);
         self.length += 1;

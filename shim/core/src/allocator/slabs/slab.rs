@@ -3,6 +3,7 @@
 
 use super::class::Class;
 use super::region::{self, SLAB};
+use crate::sys::arch::ADDRESS_BITS;
 use crate::sys::{Span, WORD};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
@@ -63,7 +64,7 @@ impl Slot {
         Slab::at(self.offset / SLAB)
     }
 
-    /// Leaves a 50-bit note in the first word of a free slot, which glibc overwrites too. It is
+    /// Leaves a note, three bits wider than an address, in the first word of a free slot, which glibc overwrites too. It is
     /// scrambled, so that nearly any write to it shows.
     ///
     /// # Safety
@@ -80,7 +81,7 @@ impl Slot {
     pub fn note(self) -> Option<usize> {
         // SAFETY: a slot stays mapped.
         let word = unsafe { (self.address() as *const usize).read_volatile() };
-        Some(!word.wrapping_mul(Self::SCRAMBLE[1])).filter(|note| note >> 50 == 0)
+        Some(!word.wrapping_mul(Self::SCRAMBLE[1])).filter(|note| note >> (ADDRESS_BITS + 3) == 0)
     }
 
     /// The byte that a check keeps for it.

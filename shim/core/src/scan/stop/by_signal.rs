@@ -23,7 +23,9 @@ struct StopRequest {
     header: [i32; 6],
     syscall: usize,
     pc: usize,
-    rest: [usize; 11],
+    first_argument: usize,
+    /// The kernel does not pass these on.
+    rest: [usize; 10],
 }
 
 /// Lies on a parked thread's stack.
@@ -72,7 +74,7 @@ extern "C" fn park(number: i32, info: &libc::siginfo_t, context: &mut SignalCont
     let summons = unsafe { &*std::ptr::from_ref(info).cast::<StopRequest>() };
     if context.syscall_was_interrupted() {
         if summons.pc == context.pc() {
-            context.restart_syscall(summons.syscall);
+            context.restart_syscall(summons.syscall, Some(summons.first_argument));
         } else if IS_LAST_CHECK.load(Relaxed) {
             // The process is about to end, and the thread need never learn of the interruption.
             kernel::sleep(Duration::from_secs(1));
@@ -121,13 +123,14 @@ impl Drop for Parking {
 fn request_stop(pid: i32, task: Task, tid: i32) -> bool {
     let seen = task
         .blocked()
-        .and_then(|blocked| Some((blocked.syscall?, blocked.pc)));
-    let (syscall, pc) = seen.unwrap_or_default();
+        .and_then(|blocked| Some((blocked.syscall?, blocked.pc, *blocked.arguments.first()?)));
+    let (syscall, pc, first_argument) = seen.unwrap_or_default();
     let summons = StopRequest {
         header: [SIGNAL, 0, libc::SI_QUEUE, 0, 0, 0],
         syscall,
         pc,
-        rest: [0; 11],
+        first_argument,
+        rest: [0; 10],
     };
     let arguments = [
         pid as usize,

@@ -2,16 +2,21 @@
 
 use super::ThreadState;
 use crate::sys::WORD;
-use crate::sys::arch::{TracedRegisters, VECTOR_REGISTER_SETS, VECTORS_OFFSET};
+use crate::sys::arch::{
+    KERNEL_RESTARTS_SYSCALLS, TracedRegisters, VECTOR_REGISTER_SETS, VECTORS_OFFSET,
+};
 use crate::sys::kernel::{self, Result, call};
-use crate::sys::procfs::{Task, TaskStatus};
+use crate::sys::procfs::{Blocked, Task, TaskStatus};
 use std::time::Duration;
 
 /// A stopped thread, which goes on when this is dropped or the tracer ends.
 pub struct Traced {
+    task: Task,
     tid: i32,
     /// A signal that was on its way in when the thread stopped, or zero.
     pending_signal: usize,
+    /// Its registers with a call's `EINTR`, if it is now set to make the call again whatever comes.
+    interrupted: Option<Vec<usize>>,
 }
 
 /// # Safety
@@ -28,31 +33,27 @@ unsafe fn ptrace(request: libc::c_uint, tid: i32, address: usize, data: usize) -
 
 impl Drop for Traced {
     fn drop(&mut self) {
+        // A signal that came during the check would have interrupted the call, and still must.
+        if let Some(registers) = self
+            .interrupted
+            .as_ref()
+            .filter(|_| self.task.is_handler_due())
+        {
+            self.set_registers(registers);
+        }
         // SAFETY: takes a signal's number.
         let _ = unsafe { ptrace(libc::PTRACE_DETACH, self.tid, 0, self.pending_signal) };
     }
 }
 
 impl Traced {
-    fn state(&self) -> Option<ThreadState> {
-        let mut registers = TracedRegisters::zeroed();
-        // SAFETY: both requests take a pointer to that structure.
-        unsafe {
-            ptrace(
-                libc::PTRACE_GETREGS,
-                self.tid,
-                0,
-                &raw mut registers as usize,
-            )
-            .ok()?;
-            if self.pending_signal == 0 && registers.undo_interruption() {
-                let _ = ptrace(
-                    libc::PTRACE_SETREGS,
-                    self.tid,
-                    0,
-                    &raw const registers as usize,
-                );
-            }
+    /// `seen` is where the thread was waiting before it was stopped.
+    fn state(&mut self, seen: Option<&Blocked>) -> Option<ThreadState> {
+        let mut registers = TracedRegisters::read(|set| self.register_set(set))?;
+        let as_stopped = registers.general.clone();
+        if self.pending_signal == 0 && registers.undo_interruption(seen) {
+            self.set_registers(&registers.general);
+            self.interrupted = (!KERNEL_RESTARTS_SYSCALLS).then_some(as_stopped);
         }
         let add_vectors = |state: &mut ThreadState| {
             let vectors = VECTOR_REGISTER_SETS
@@ -69,6 +70,22 @@ impl Traced {
             in_syscall,
             add_vectors,
         ))
+    }
+
+    fn set_registers(&self, general: &[usize]) {
+        let (set, buffer) = (
+            libc::NT_PRSTATUS as usize,
+            [general.as_ptr() as usize, size_of_val(general)],
+        );
+        // SAFETY: `buffer` is laid out as an iovec over `general`.
+        let _ = unsafe {
+            ptrace(
+                libc::PTRACE_SETREGSET,
+                self.tid,
+                set,
+                &raw const buffer as usize,
+            )
+        };
     }
 
     fn register_set(&self, set: usize) -> Option<Vec<usize>> {
@@ -101,11 +118,15 @@ pub fn stop(
         ptrace(libc::PTRACE_SEIZE, tid, 0, 0)
             .and_then(|_| ptrace(libc::PTRACE_INTERRUPT, tid, 0, 0))
     };
-    let mut seized: Vec<_> = left
-        .extract_if(.., |(_, status)| seize(status.tid).is_ok())
-        .collect();
+    let mut seized = Vec::new();
+    left.retain(|&(task, TaskStatus { tid, .. })| {
+        let seen = (!KERNEL_RESTARTS_SYSCALLS)
+            .then(|| task.blocked())
+            .flatten();
+        seize(tid).map(|_| seized.push((task, tid, seen))).is_err()
+    });
     kernel::wait_until(timeout, || {
-        seized.retain(|&(task, TaskStatus { tid, .. })| {
+        seized.retain(|&(task, tid, ref seen)| {
             let mut status = 0;
             let arguments = [
                 tid as usize,
@@ -124,11 +145,13 @@ pub fn stop(
                     } else {
                         libc::WSTOPSIG(status) as usize
                     };
-                    let traced = Traced {
+                    let mut traced = Traced {
+                        task,
                         tid,
                         pending_signal,
+                        interrupted: None,
                     };
-                    let state = traced.state().into_iter().next();
+                    let state = traced.state(seen.as_ref());
                     stopped(traced, state.map(|state| ThreadState { tid, ..state }));
                 }
                 _ => {}
@@ -137,5 +160,5 @@ pub fn stop(
         });
         seized.is_empty()
     });
-    seized.into_iter().map(|(task, _)| task).collect()
+    seized.into_iter().map(|(task, ..)| task).collect()
 }

@@ -1,7 +1,7 @@
 //! What of a thread's registers and stack is live. Runs in a check.
 
 use crate::glibc::code::contains as is_in_libc;
-use crate::glibc::loader;
+use crate::glibc::{loader, threads};
 use crate::sys::Span;
 use crate::sys::arch::{
     LEAST_PAGE, RED_ZONE, Registers, SignalContext, is_in_passive_stub, is_in_request_stub,
@@ -15,7 +15,7 @@ const HANDLER_DEPTH: usize = 32;
 #[derive(Clone, Default)]
 pub struct ThreadState {
     pub tid: i32,
-    /// The thread pointer, where it is known.
+    /// The address of its TCB, where that is known.
     pub pointer: Option<usize>,
     /// The lowest live address of the stack that the thread is running on.
     pub live_from: usize,
@@ -46,10 +46,10 @@ pub struct HookState {
 
 impl ThreadState {
     /// A thread inside a call, where the red zone and the vector registers hold only leftovers.
-    pub fn in_call(pointer: usize, registers: Registers) -> Self {
+    pub fn in_call(thread_pointer: usize, registers: Registers) -> Self {
         Self {
             tid: 0,
-            pointer: Some(pointer),
+            pointer: Some(threads::at(thread_pointer)),
             live_from: registers.sp(),
             stack_live_from: registers.sp(),
             allocator_frames_end: registers.sp(),

@@ -5,7 +5,7 @@
 //! real one, and the flags are dead. Every other register and the red zone are live.
 
 use super::RED_ZONE;
-use super::stubs::Caller;
+use crate::sys::arch::exports::Caller;
 use crate::sys::request_codes::{PASSED_ON, RUNNING_ON_VALGRIND};
 use std::arch::x86_64::{__cpuid_count, _xgetbv};
 use std::arch::{asm, global_asm, naked_asm};

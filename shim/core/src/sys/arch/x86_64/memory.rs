@@ -1,6 +1,6 @@
 //! Reads that may fault, and quick clearing. May run anywhere.
 
-use super::registers::SignalContext;
+use crate::sys::arch::context::SignalContext;
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm_setzero_ps};
 use std::arch::{asm, naked_asm};
 
@@ -49,15 +49,6 @@ pub fn prefetch(address: usize) {
     unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) };
 }
 
-/// Returns `address`, which the compiler must have in a register here and cannot work out again later.
-/// A check that interrupts the shim then sees the block that it is handling as held.
-#[inline(always)]
-pub fn materialize(mut address: usize) -> usize {
-    // SAFETY: there is no instruction.
-    unsafe { asm!("/* {} */", inout(reg) address, options(nostack, preserves_flags)) };
-    address
-}
-
 /// Zeroes the dead stack just below the caller and the scratch registers, where the allocator and
 /// the shim left copies of addresses.
 #[inline(always)]
@@ -94,6 +85,9 @@ pub unsafe fn zero_vectors<const COUNT: usize>(address: usize) {
             options(nostack, preserves_flags));
     }
 }
+
+/// The bit of a probe that says that its value is a distance.
+pub const RELATIVE_PROBE: usize = 1 << 63;
 
 /// Runs the depot's probes: compares words of the stack with a list until one differs.
 /// Each item of the list has a word's

@@ -1,12 +1,15 @@
 //! Registers, as the unwinder, a signal handler and `ptrace` see them. May run anywhere.
 
 use crate::sys::Span;
+use crate::sys::arch::context::SignalContext;
 use std::arch::asm;
 
 /// DWARF's numbers for the frame pointer, the stack pointer and the program counter.
 pub const FP: usize = 6;
 pub const SP: usize = 7;
 pub const PC: usize = 16;
+/// The column in which unwind tables have the return address.
+pub const RETURN_COLUMN: usize = PC;
 pub const REGISTER_COUNT: usize = 17;
 
 /// The general registers, in DWARF's order.
@@ -29,6 +32,12 @@ impl Registers {
                 in("rdi") &raw mut registers, out("rax") _, options(nostack, preserves_flags));
         }
         registers
+    }
+
+    /// Where the register with this DWARF number is, if it is among these.
+    #[inline(always)]
+    pub fn index_of(number: u16) -> Option<usize> {
+        Some(usize::from(number)).filter(|&index| index < REGISTER_COUNT)
     }
 
     /// Those that a call preserves; the rest are zero.
@@ -55,73 +64,6 @@ impl Registers {
         self.0[PC]
     }
 }
-
-/// Whether `code` may put a pointer below the stack pointer: it has a negative offset from that
-/// register, or takes an address from it. Every byte is tried as an opcode.
-pub fn may_reach_below_sp(code: &[u8]) -> bool {
-    const SP_ALONE: u8 = 0x24;
-    // With an index the operand's bytes look too much like a short jump, so only moves count.
-    let is_from_sp = |opcode: u8, base: u8| {
-        base == SP_ALONE || base & 7 == 4 && matches!(opcode, 0x89 | 0x11 | 0x29 | 0x7f | 0xd6)
-    };
-    (0..code.len()).any(|at| match code[at..] {
-        // `mov r, rsp` in its two encodings, and `lea r, [rsp + ...]`.
-        [0x48 | 0x49, 0x89, 0xe0..=0xe7, ..] => true,
-        [0x48 | 0x4c, 0x8b, operands, ..] if operands & 0xc7 == 0xc4 => true,
-        [0x8d, operands, base, ..] if operands & 7 == 4 && base & 7 == 4 => true,
-        // Offsets of one byte and of four.
-        [opcode, operands, base, 0x80..=0xff, ..] if operands & 0xc7 == 0x44 => {
-            is_from_sp(opcode, base)
-        }
-        [opcode, operands, base, _, 0xff, 0xff, 0xff, ..] if operands & 0xc7 == 0x84 => {
-            is_from_sp(opcode, base)
-        }
-        _ => false,
-    })
-}
-
-/// The number of the system call with which `code` ends, if the instruction before loads it.
-pub fn loads_syscall_number(code: [u8; 8]) -> Option<usize> {
-    let number = match code {
-        [_, 0xb8, low, high, 0, 0, 0x0f, 0x05] => u16::from_le_bytes([low, high]),
-        [.., 0x31, 0xc0, 0x0f, 0x05] => 0,
-        _ => return None,
-    };
-    Some(number.into())
-}
-
-/// Whether `code`, which ends with a system call, loads this number for it a few instructions before.
-/// Only bytes that cannot be a call, a jump, a return or another system call may lie in between.
-pub fn loads_earlier(code: &[u8], number: u32) -> bool {
-    let Some(code) = code.strip_suffix(&[0x0f, 0x05]) else {
-        return false;
-    };
-    let is_load = |bytes: &[u8]| bytes[0] & !7 == 0xb8 && bytes[1..] == number.to_le_bytes();
-    code.windows(5).rposition(is_load).is_some_and(|load| {
-        let (register, between) = (code[load] & 7, &code[load + 5..]);
-        let copy_to_eax = [0x89, 0xc0 | register << 3];
-        (register == 0 || between.windows(2).any(|pair| pair == copy_to_eax))
-            && !between
-                .iter()
-                .any(|byte| [0xc3, 0xe8, 0xe9, 0xeb].contains(byte))
-            && !between.windows(2).any(|pair| pair == [0x0f, 0x05])
-    })
-}
-
-/// Whether `code` puts this constant at the top of the stack, as it would a seventh argument.
-pub fn passes_on_stack(code: &[u8], constant: usize) -> bool {
-    let whole = (constant as u32).to_le_bytes();
-    (0..code.len()).any(|at| match &code[at..] {
-        [0x6a, short @ ..0x80, ..] => usize::from(*short) == constant,
-        // `push` with four bytes, and `mov [rsp]`.
-        [0x68, rest @ ..] | [0x48, 0xc7, 0x04, 0x24, rest @ ..] => rest.starts_with(&whole),
-        _ => false,
-    })
-}
-
-/// What the kernel passes to a signal handler.
-#[repr(transparent)]
-pub struct SignalContext(libc::ucontext_t);
 
 const SYSCALL_LENGTH: usize = 2;
 /// Where the vector registers start in a saved extended state, and where its software bytes are.
@@ -177,7 +119,8 @@ impl SignalContext {
         self.get(libc::REG_RCX) == self.pc() && self.get(libc::REG_RAX) == -libc::EINTR as usize
     }
 
-    pub fn restart_syscall(&mut self, number: usize) {
+    /// The call's first argument is still in its register.
+    pub fn restart_syscall(&mut self, number: usize, _first_argument: Option<usize>) {
         self.set(libc::REG_RAX, number);
         self.set_pc(self.pc() - SYSCALL_LENGTH);
     }
@@ -196,79 +139,7 @@ impl SignalContext {
         }
     }
 
-    /// Whether the thread returns to a mask that has this signal.
-    pub fn blocks(&self, signal: i32) -> bool {
-        // SAFETY: the set is valid, and the kernel's part of it holds every signal.
-        unsafe { libc::sigismember(&raw const self.0.uc_sigmask, signal) == 1 }
-    }
-
-    /// Takes a signal out of the mask that the thread returns to. `sigsuspend` and its kin let a
-    /// signal in for one delivery only.
-    pub fn unblock(&mut self, signal: i32) {
-        // SAFETY: the set is valid, and the kernel's part of it holds every signal.
-        unsafe { libc::sigdelset(&raw mut self.0.uc_sigmask, signal) };
-    }
-
     pub fn fail_syscall(&mut self, errno: i32) {
         self.set(libc::REG_RAX, -errno as usize);
-    }
-}
-
-/// What `PTRACE_GETREGS` fills in.
-#[repr(transparent)]
-pub struct TracedRegisters(libc::user_regs_struct);
-
-/// The register set that holds the vector registers.
-pub const VECTOR_REGISTER_SETS: [usize; 2] = [0x202, libc::NT_PRFPREG as usize];
-
-impl TracedRegisters {
-    pub fn zeroed() -> Self {
-        // SAFETY: the structure is all integers.
-        Self(unsafe { std::mem::zeroed() })
-    }
-
-    pub fn registers(&self) -> Registers {
-        let r = &self.0;
-        let order = [
-            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11,
-            r.r12, r.r13, r.r14, r.r15, r.rip,
-        ];
-        Registers(order.map(|value| value as usize))
-    }
-
-    pub fn thread_pointer(&self) -> usize {
-        self.0.fs_base as usize
-    }
-
-    pub fn in_syscall(&self) -> bool {
-        self.0.orig_rax as i64 >= 0
-    }
-
-    /// Some calls, `epoll_wait` among them, fail with `EINTR` when a tracer stops them. This
-    /// asks the kernel to restart such a call unless a real handler runs. Returns whether it did.
-    pub fn undo_interruption(&mut self) -> bool {
-        const ERESTARTNOHAND: i64 = 514;
-        let interrupted = self.in_syscall()
-            && self.0.rax as i64 == -i64::from(libc::EINTR)
-            && self.0.orig_rax as i64 != libc::SYS_close;
-        if interrupted {
-            self.0.rax = -ERESTARTNOHAND as u64;
-        }
-        interrupted
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_system_calls_number_is_not_taken_from_before_a_jump_or_another_call() {
-        let with_between =
-            |bytes: &[u8]| loads_earlier(&[b"\xb8\xca\0\0\0", bytes, b"\x0f\x05"].concat(), 202);
-        assert!(with_between(b"") && with_between(b"\x40\x80\xf6\x89"));
-        assert!(loads_earlier(b"\xb9\xca\0\0\0\x89\xc8\x0f\x05", 202));
-        assert!(!loads_earlier(b"\xb9\xca\0\0\0\x89\xd8\x0f\x05", 202));
-        assert!(!with_between(b"\xc3") && !with_between(b"\x0f\x05\x89\xd8"));
     }
 }

@@ -3,42 +3,7 @@
 //! Only a naked function can be exported from assembly, and it gets no unwind entry unless the
 //! directives are written out.
 
-/// The frame that a stub leaves on the stack: the caller's frame pointer, then its return address.
-/// Unwinding starts here, so no frame of the shim is ever walked on the hot path.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Caller(*const [usize; 2]);
-
-impl Caller {
-    /// The offsets in words from [`Self::base`] of the frame pointer, the return address, and
-    /// the caller's stack pointer.
-    pub const FP_SLOT: usize = 0;
-    pub const PC_SLOT: usize = 1;
-    pub const SP_SLOT: usize = 2;
-
-    pub(super) fn at(frame: &[usize; 2]) -> Self {
-        Self(frame)
-    }
-
-    /// A caller whose stack is the array, from the stub's frame upwards.
-    #[cfg(test)]
-    pub fn on(stack: &'static [usize]) -> Self {
-        assert!(stack.len() >= Self::SP_SLOT);
-        Self(stack.as_ptr().cast())
-    }
-
-    #[inline(always)]
-    pub fn base(self) -> usize {
-        self.0 as usize
-    }
-
-    /// The return address.
-    #[inline(always)]
-    pub fn pc(self) -> usize {
-        // SAFETY: only a stub makes a `Caller`, and its frame outlives the body that gets it.
-        unsafe { (*self.0)[Self::PC_SLOT] }
-    }
-}
+use crate::sys::arch::exports::Caller;
 
 /// The integer arguments of an observed call. An observer may change them.
 #[repr(C)]
@@ -51,15 +16,13 @@ pub struct Call {
 
 impl Call {
     pub fn caller(&self) -> Caller {
-        Caller(&raw const self.frame)
+        Caller::at(&self.frame)
     }
-}
 
-/// What the body of an [`export_or_defer`] stub returns: a result, or else a function to jump to.
-#[repr(C)]
-pub struct Outcome {
-    pub result: usize,
-    pub defer_to: usize,
+    /// All the arguments that can be in registers. Any more are on the caller's stack.
+    pub fn in_registers(&self) -> impl Iterator<Item = usize> + Clone {
+        self.arguments.into_iter()
+    }
 }
 
 #[macro_export]
@@ -116,7 +79,7 @@ macro_rules! export_with_caller {
 }
 
 /// Exports `$symbol`, which calls `$body(first argument, second argument, Caller)` for an
-/// [`Outcome`]. A deferred call leaves no frame of ours, so exceptions pass.
+/// `Outcome`. A deferred call leaves no frame of ours, so exceptions pass.
 #[macro_export]
 macro_rules! export_or_defer {
     ($symbol:expr, $body:path) => {
@@ -214,34 +177,6 @@ macro_rules! observe_and_jump {
 macro_rules! answer_call {
     ($body:path) => {
         $crate::with_call!($body, "mov rax, r11; ret")
-    };
-}
-
-/// Exports `$symbol` as an [`observe_and_jump`] stub.
-#[macro_export]
-macro_rules! export_observed {
-    ($symbol:expr, $observer:path) => {
-        const _: () = {
-            #[unsafe(naked)]
-            #[unsafe(export_name = $symbol)]
-            extern "C" fn stub() {
-                $crate::observe_and_jump!($observer)
-            }
-        };
-    };
-}
-
-/// Exports `$symbol` as an [`answer_call`] stub.
-#[macro_export]
-macro_rules! export_answered {
-    ($symbol:expr, $body:path) => {
-        const _: () = {
-            #[unsafe(naked)]
-            #[unsafe(export_name = $symbol)]
-            extern "C" fn stub() {
-                $crate::answer_call!($body)
-            }
-        };
     };
 }
 

@@ -1,6 +1,7 @@
 //! Stubs that share one body, and tell it by a tag which of them was called. May run anywhere.
 
-use super::stubs::{Call, Caller};
+use super::stubs::Call;
+use crate::sys::arch::exports::Caller;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 

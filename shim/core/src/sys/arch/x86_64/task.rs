@@ -32,13 +32,6 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
-/// A count of a few billion a second, which is much cheaper to read than a clock.
-#[inline(always)]
-pub fn cycles() -> u64 {
-    // SAFETY: reads a counter.
-    unsafe { std::arch::x86_64::_rdtsc() }
-}
-
 pub const TLS_WORDS: usize = 8;
 
 // `thread_local!` goes through `__tls_get_addr`, which can call malloc. Initial-exec cannot.
@@ -151,7 +144,10 @@ pub unsafe extern "C" fn clone_task(
 }
 
 /// Where a handler that was installed by the raw system call returns to.
-#[unsafe(naked)]
-pub extern "C" fn return_from_signal() -> ! {
-    naked_asm!("mov rax, {}", "syscall", const libc::SYS_rt_sigreturn)
+pub fn signal_restorer() -> Option<usize> {
+    #[unsafe(naked)]
+    extern "C" fn return_from_signal() -> ! {
+        naked_asm!("mov rax, {}", "syscall", const libc::SYS_rt_sigreturn)
+    }
+    Some(return_from_signal as *const () as usize)
 }

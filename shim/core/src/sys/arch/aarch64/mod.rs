@@ -1,0 +1,34 @@
+//! aarch64. All of it may run inside malloc, in a signal handler and with threads stopped.
+
+mod features;
+mod frames;
+mod memory;
+mod registers;
+mod stubs;
+mod tagged;
+mod task;
+mod traced;
+
+pub use features::*;
+pub use frames::*;
+pub use memory::*;
+pub use registers::*;
+pub use stubs::*;
+pub use tagged::*;
+pub use task::*;
+pub use traced::*;
+
+/// User addresses fit in this many bits, unless a program asks the kernel for higher ones.
+pub const ADDRESS_BITS: u32 = 48;
+/// Nothing is kept below the stack pointer.
+pub const RED_ZONE: usize = 0;
+/// A call leaves its return address in a register, which the callee may save anywhere in its frame.
+pub const HAS_LINK_REGISTER: bool = true;
+/// So many low bits of an address tell no two call sites apart.
+pub const CALL_SITE_SHIFT: u32 = 2;
+/// Static TLS lies above the thread pointer, and glibc's record of the thread below it.
+pub const TLS_IS_ABOVE: bool = true;
+/// The relocation of a call through the PLT.
+pub const CALL_RELOCATION: u32 = 1026;
+/// The relocations that store a symbol's address: in data, in the GOT, and for a call.
+pub const ADDRESS_RELOCATIONS: [u32; 3] = [257, 1025, CALL_RELOCATION];
