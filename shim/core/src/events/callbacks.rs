@@ -1,10 +1,10 @@
 //! The program's own functions, which it has asked us to call. A call may be made inside malloc,
 //! and takes no lock. Registering uses the private heap.
 
+use crate::sys::atomic::{AtomicPtr, AtomicUsize};
 use crate::sys::{kernel, lock, tls};
 use std::ptr::{from_ref, null_mut};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::time::Duration;
 
 /// Every callback has this form, but for its result.

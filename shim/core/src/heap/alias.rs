@@ -2,8 +2,8 @@
 //! alias of its site. The flag then ends with the block, and the hot path need not know of it.
 //! May run anywhere.
 
+use crate::sys::atomic::AtomicU32;
 use crate::unwind::SiteId;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 const COUNT: usize = ((1 << SiteId::BITS) - SiteId::LIMIT) as usize;

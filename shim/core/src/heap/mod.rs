@@ -2,6 +2,7 @@
 
 pub mod alias;
 mod block;
+mod directory;
 mod forwarded;
 mod freed_by;
 mod granule;

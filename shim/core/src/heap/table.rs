@@ -5,17 +5,15 @@
 //! no atomic read-modify-write. May run anywhere.
 
 pub use super::granule::{Granule, REGION, REGION_BITS};
-use super::{Block, Family, alias, scoped};
+use super::{Block, Family, alias, directory, scoped};
 use crate::gaps::Gap;
 use crate::sys::arch::{ADDRESS_BITS, LEAST_PAGE, page_size};
 use crate::sys::mask::Mask;
 use crate::sys::{Span, pages};
 use crate::unwind::SiteId;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
-
-const DIRECTORY_SIZE: usize = 1 << 16;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32};
 
 /// One granule's entry. From the highest bit it has the family (3 bits), bit 4 of the address, the size
 /// (7 bits) and the stack's number (21 bits). A family of zero means that no block starts in the granule.
@@ -63,40 +61,20 @@ pub struct Leaf {
     granule: Granule,
 }
 
-/// A hash table from a region to its leaf, with linear probing. A slot is zero if it is empty. Otherwise
-/// its low [`TAG_BITS`] are the region's number plus one, and the rest is the leaf's address in [`LEAST_PAGE`]s.
-static DIRECTORY: [AtomicUsize; DIRECTORY_SIZE] = [const { AtomicUsize::new(0) }; DIRECTORY_SIZE];
-const TAG_BITS: u32 = ADDRESS_BITS - REGION_BITS + 1;
-
-/// The regions that have a leaf, so that a check need not page in the whole directory.
-static REGIONS: [AtomicU32; DIRECTORY_SIZE / 2] = [const { AtomicU32::new(0) }; DIRECTORY_SIZE / 2];
-static REGION_COUNT: AtomicUsize = AtomicUsize::new(0);
-
 impl Leaf {
     #[inline(always)]
     pub fn of(address: usize, granule: Granule) -> Option<Self> {
         let region = address >> REGION_BITS;
-        let mut position = region;
-        loop {
-            let slot = DIRECTORY[position % DIRECTORY_SIZE].load(Acquire);
-            if slot % (1 << TAG_BITS) == region + 1 {
-                return Some(Self {
-                    memory: (slot >> TAG_BITS) * LEAST_PAGE,
-                    start: region << REGION_BITS,
-                    granule,
-                });
-            }
-            if slot == 0 {
-                return None;
-            }
-            position += 1;
-        }
+        directory::find(region).map(|memory| Self {
+            memory,
+            start: region << REGION_BITS,
+            granule,
+        })
     }
 
     #[cold]
     fn create(address: usize, size: usize, granule: Granule) -> Option<Self> {
         (address >> ADDRESS_BITS == 0).then_some(())?;
-        let region = address >> REGION_BITS;
         let entries = granule.per_leaf() * size_of::<Entry>();
         let length = entries + page_size() + granule.per_leaf();
         // A heap of small blocks that has outgrown two regions will most likely fill this one.
@@ -106,24 +84,14 @@ impl Leaf {
             true => pages::map_huge(length, entries),
             false => pages::map(length),
         }?;
-        let listed = REGIONS.get(REGION_COUNT.fetch_add(1, Relaxed))?;
-        listed.store(region as u32, Release);
-        let slot = (memory / LEAST_PAGE) << TAG_BITS | (region + 1);
-        for position in region.. {
-            match DIRECTORY[position % DIRECTORY_SIZE].compare_exchange(0, slot, AcqRel, Acquire) {
-                Err(other) if other % (1 << TAG_BITS) != region + 1 => continue,
-                _ => break,
-            }
-        }
+        directory::add(address >> REGION_BITS, memory)?;
         Self::of(address, granule)
     }
 
     /// In order of address. Uses the private heap.
     pub fn all() -> Vec<Self> {
-        let listed = REGIONS.iter().take(REGION_COUNT.load(Acquire));
-        let starts = listed.map(|region| (region.load(Acquire) as usize) << REGION_BITS);
-        let mut leaves: Vec<_> = starts
-            .filter_map(|start| Self::of(start, Granule::chosen()))
+        let mut leaves: Vec<_> = directory::regions()
+            .filter_map(|region| Self::of(region << REGION_BITS, Granule::chosen()))
             .collect();
         leaves.sort_unstable_by_key(|leaf| leaf.start);
         leaves.dedup_by_key(|leaf| leaf.start);

@@ -2,9 +2,9 @@
 
 use crate::scan::stop::Parking;
 use crate::sys::arch::thread_pointer;
+use crate::sys::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use crate::sys::{kernel, signal};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
 /// The thread that is making the last check, or that has made it.

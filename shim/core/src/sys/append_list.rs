@@ -1,8 +1,8 @@
 //! A list that only grows, and so can be read at any moment without a lock. May run anywhere.
 
+use super::atomic::AtomicPtr;
 use std::ptr;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 pub struct Link<T> {
     next: AtomicPtr<Link<T>>,
@@ -52,5 +52,22 @@ impl<T: Sync + 'static> AppendList<T> {
     /// The newest comes first.
     pub fn iter(&self) -> impl Iterator<Item = &'static T> + use<T> {
         std::iter::successors(self.newest(), |link| link.older()).map(|link| &link.value)
+    }
+}
+
+/// Goes round and round a list, for threads that each look at a few of its values.
+pub struct Rotation<T>(AtomicPtr<Link<T>>);
+
+impl<T: Sync + 'static> Rotation<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    /// Two threads that ask at once may get the same value.
+    pub fn next_in(&self, list: &AppendList<T>) -> Option<&'static T> {
+        // SAFETY: only `&'static` links are ever stored.
+        let link = unsafe { self.0.load(Acquire).as_ref() }.or_else(|| list.newest())?;
+        self.0.store(link.next.load(Relaxed), Release);
+        Some(&link.value)
     }
 }

@@ -12,11 +12,11 @@
 //! recording, and its check is marked incomplete.
 
 use super::arch::thread_pointer;
+use super::atomic::{AtomicBool, AtomicU64, AtomicUsize, spin_loop};
 use super::{kernel, pages, tls};
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 /// Set beside the owner's thread pointer while the lock is only kept from other threads.
@@ -113,7 +113,7 @@ impl RawLock {
                     .compare_exchange(seen, owner, Acquire, Relaxed)
                     .is_ok()
         };
-        let mut spins = std::iter::repeat_with(std::hint::spin_loop).take(200);
+        let mut spins = std::iter::repeat_with(spin_loop).take(200);
         let is_taken =
             try_take() || spins.any(|()| try_take()) || kernel::wait_until(limit, try_take);
         is_taken.then_some(seen)

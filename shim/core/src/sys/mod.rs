@@ -2,6 +2,7 @@
 
 pub mod append_list;
 pub mod arch;
+pub mod atomic;
 pub mod descriptors;
 pub mod elf;
 pub mod file;

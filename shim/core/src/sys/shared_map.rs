@@ -5,13 +5,13 @@
 //! `DashMap` would park a waiting thread, and parking registers a TLS destructor, which takes the
 //! loader's lock. So only its `try_` methods are used, and the waiting is done here.
 
+use super::atomic::AtomicPtr;
 use super::{kernel, lock};
 use dashmap::try_result::TryResult;
 use dashmap::{DashMap, Entry};
 use rustc_hash::FxBuildHasher;
 use std::hash::Hash;
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::time::Duration;
 

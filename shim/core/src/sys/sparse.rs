@@ -1,10 +1,10 @@
 //! Arrays that are mapped when first written, from which large sparse tables are built. They take
 //! no lock and never move, so they may be used anywhere.
 
+use super::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
 use super::pages;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
 
 /// # Safety
 /// Zero bytes must be a valid value, whose alignment is at most a page.

@@ -11,7 +11,7 @@ use crate::python;
 use crate::python::context::Context;
 use crate::python::frames::Walker;
 use crate::python::interpreter::{self, Interpreter};
-use crate::sys::append_list::{AppendList, Link};
+use crate::sys::append_list::{AppendList, Link, Rotation};
 use crate::sys::arch::Caller;
 use crate::sys::kernel::{self, Errno};
 use crate::sys::{Span, pages, signal, tls};
@@ -22,7 +22,7 @@ use leakshim_schema::settings::Unwinder;
 use std::cell::{Cell, RefCell};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 /// Lets the handler of a fatal signal run after a stack overflow. A handler of the program's that
 /// asks for an alternate stack gets this one too, so it is generous; untouched, it costs nothing.
@@ -107,7 +107,7 @@ unsafe impl Sync for Thread {}
 static THREADS: AppendList<Thread> = AppendList::new();
 static THREAD_COUNT: AtomicUsize = AtomicUsize::new(0);
 /// Where the search for an abandoned state goes on.
-static NEXT_CANDIDATE: AtomicPtr<Link<Thread>> = AtomicPtr::new(ptr::null_mut());
+static CANDIDATES: Rotation<Thread> = Rotation::new();
 
 pub fn all() -> impl Iterator<Item = &'static Thread> {
     THREADS.iter()
@@ -154,23 +154,17 @@ impl Thread {
     /// Looks at only a few states, so that starting a thread does not cost more with each.
     fn take_abandoned(me: u64) -> Option<&'static Self> {
         for _ in 0..THREAD_COUNT.load(Relaxed).min(8) {
-            // SAFETY: only lasting links are stored.
-            let link = unsafe { NEXT_CANDIDATE.load(Acquire).as_ref() }.or(THREADS.newest())?;
-            NEXT_CANDIDATE.store(
-                link.older().map_or(ptr::null(), ptr::from_ref).cast_mut(),
-                Relaxed,
-            );
-            let owner = link.value.owner.load(Acquire);
+            let thread = CANDIDATES.next_in(&THREADS)?;
+            let owner = thread.owner.load(Acquire);
             let (pid, tid) = ((owner >> 32) as i32, owner as i32);
             if owner >> 32 == me >> 32
                 && signal::send(pid, tid, 0) == Err(Errno(libc::ESRCH))
-                && link
-                    .value
+                && thread
                     .owner
                     .compare_exchange(owner, me, Acquire, Relaxed)
                     .is_ok()
             {
-                return Some(&link.value);
+                return Some(thread);
             }
         }
         None

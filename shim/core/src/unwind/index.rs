@@ -4,10 +4,10 @@
 use super::node::{Key, Node, Shape};
 use super::site::{EntryPoint, SiteId};
 use crate::sys::arch::LEAST_PAGE;
+use crate::sys::atomic::{AtomicPtr, AtomicUsize};
 use crate::sys::{WORD, pages};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 const FIRST_BITS: u32 = 11;
 /// Probing never wraps around: it runs on into these, of which the last stays empty.

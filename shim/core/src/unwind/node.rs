@@ -3,11 +3,11 @@
 
 use super::site::{EntryPoint, SiteId};
 use super::trace::Probe;
+use crate::sys::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use crate::sys::sparse::Lazy;
 use crate::sys::{Span, pages};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// The key under which the index has a node.
 #[derive(Clone, Copy, Eq, PartialEq)]

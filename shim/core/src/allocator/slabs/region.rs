@@ -4,9 +4,9 @@
 //! Nothing is reserved ahead, since that would count against `ulimit -v` and `mlockall`. If something
 //! else is ever mapped in the way, the heap is full, and glibc serves the rest.
 
+use crate::sys::atomic::{AtomicBool, AtomicUsize};
 use crate::sys::{Span, pages};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 pub const SLAB: usize = 64 << 10;
 pub const DESCRIPTOR: usize = 64;

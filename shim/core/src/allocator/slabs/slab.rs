@@ -4,9 +4,9 @@
 use super::class::Class;
 use super::region::{self, SLAB};
 use crate::sys::arch::ADDRESS_BITS;
+use crate::sys::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
 use crate::sys::{Span, WORD};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
 
 /// The last word of every slot, and so also the word before every block. Its bytes are equal, so that
 /// copies of it may overlap, and it is no address.
@@ -64,8 +64,8 @@ impl Slot {
         Slab::at(self.offset / SLAB)
     }
 
-    /// Leaves a note, three bits wider than an address, in the first word of a free slot, which glibc overwrites too. It is
-    /// scrambled, so that nearly any write to it shows.
+    /// Leaves a note, three bits wider than an address, in the first word of a free slot, which glibc
+    /// overwrites too. It is scrambled, so that nearly any write to it shows.
     ///
     /// # Safety
     /// The slot must be the caller's, and have no live block.

@@ -9,9 +9,9 @@ use super::entry::Entry;
 use crate::gaps::Gap;
 use crate::glibc::loader;
 use crate::sys::arch::NUMBERED_STUB_SIZE;
+use crate::sys::atomic::{AtomicPtr, AtomicUsize};
 use std::ptr::{self, null_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 pub const NUMBERED_STUBS: usize = 512;
 

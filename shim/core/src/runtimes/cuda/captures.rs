@@ -5,8 +5,8 @@
 //! on the device only with a [`Permit`], and none is given out during a capture. A capture that is
 //! about to begin, or a context that is about to end, first waits for those that are out.
 
+use crate::sys::atomic::AtomicUsize;
 use crate::sys::kernel;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 

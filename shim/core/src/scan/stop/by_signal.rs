@@ -5,13 +5,13 @@
 //! it, short of a raw system call.
 
 use super::ThreadState;
+use super::arrivals::Arrivals;
 use crate::sys::arch::{SignalContext, thread_pointer};
 use crate::sys::kernel::{self, call};
 use crate::sys::procfs::{Task, TaskStatus};
 use crate::sys::signal::{self, Action, Handler};
-use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 /// It may safely arrive late, when glibc's own handler is back.
@@ -28,18 +28,14 @@ struct StopRequest {
     rest: [usize; 10],
 }
 
-/// Lies on a parked thread's stack.
+#[derive(Clone, Copy)]
 struct Arrival {
-    older: *mut Arrival,
     tid: i32,
     pointer: usize,
     context: *const SignalContext,
-    is_released: AtomicBool,
 }
 
-/// The newest arrival, or null, or [`CLOSED`] outside a check.
-static ARRIVALS: AtomicPtr<Arrival> = AtomicPtr::new(CLOSED);
-const CLOSED: *mut Arrival = std::ptr::dangling_mut();
+static ARRIVALS: Arrivals<Arrival> = Arrivals::new();
 static GLIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
 static IS_LAST_CHECK: AtomicBool = AtomicBool::new(false);
 
@@ -51,25 +47,11 @@ extern "C" fn park(number: i32, info: &libc::siginfo_t, context: &mut SignalCont
         }
         return;
     }
-    let mut arrival = Arrival {
-        older: null_mut(),
+    ARRIVALS.wait(Arrival {
         tid: kernel::tid(),
         pointer: thread_pointer(),
         context,
-        is_released: AtomicBool::new(false),
-    };
-    let entry = &raw mut arrival;
-    let join = |newest| {
-        // SAFETY: nobody else can see the entry until the exchange succeeds.
-        unsafe { (*entry).older = newest };
-        (newest != CLOSED).then_some(entry)
-    };
-    if ARRIVALS.fetch_update(AcqRel, Acquire, join).is_ok() {
-        // SAFETY: the entry is this frame's.
-        kernel::wait_until(Duration::MAX, || unsafe {
-            (*entry).is_released.load(Acquire)
-        });
-    }
+    });
     // SAFETY: `request_stop` made this `info`.
     let summons = unsafe { &*std::ptr::from_ref(info).cast::<StopRequest>() };
     if context.syscall_was_interrupted() {
@@ -99,7 +81,7 @@ impl Parking {
         if earlier.handler != ours.handler {
             GLIBC_HANDLER.store(earlier.handler, Relaxed);
         }
-        ARRIVALS.store(null_mut(), Release);
+        ARRIVALS.open();
         ours.install(SIGNAL);
         Self(earlier)
     }
@@ -111,12 +93,8 @@ impl Drop for Parking {
         if self.0.handler != libc::SIG_DFL {
             self.0.install(SIGNAL);
         }
-        let mut next = ARRIVALS.swap(CLOSED, AcqRel);
-        // SAFETY: an arrival lasts until it is released, and is not touched after that.
-        while let Some(arrival) = unsafe { next.as_ref() } {
-            next = arrival.older;
-            arrival.is_released.store(true, Release);
-        }
+        // SAFETY: `open` opened it.
+        unsafe { ARRIVALS.close() };
     }
 }
 
@@ -145,9 +123,7 @@ fn request_stop(pid: i32, task: Task, tid: i32) -> bool {
 fn state_if_parked(tid: i32) -> Option<ThreadState> {
     // SAFETY: arrivals and their contexts last while the parking is open, as it is in a check.
     let (arrival, context) = unsafe {
-        let newest = ARRIVALS.load(Acquire).as_ref();
-        let mut arrivals = std::iter::successors(newest, |arrival| arrival.older.as_ref());
-        let arrival = arrivals.find(|arrival| arrival.tid == tid)?;
+        let arrival = ARRIVALS.find(|arrival| arrival.tid == tid)?;
         (arrival, &*arrival.context)
     };
     Some(ThreadState::signalled(arrival.pointer, context))

@@ -4,6 +4,7 @@
 //! comes a signal. A thread that yields to neither is used as it is if it sleeps throughout, and
 //! otherwise makes the check incomplete.
 
+mod arrivals;
 mod by_signal;
 mod by_trace;
 mod state;
