@@ -3,12 +3,11 @@
 use super::calls::{Callee, Calls};
 use super::dwarf::DebugInfo;
 use super::elf::Elf;
-use super::flow::{self, Fate, Flows, Route, Value};
+use super::flow::{self, Fate, Flows, Processor, Route, Target, Value, X86_64};
 use super::identity::Identity;
 use super::symbol_table::SymbolTable;
 use super::variables::{Storage, Variable, Variables};
 use super::{SearchPaths, Symbol, names};
-use iced_x86::Instruction;
 use object::{Object, ObjectSegment, ObjectSymbol};
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
@@ -24,7 +23,7 @@ pub struct Binary {
     debug_info: Option<DebugInfo>,
     /// Symbols by mangled name, so that each is demangled once.
     named: RefCell<HashMap<&'static str, Symbol>>,
-    calls: OnceCell<Calls>,
+    calls: OnceCell<Option<Calls>>,
     flows: Flows,
     defines_cxx_operators: OnceCell<bool>,
 }
@@ -97,17 +96,21 @@ impl Binary {
 
     fn calls(&self) -> Option<&Calls> {
         let elf = self.elf.as_ref()?;
-        Some(self.calls.get_or_init(|| Calls::new(&elf.file)))
+        self.calls.get_or_init(|| Calls::new(&elf.file)).as_ref()
     }
 
     pub fn callee(&self, address: u64) -> Callee {
         let calls = self.calls();
-        calls.map_or(Callee::Unknown, |calls| calls.callee(address, &self.table))
+        calls.map_or(Callee::Unknown, |calls| {
+            calls.callee(calls.target(address), &self.table)
+        })
     }
 
     /// The start of this binary's own function that the call at `address` names.
     pub fn called_function(&self, address: u64) -> Option<u64> {
-        let start = self.calls()?.destination(address)?;
+        let Target::Address(start) = self.calls()?.target(address) else {
+            return None;
+        };
         (self.table.containing(start)?.start == start).then_some(start)
     }
 
@@ -147,12 +150,23 @@ impl Binary {
 }
 
 impl flow::Code for Binary {
+    fn processor(&self) -> &'static dyn Processor {
+        // Without code, any will do.
+        self.calls().map_or(&X86_64, |calls| calls.processor)
+    }
+
     fn bytes_at(&self, address: u64) -> &[u8] {
         self.calls().map_or(&[], |calls| calls.code_at(address))
     }
 
-    fn target(&self, instruction: &Instruction) -> Option<&'static str> {
-        match self.calls()?.target(instruction, &self.table) {
+    fn name_of(&self, target: Target) -> Option<&'static str> {
+        // A jump to a function's cold part stays inside it.
+        if let Target::Address(start) = target
+            && self.table.containing(start).is_some_and(|it| it.is_cold)
+        {
+            return None;
+        }
+        match self.calls()?.callee(target, &self.table) {
             Callee::Named(name) => Some(name),
             Callee::Forwarder | Callee::Unknown => None,
         }

@@ -1,15 +1,12 @@
-//! Reads what an x86-64 call instruction named. A function that ends in a jump leaves no frame,
+//! Reads what a call instruction named. A function that ends in a jump leaves no frame,
 //! so this is the only trace of it.
 
+use super::flow::{Aarch64, Processor, Target, X86_64};
 use super::symbol_table::SymbolTable;
-use iced_x86::Instruction;
 use object::{
     Architecture, Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
 };
 use std::collections::HashMap;
-
-const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
-const BND_PREFIX: &[u8] = &[0xf2];
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Callee {
@@ -22,6 +19,7 @@ pub enum Callee {
 }
 
 pub struct Calls {
+    pub processor: &'static dyn Processor,
     /// Each loaded segment's address and contents.
     segments: Vec<(u64, &'static [u8])>,
     /// The symbol that the loader puts into each slot of the global offset table (GOT).
@@ -29,10 +27,14 @@ pub struct Calls {
 }
 
 impl Calls {
-    pub fn new(file: &object::File<'static>) -> Self {
-        let segments = file
-            .segments()
-            .filter(|_| file.architecture() == Architecture::X86_64);
+    /// `None` for a processor whose code cannot be read.
+    pub fn new(file: &object::File<'static>) -> Option<Self> {
+        let processor: &dyn Processor = match file.architecture() {
+            Architecture::X86_64 => &X86_64,
+            Architecture::Aarch64 => &Aarch64,
+            _ => return None,
+        };
+        let segments = file.segments();
         let segments =
             segments.filter_map(|segment| Some((segment.address(), segment.data().ok()?)));
         let symbols = file.dynamic_symbol_table();
@@ -44,42 +46,25 @@ impl Calls {
             )),
             _ => None,
         });
-        Self {
+        Some(Self {
+            processor,
             segments: segments.collect(),
             imports: imports.collect(),
-        }
+        })
     }
 
     /// `last_byte` is the address of the call's last byte, as a dump records it.
-    pub fn callee(&self, last_byte: u64, table: &SymbolTable) -> Callee {
-        let next = last_byte.wrapping_add(1);
-        match *self.code_at(next.wrapping_sub(6)) {
-            // call *slot(%rip)
-            [0xff, 0x15, a, b, c, d, ..] => self.import(relative(next, [a, b, c, d])),
-            // call target
-            [_, 0xe8, a, b, c, d, ..] => self.function_at(relative(next, [a, b, c, d]), table),
-            _ => Callee::Unknown,
-        }
+    pub fn target(&self, last_byte: u64) -> Target {
+        let code_at = |address| self.code_at(address);
+        self.processor
+            .call_before(&code_at, last_byte.wrapping_add(1))
     }
 
-    /// The same for a decoded call or jump. A jump to a function's cold part stays inside it.
-    pub fn target(&self, instruction: &Instruction, table: &SymbolTable) -> Callee {
-        let start = instruction.near_branch_target();
-        if instruction.is_ip_rel_memory_operand() {
-            self.import(instruction.ip_rel_memory_address())
-        } else if start == 0 || table.containing(start).is_some_and(|it| it.is_cold) {
-            Callee::Unknown
-        } else {
-            self.function_at(start, table)
-        }
-    }
-
-    /// Where a direct call goes.
-    pub fn destination(&self, last_byte: u64) -> Option<u64> {
-        let next = last_byte.wrapping_add(1);
-        match *self.code_at(next.wrapping_sub(5)) {
-            [0xe8, a, b, c, d, ..] => Some(relative(next, [a, b, c, d])),
-            _ => None,
+    pub fn callee(&self, target: Target, table: &SymbolTable) -> Callee {
+        match target {
+            Target::Address(start) => self.function_at(start, table),
+            Target::Slot(slot) => self.import(slot),
+            Target::Unknown => Callee::Unknown,
         }
     }
 
@@ -90,16 +75,11 @@ impl Calls {
         {
             return Callee::Named(function.name);
         }
-        let whole = self.code_at(start);
-        let code = whole.strip_prefix(ENDBR64).unwrap_or(whole);
-        let code = code.strip_prefix(BND_PREFIX).unwrap_or(code);
-        let next = start.wrapping_add((whole.len() - code.len() + 6) as u64);
-        match *code {
-            // jmp *slot(%rip), as in the procedure linkage table (PLT)
-            [0xff, 0x25, a, b, c, d, ..] => self.import(relative(next, [a, b, c, d])),
-            // jmp target
-            [0xe9 | 0xeb, ..] => Callee::Forwarder,
-            _ => Callee::Unknown,
+        match self.processor.forwards_to(self.code_at(start), start) {
+            // As in the procedure linkage table (PLT).
+            Target::Slot(slot) => self.import(slot),
+            Target::Address(_) => Callee::Forwarder,
+            Target::Unknown => Callee::Unknown,
         }
     }
 
@@ -115,8 +95,4 @@ impl Calls {
         });
         rests.find(|rest| !rest.is_empty()).unwrap_or_default()
     }
-}
-
-fn relative(next_instruction: u64, displacement: [u8; 4]) -> u64 {
-    next_instruction.wrapping_add_signed(i32::from_le_bytes(displacement).into())
 }

@@ -76,7 +76,7 @@ impl CallSite {
         }
     }
 
-    /// What the call passes as its argument with this number, which is below 6.
+    /// What the call passes as its argument with this number.
     pub fn argument(&self, number: u8) -> Value {
         let object = self.object.as_ref();
         let known = object.and_then(|object| object.argument(self.offset, number));

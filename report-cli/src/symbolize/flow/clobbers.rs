@@ -2,40 +2,40 @@
 //! a function of the same file is known to leave alone.
 
 use super::code::{Code, decode};
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, OpAccess};
+use super::instruction::{Control, Target};
 
-const ALL: u16 = u16::MAX;
 /// A longer function, or one with deeper calls, is sure to use nearly every register.
 const MAX_BYTES: u64 = 512;
 const MAX_DEPTH: u8 = 2;
 
 /// A bit for each general register, by its number.
-pub fn of_call(code: &dyn Code, call: &Instruction) -> u16 {
-    of_function(code, call.near_branch_target(), MAX_DEPTH).unwrap_or(ALL)
+pub fn of_call(code: &dyn Code, target: Target) -> u32 {
+    of_function(code, target, MAX_DEPTH).unwrap_or(u32::MAX)
 }
 
-fn of_function(code: &dyn Code, start: u64, depth: u8) -> Option<u16> {
+fn of_function(code: &dyn Code, target: Target, depth: u8) -> Option<u32> {
+    let Target::Address(start) = target else {
+        return None;
+    };
     let end = code
         .end_of_function(start)
         .filter(|end| end - start <= MAX_BYTES)?;
-    let (mut address, mut written, mut info) = (start, 0, InstructionInfoFactory::new());
+    let (mut address, mut written) = (start, 0);
     while address < end {
         let instruction = decode(code, address)?;
-        let target = instruction.near_branch_target();
-        match instruction.flow_control() {
-            FlowControl::Next | FlowControl::Return => {}
-            FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch
-                if (start..end).contains(&target) => {}
-            _ => written |= of_function(code, target, depth.checked_sub(1)?)?,
-        }
-        for used in info.info(&instruction).used_registers() {
-            if used.register().is_gpr()
-                && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
-            {
-                written |= 1 << used.register().full_register().number();
+        let callee = match instruction.control {
+            Control::Next | Control::Choice(_) | Control::Return => None,
+            Control::Branch(_, to) | Control::Jump(Target::Address(to)) => {
+                (!(start..end).contains(&to)).then_some(Target::Address(to))
             }
+            Control::Call(target) | Control::Jump(target) => Some(target),
+            Control::Trap => Some(Target::Unknown),
+        };
+        if let Some(callee) = callee {
+            written |= of_function(code, callee, depth.checked_sub(1)?)?;
         }
-        address = instruction.next_ip();
+        written |= instruction.operation.written();
+        address = instruction.next;
     }
     Some(written)
 }

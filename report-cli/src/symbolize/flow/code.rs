@@ -1,17 +1,19 @@
 //! The binary whose code is read.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction};
+use super::instruction::{Instruction, Processor, Target};
 
 /// How many instructions are followed from one call before the search gives up.
 pub const MAX_STEPS: usize = 20_000;
 
 /// What the analysis needs to know of a binary.
 pub trait Code {
+    fn processor(&self) -> &'static dyn Processor;
+
     /// From `address` to the end of its segment.
     fn bytes_at(&self, address: u64) -> &[u8];
 
     /// The symbol of the function that a call or a jump goes to, if it goes to the start of one.
-    fn target(&self, instruction: &Instruction) -> Option<&'static str>;
+    fn name_of(&self, target: Target) -> Option<&'static str>;
 
     /// Where the function that begins at `start` ends, if one does.
     fn end_of_function(&self, start: u64) -> Option<u64>;
@@ -22,7 +24,5 @@ pub trait Code {
 }
 
 pub fn decode(code: &dyn Code, address: u64) -> Option<Instruction> {
-    let bytes = code.bytes_at(address);
-    let instruction = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode();
-    (!instruction.is_invalid()).then_some(instruction)
+    code.processor().decode(code.bytes_at(address), address)
 }

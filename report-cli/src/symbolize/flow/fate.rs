@@ -1,9 +1,9 @@
 //! Follows a new block along every path from the call that gave it to the end of the function.
 
 use super::code::{Code, MAX_STEPS, decode};
-use super::state::{State, Value};
+use super::instruction::{Condition, Control, Target};
+use super::state::{Effect, State, Value};
 use super::{callees, clobbers};
-use iced_x86::{ConditionCode, FlowControl, Instruction, InstructionInfoFactory};
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
@@ -55,7 +55,6 @@ struct Search<'a> {
     function: Range<u64>,
     /// The local variable that the block was written into, which a release may name instead.
     holder: Option<Value>,
-    info: InstructionInfoFactory,
     pending: Vec<Path>,
     fate: Fate,
 }
@@ -85,7 +84,7 @@ pub fn follow(
             _ => return Some(Fate::default()),
         }
     }
-    state.return_from_call(u16::MAX);
+    state.return_from_call(u32::MAX);
     state.set_result(holder.map_or(Value::Block, |_| Value::Unknown));
     let first = Path {
         address: next,
@@ -98,7 +97,6 @@ pub fn follow(
         code,
         function,
         holder,
-        info: InstructionInfoFactory::new(),
         pending: vec![first],
         fate: Fate::default(),
     };
@@ -114,11 +112,14 @@ enum Next {
     DoesNotCount,
 }
 
-/// Whether a branch's condition holds, if that follows from the block not being null.
-fn condition(path: &Path, instruction: &Instruction) -> Option<bool> {
-    match instruction.condition_code() {
-        ConditionCode::e if path.has_tested => Some(false),
-        ConditionCode::ne if path.has_tested => Some(true),
+/// Whether a condition holds, if that follows from the block not being null.
+fn decide(path: &mut Path, condition: Condition) -> Option<bool> {
+    match condition {
+        Condition::Equal(is_equal) if path.has_tested => Some(!is_equal),
+        Condition::Zero(register, is_zero) if path.state.get(register) == Value::Block => {
+            path.has_read = true;
+            Some(!is_zero)
+        }
         _ => None,
     }
 }
@@ -166,71 +167,60 @@ impl Search<'_> {
 
     fn step(&mut self, path: &mut Path) -> Option<Next> {
         let instruction = decode(self.code, path.address)?;
-        let (target, next) = (instruction.near_branch_target(), instruction.next_ip());
-        let is_tail_call = || self.code.target(&instruction).is_some();
-        Some(match instruction.flow_control() {
-            FlowControl::Next
-                if instruction.op_count() == 2
-                    && instruction.condition_code() != ConditionCode::None =>
-            {
-                // A conditional move is a branch around a plain one.
-                let holds = condition(path, &instruction);
-                if holds != Some(true) {
-                    self.pending.push(Path {
-                        address: next,
-                        ..path.clone()
-                    });
-                }
-                if holds == Some(false) {
-                    return Some(Next::DoesNotCount);
-                }
-                let mut plain = instruction;
-                plain.set_code(iced_x86::Code::Mov_r64_rm64);
-                self.execute(path, &plain);
+        let (operation, next) = (instruction.operation, instruction.next);
+        Some(match instruction.control {
+            Control::Next => {
+                let effect = operation.execute(&mut path.state);
+                self.note(path, effect);
                 Next::At(next)
             }
-            FlowControl::Next => {
-                self.execute(path, &instruction);
+            // A conditional move is a branch around a plain one.
+            Control::Choice(condition) => {
+                let holds = decide(path, condition);
+                if holds.is_none() {
+                    let mut other = path.clone();
+                    let effect = operation.choose(&mut other.state, false);
+                    self.note(&mut other, effect);
+                    other.address = next;
+                    self.pending.push(other);
+                }
+                let effect = operation.choose(&mut path.state, holds != Some(false));
+                self.note(path, effect);
                 Next::At(next)
             }
-            FlowControl::Call | FlowControl::IndirectCall => {
-                // Nothing follows a function's last call, which is one that never returns.
-                match self.call(path, &instruction) && next != self.function.end {
-                    true => Next::At(next),
-                    false => Next::DoesNotCount,
-                }
-            }
-            FlowControl::ConditionalBranch => match condition(path, &instruction) {
-                Some(true) => Next::At(target),
+            // Nothing follows a function's last call, which is one that never returns.
+            Control::Call(target) => match self.call(path, target) && next != self.function.end {
+                true => Next::At(next),
+                false => Next::DoesNotCount,
+            },
+            Control::Branch(condition, to) => match decide(path, condition) {
+                Some(true) => Next::At(to),
                 Some(false) => Next::At(next),
                 None => {
                     self.pending.push(Path {
-                        address: target,
+                        address: to,
                         ..path.clone()
                     });
                     Next::At(next)
                 }
             },
-            FlowControl::UnconditionalBranch if !is_tail_call() => Next::At(target),
-            // A `switch` may lead anywhere.
-            FlowControl::IndirectBranch if !is_tail_call() => return None,
-            FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => {
-                match self.call(path, &instruction) {
+            Control::Jump(target) if self.code.name_of(target).is_some() => {
+                match self.call(path, target) {
                     true => self.leave(path),
                     false => Next::DoesNotCount,
                 }
             }
-            FlowControl::Return => self.leave(path),
-            _ => Next::DoesNotCount,
+            Control::Jump(Target::Address(to)) => Next::At(to),
+            // A `switch` may lead anywhere.
+            Control::Jump(_) => return None,
+            Control::Return => self.leave(path),
+            Control::Trap => Next::DoesNotCount,
         })
     }
 
-    fn execute(&mut self, path: &mut Path, instruction: &Instruction) {
-        let effect = path.state.step(instruction, &mut self.info);
+    fn note(&mut self, path: &mut Path, effect: Effect) {
         path.has_read |= effect.reads;
-        if instruction.rflags_modified() != 0 {
-            path.has_tested = effect.compares_with_null;
-        }
+        path.has_tested = effect.compares_with_null.unwrap_or(path.has_tested);
         match effect.stores_at {
             Some(Value::Parameter(number, offset)) if path.outcome != Outcome::Kept => {
                 path.outcome = Outcome::Handed(Route::Stored(number, offset));
@@ -248,8 +238,8 @@ impl Search<'_> {
     }
 
     /// Returns whether the call returns.
-    fn call(&mut self, path: &mut Path, instruction: &Instruction) -> bool {
-        let callee = self.code.target(instruction);
+    fn call(&mut self, path: &mut Path, target: Target) -> bool {
+        let callee = self.code.name_of(target);
         let has_it = |number| {
             let argument = path.state.argument(number);
             argument == Value::Block || Some(argument) == self.holder
@@ -279,7 +269,7 @@ impl Search<'_> {
         let is_passed_back = callee.is_some_and(callees::returns_its_argument);
         let first = path.state.argument(0);
         path.state
-            .return_from_call(clobbers::of_call(self.code, instruction));
+            .return_from_call(clobbers::of_call(self.code, target));
         if is_passed_back {
             path.state.set_result(first);
         } else if callee.is_some_and(callees::allocates) {

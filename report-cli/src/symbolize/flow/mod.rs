@@ -1,21 +1,26 @@
-//! Reads a function's x86-64 code to learn what it does with a block that it allocates.
+//! Reads a function's machine code to learn what it does with a block that it allocates.
 //!
 //! `xmalloc` returns the block on every path on which it has one, so a leak is its caller's fault.
 //! A function that returns the block on one path and forgets it on another is at fault itself. The
 //! stack alone cannot tell the two apart. The answers decide only how findings are headed and joined,
 //! never whether something is a leak, so the analysis may be approximate.
 
+mod aarch64;
 mod arguments;
 mod callees;
 mod clobbers;
 mod code;
 mod fate;
+mod instruction;
 mod state;
+mod x86_64;
 
 pub use callees::releases;
 pub use code::Code;
 pub use fate::{Fate, Route};
+pub use instruction::{Processor, Target};
 pub use state::Value;
+pub use {aarch64::Aarch64, x86_64::X86_64};
 
 use state::State;
 use std::cell::RefCell;
@@ -53,11 +58,11 @@ impl Flows {
             .get(&call.next)
         {
             Some(state) => read(state),
-            None => read(&State::unknown()),
+            None => read(&State::unknown(call.code.processor().convention())),
         }
     }
 
-    /// What the call passes as its argument with this number, which is below 6.
+    /// What the call passes as its argument with this number.
     pub fn argument(&self, call: &Call<'_>, number: u8) -> Value {
         self.before(call, |state| state.argument(number))
     }

@@ -1,0 +1,64 @@
+//! An instruction as the analysis sees it, whichever processor it is for.
+
+use super::state::{Convention, Effect, State};
+
+/// What the analysis needs to know of a processor.
+pub trait Processor {
+    fn convention(&self) -> &'static Convention;
+
+    /// `bytes` lie at `address`.
+    fn decode(&self, bytes: &[u8], address: u64) -> Option<Instruction>;
+
+    /// The call that ends at `next`, if the bytes before that tell where it goes.
+    fn call_before(&self, code_at: &dyn Fn(u64) -> &'static [u8], next: u64) -> Target;
+
+    /// Where the function with these bytes jumps, if that is all it does.
+    fn forwards_to(&self, bytes: &[u8], address: u64) -> Target;
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Target {
+    Address(u64),
+    /// The address that the loader puts into this slot of the global offset table (GOT).
+    Slot(u64),
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Condition {
+    /// By the flags.
+    Equal(bool),
+    /// Whether the register with this number is zero.
+    Zero(usize, bool),
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Control {
+    Next,
+    /// A conditional move.
+    Choice(Condition),
+    Call(Target),
+    Branch(Condition, u64),
+    Jump(Target),
+    Return,
+    Trap,
+}
+
+pub struct Instruction {
+    pub next: u64,
+    pub control: Control,
+    pub operation: Box<dyn Operation>,
+}
+
+/// What an instruction does to the registers and to memory.
+pub trait Operation {
+    /// For [`Control::Next`], or a [`Control::Choice`] of which it is not known how it goes.
+    fn execute(&self, state: &mut State) -> Effect;
+
+    /// For a [`Control::Choice`].
+    fn choose(&self, state: &mut State, holds: bool) -> Effect;
+
+    /// A bit for each general register that it may change.
+    fn written(&self) -> u32;
+}
