@@ -197,10 +197,14 @@ mod tests {
             fast_bins: Some(BINS),
         }];
         let mut found = Vec::new();
-        FreeChunks::new(&memory, &heaps, None).trimmable(&heaps[0], START + LEAST_PAGE..end, |pages| {
-            let numbers = (pages.start - START) / LEAST_PAGE..(pages.end - START) / LEAST_PAGE;
-            found.extend((!pages.is_empty()).then_some(numbers));
-        });
+        FreeChunks::new(&memory, &heaps, None).trimmable(
+            &heaps[0],
+            START + LEAST_PAGE..end,
+            |pages| {
+                let numbers = (pages.start - START) / LEAST_PAGE..(pages.end - START) / LEAST_PAGE;
+                found.extend((!pages.is_empty()).then_some(numbers));
+            },
+        );
         found
     }
 

@@ -124,10 +124,14 @@ impl<M: Memory> Cursor<M> {
                 outer.0[index] = self.recover(fde, *register, rule, cfa).unwrap_or(0);
             }
         }
-        // Only a function that has made no call can still have its return address in a register.
-        let column = fde.return_column();
-        if HAS_LINK_REGISTER && (self.is_interrupted || row.register(column).is_some()) {
-            outer.0[PC] = unsigned(outer.0[Registers::index_of(column.0)?]);
+        if HAS_LINK_REGISTER {
+            let column = fde.return_column();
+            let link = unsigned(outer.0[Registers::index_of(column.0)?]);
+            // A call has overwritten a link register that was not saved, unless it was a request's.
+            if self.is_interrupted || row.register(column).is_some() || link != self.registers.pc()
+            {
+                outer.0[PC] = link;
+            }
         }
         (outer.pc() != 0).then_some(outer)
     }

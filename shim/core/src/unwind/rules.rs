@@ -9,10 +9,9 @@ use super::side_stack::SideStack;
 use super::stack_reader::StackReader;
 use crate::glibc::loader;
 use crate::sys::arch::{
-    CALL_SITE_SHIFT, FP, HAS_LINK_REGISTER, REQUEST_CODE, SP, is_bare_signal_return,
-    request_stack_shift,
+    CALL_SITE_SHIFT, FP, HAS_LINK_REGISTER, SP, is_bare_signal_return, request_stack_shift,
 };
-use crate::sys::{Span, WORD, peek};
+use crate::sys::{Span, WORD};
 use gimli::{CfaRule, Operation, RegisterRule, UnwindExpression};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU64};
@@ -127,34 +126,27 @@ impl Rule {
         }
     }
 
-    /// The call that has replaced a client request is made from below the red zone.
-    fn at_call(self, return_address: usize) -> Option<Self> {
-        let code = || peek::value(return_address.wrapping_sub(REQUEST_CODE.len()));
-        if self.cfa() != Cfa::Sp {
-            return Some(self);
-        }
-        let offset = self.offset() as i64 + request_stack_shift(code) as i64;
-        Self::new(Cfa::Sp, offset, self.saved_fp())
-    }
-
-    fn from_row(fde: &Fde, row: &Row) -> Option<Self> {
+    /// `shift` is the [`request_stack_shift`] of the call.
+    fn from_row(fde: &Fde, row: &Row, shift: i64) -> Option<Self> {
         let rule_for = |register| row.register(gimli::Register(register as u16));
-        let top = match row.register(fde.return_column())? {
-            RegisterRule::Undefined => return Some(Self::only(Cfa::None)),
-            RegisterRule::Offset(offset @ ..=-8)
-                if !fde.is_signal_frame() && rule_for(SP).is_none() =>
-            {
-                offset + 8
-            }
-            _ => return None,
-        };
+        let return_address = row.register(fde.return_column());
+        if return_address == Some(RegisterRule::Undefined) {
+            return Some(Self::only(Cfa::None));
+        }
+        (!fde.is_signal_frame() && rule_for(SP).is_none()).then_some(())?;
         let (cfa, offset) = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => match register.0.into() {
-                SP => (Cfa::Sp, *offset),
+                SP => (Cfa::Sp, *offset + shift),
                 FP => (Cfa::Fp, *offset),
                 _ => return None,
             },
             CfaRule::Expression(expression) => (Cfa::AtFp, fp_relative(fde, expression, true)?),
+        };
+        let top = match return_address {
+            Some(RegisterRule::Offset(offset @ ..=-8)) => offset + 8,
+            // A function that makes no other call has it only where the request has saved it.
+            None if HAS_LINK_REGISTER && shift > 0 && cfa == Cfa::Sp => 8 - offset,
+            _ => return None,
         };
         let saved_fp = match rule_for(FP) {
             None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => SavedFp::Unchanged,
@@ -244,9 +236,9 @@ fn work_out(address: usize) -> Rule {
         let is_start = matches!(role, Some(Role::Loader | Role::Runtime));
         return Rule::only(if is_start { Cfa::None } else { Cfa::Unknown });
     };
-    let rule = fde.with_row(address, |row| Rule::from_row(&fde, row));
+    let shift = request_stack_shift(address + 1) as i64;
+    let rule = fde.with_row(address, |row| Rule::from_row(&fde, row, shift));
     rule.map_or(Rule::only(Cfa::Unknown), |rule| {
-        let rule = rule.and_then(|rule| rule.at_call(address + 1));
         rule.unwrap_or(Rule::only(Cfa::Complex))
     })
 }
@@ -278,7 +270,9 @@ mod tests {
 
     fn rule(instructions: &[u8], offset: usize) -> Option<(Cfa, isize, SavedFp)> {
         let fde = Fde::with_instructions(instructions);
-        let rule = fde.with_row(Fde::TEST_FUNCTION + offset, |row| Rule::from_row(&fde, row));
+        let rule = fde.with_row(Fde::TEST_FUNCTION + offset, |row| {
+            Rule::from_row(&fde, row, 0)
+        });
         rule.unwrap()
             .map(|rule| (rule.cfa(), rule.offset(), rule.saved_fp()))
     }

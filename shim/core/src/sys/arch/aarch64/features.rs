@@ -26,6 +26,11 @@ pub fn kernels_page_size() -> usize {
     }
 }
 
+pub(super) fn has_sve() -> bool {
+    const HWCAP_SVE: usize = 1 << 22;
+    auxiliary(libc::AT_HWCAP) & HWCAP_SVE != 0
+}
+
 /// A return address as a frame has saved it, less the signature of pointer authentication. The
 /// kernel chooses how many bits that takes.
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! aarch64. All of it may run inside malloc, in a signal handler and with threads stopped.
 
+mod client_requests;
 mod features;
 mod frames;
 mod memory;
@@ -9,6 +10,7 @@ mod tagged;
 mod task;
 mod traced;
 
+pub use client_requests::*;
 pub use features::*;
 pub use frames::*;
 pub use memory::*;

@@ -6,6 +6,7 @@
 
 use super::RED_ZONE;
 use crate::sys::arch::exports::Caller;
+use crate::sys::peek;
 use crate::sys::request_codes::{PASSED_ON, RUNNING_ON_VALGRIND};
 use std::arch::x86_64::{__cpuid_count, _xgetbv};
 use std::arch::{asm, global_asm, naked_asm};
@@ -108,10 +109,10 @@ pub unsafe fn redirect_request(address: usize) {
     }
 }
 
-/// How far the stack pointer at a call is below what the unwind tables say. `code` gives the bytes
-/// of a request's length that end at the return address.
-pub fn request_stack_shift(code: impl FnOnce() -> Option<[u8; REQUEST_CODE.len()]>) -> usize {
-    let is_ours = HANDLER.load(Relaxed) != 0 && code().is_some_and(|it| it.starts_with(&CALL_CODE));
+/// How far the stack pointer at a call is below what the unwind tables say.
+pub fn request_stack_shift(return_address: usize) -> usize {
+    let start = return_address.wrapping_sub(REQUEST_CODE.len());
+    let is_ours = HANDLER.load(Relaxed) != 0 && peek::value(start) == Some(CALL_CODE);
     if is_ours { RED_ZONE } else { 0 }
 }
 
