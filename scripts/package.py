@@ -2,8 +2,8 @@
 """Builds the release, and packs it as a tarball and as a pip wheel.
 
 Both hold the same programs, linked for glibc 2.28 by the toolchain that scripts/old-toolchain
-installs, and the wheel also the Python package. The same binaries and SOURCE_DATE_EPOCH
-give the same bytes.
+or scripts/aarch64-cargo installs, and the wheel also the Python package. The same binaries and
+SOURCE_DATE_EPOCH give the same bytes.
 
 The tools that pack the wheel are installed from PyPI into target/wheel-tools on the first run.
 """
@@ -85,21 +85,27 @@ def tree(folder: Path, place: str) -> dict[str, File]:
     return {f"{place}/{path.relative_to(folder)}": File(path.read_bytes()) for path in paths}
 
 
-def contents(release: Path, metadata: dict[str, Any]) -> dict[str, File]:
+def generated(cli: Path, processor: str) -> dict[str, File]:
+    """The files that report-cli writes. Its library is among them, so the two cannot differ."""
+    script = ['"$0" manual share/man/man1', '"$0" library --install lib']
+    for shell, place in COMPLETIONS.items():
+        script += [f"mkdir -p {Path(place).parent}", f'"$0" completions {shell} >{place}']
+    machine = [] if processor == platform.machine() else [ROOT / "scripts/aarch64-machine", "4k"]
+    dated = ["env", "LC_ALL=C", f"SOURCE_DATE_EPOCH={EPOCH}"]
+    with tempfile.TemporaryDirectory() as scratch:
+        output("env", "-C", scratch, *machine, *dated, "sh", "-ec", "\n".join(script), cli)
+        library = File(Path(scratch, "lib/libleakshim.so").read_bytes(), 0o755)
+        return tree(Path(scratch, "share"), "share") | {"lib/libleakshim.so": library}
+
+
+def contents(release: Path, processor: str, metadata: dict[str, Any]) -> dict[str, File]:
     """Every file, by its path under the installation's prefix."""
     cli = release / "report-cli"
-    with tempfile.TemporaryDirectory() as scratch:
-        output(cli, "manual", f"{scratch}/man")
-        # The copy that report-cli carries, so that the two cannot differ.
-        output(cli, "library", "--install", scratch)
-        files = tree(Path(scratch, "man"), "share/man/man1")
-        files["lib/libleakshim.so"] = File(Path(scratch, "libleakshim.so").read_bytes(), 0o755)
+    files = generated(cli, processor)
     files["bin/report-cli"] = File(cli.read_bytes(), 0o755)
     files["bin/leak-gate.sh"] = File((ROOT / "scripts/leak-gate.sh").read_bytes(), 0o755)
     files |= tree(ROOT / "shim/include", "include")
     files |= tree(ROOT / "docs", f"share/doc/{NAME}/docs")
-    for shell, place in COMPLETIONS.items():
-        files[place] = File(output(cli, "completions", shell))
     for path in ROOT.glob("README*"):
         files[f"share/doc/{NAME}/{path.name}"] = File(path.read_bytes())
     for path in ROOT.glob("LICENSE-*"):
@@ -129,7 +135,7 @@ def needed_glibc(name: str, file: File) -> int:
     return max(minors)
 
 
-def platform_tag(files: dict[str, File], for_host: bool) -> str:
+def platform_tag(files: dict[str, File], processor: str, for_host: bool) -> str:
     """The manylinux to promise. Only a build for the host may need more than the oldest glibc."""
     minors = [OLDEST_GLIBC]
     for name in ["bin/report-cli", "lib/libleakshim.so"]:
@@ -138,12 +144,15 @@ def platform_tag(files: dict[str, File], for_host: bool) -> str:
             raise SystemExit(
                 f"{name} needs glibc 2.{minors[-1]}, and must load on 2.{OLDEST_GLIBC}"
             )
-    return f"manylinux_2_{max(minors)}_{platform.machine()}"
+    return f"manylinux_2_{max(minors)}_{processor}"
 
 
-def build(target: Path, for_host: bool) -> Path:
+def build(target: Path, processor: str, for_host: bool) -> Path:
     """Gives the folder of the binaries."""
     command: list[str | Path] = ["cargo", "build", "--release", "--locked", "--package=report-cli"]
+    if processor != platform.machine():
+        output(ROOT / "scripts/aarch64-cargo", *command[1:])
+        return target / "aarch64/aarch64-unknown-linux-gnu/release"
     if not for_host:
         try:
             toolchain = os.fsdecode(output(ROOT / "scripts/old-toolchain")).removesuffix("\n")
@@ -157,8 +166,8 @@ def build(target: Path, for_host: bool) -> Path:
     return target / "release"
 
 
-def tarball(files: dict[str, File], version: str) -> tuple[str, bytes]:
-    top = f"{NAME}-{version}-{platform.machine()}-linux"
+def tarball(files: dict[str, File], version: str, processor: str) -> tuple[str, bytes]:
+    top = f"{NAME}-{version}-{processor}-linux"
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, file in files.items():
@@ -246,21 +255,34 @@ def main() -> None:
         action="store_true",
         help="link against this machine's glibc, which needs no micromamba",
     )
+    parser.add_argument(
+        "--processor",
+        choices=["x86_64", "aarch64"],
+        default=platform.machine(),
+        help="default: this machine's. An x86-64 machine with Debian can also build for aarch64",
+    )
     arguments = parser.parse_args()
+    processor = arguments.processor
+    if platform.machine() != "x86_64" and (
+        processor != platform.machine() or not arguments.host_glibc
+    ):
+        parser.error("this machine can build only for its own processor, with --host-glibc")
+    if processor != platform.machine() and arguments.host_glibc:
+        parser.error("--host-glibc builds only for this machine's processor")
 
-    host = output("rustc", "-vV").decode().partition("host: ")[2].split()[0]
-    query = ["cargo", "metadata", "--locked", "--format-version=1", f"--filter-platform={host}"]
+    triple = f"{processor}-unknown-linux-gnu"
+    query = ["cargo", "metadata", "--locked", "--format-version=1", f"--filter-platform={triple}"]
     metadata = json.loads(output(*query))
     package = next(package for package in metadata["packages"] if package["name"] == "report-cli")
     target = Path(metadata["target_directory"])
     # Before the build, so that a missing pip shows at once.
     python = None if arguments.only == "tarball" else install_wheel_tools(target / "wheel-tools")
-    files = contents(build(target, arguments.host_glibc), metadata)
-    system = platform_tag(files, arguments.host_glibc)
+    files = contents(build(target, processor, arguments.host_glibc), processor, metadata)
+    system = platform_tag(files, processor, arguments.host_glibc)
 
     archives = []
     if arguments.only != "wheel":
-        archives.append(tarball(files, package["version"]))
+        archives.append(tarball(files, package["version"], processor))
     if python:
         archives.append(wheel(files, package["version"], package["license"], system, python))
     folder = arguments.out or target / "dist"

@@ -8,6 +8,7 @@ mod modules;
 use crate::support::{Scratch, repository};
 use graph::ImportGraph;
 use std::fs;
+use std::path::{Path, PathBuf};
 
 /// The folders that hold a crate's `lib.rs` or `main.rs`.
 const ROOTS: [&str; 3] = ["report-cli/src", "shim/core/src", "shim/schema/src"];
@@ -45,6 +46,23 @@ fn each_of_the_cores_layers_uses_only_those_below_it() {
         .edges()
         .filter(|(user, owner)| depth(user) > depth(owner));
     assert_eq!(Vec::from_iter(upward), []);
+}
+
+#[test]
+fn only_one_folder_asks_for_the_processor() {
+    fn askers(path: &Path) -> Vec<PathBuf> {
+        if let Ok(entries) = fs::read_dir(path) {
+            return Vec::from_iter(entries.flat_map(|entry| askers(&entry.unwrap().path())));
+        }
+        let text = String::from_utf8_lossy(&fs::read(path).unwrap()).to_lowercase();
+        let asks = ["target_arch", "target_feature", "std::arch::x86", "std::arch::aarch64"];
+        Vec::from_iter(asks.iter().any(|it| text.contains(it)).then(|| path.to_owned()))
+    }
+    let arch = repository().join("shim/core/src/sys/arch");
+    let mut found = Vec::from_iter(["shim", "report-cli"].iter().flat_map(|it| askers(&repository().join(it))));
+    assert!(found.contains(&arch.join("mod.rs")));
+    found.retain(|path| !path.starts_with(&arch));
+    assert!(found.is_empty(), "{found:?}");
 }
 
 fn cycles_in(files: &[(&str, &str)]) -> Vec<Vec<String>> {

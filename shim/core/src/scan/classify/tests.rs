@@ -6,6 +6,7 @@ use crate::heap::{Block, Family};
 use crate::scan::roots::Source;
 use crate::scan::tally::Cycle;
 use crate::sys::WORD;
+use crate::sys::arch::{ADDRESS_BITS, as_loaded};
 use crate::sys::testing::{Array, seeded, unused_addresses};
 use crate::unwind::SiteId;
 use leakshim_schema::{Heuristic, Kind};
@@ -23,7 +24,11 @@ struct Heap {
 
 impl Heap {
     fn of(sizes: &[usize]) -> Self {
-        let memory = Array::zeroed(unused_addresses(), sizes.len() * SPACING);
+        Self::at(unused_addresses(), sizes)
+    }
+
+    fn at(start: usize, sizes: &[usize]) -> Self {
+        let memory = Array::zeroed(start, sizes.len() * SPACING);
         let block = |(index, &size): (usize, &usize)| {
             let address = memory.start + index * SPACING;
             Block::new(
@@ -96,6 +101,23 @@ fn the_oldest_block_of_a_lost_cycle_leads_it() {
         [Kind::Definite, Kind::Indirect, Kind::Indirect]
     );
     assert_eq!(heap.classify()[0].indirect_bytes, 80);
+}
+
+#[test]
+fn the_highest_addresses_are_followed_with_a_tag_or_without() {
+    let mut heap = Heap::at((1 << ADDRESS_BITS) - 4 * SPACING, &[32, 32, 32, 1000]);
+    heap.add_root(Trust::All, heap.address(0));
+    heap.store(0, 0, heap.address(1) | 0xa5 << 56);
+    // This differs from the third block's address only in its highest bit.
+    heap.store(0, 1, heap.address(2) ^ 1 << (ADDRESS_BITS - 1));
+    // Far into a block, a tag counts only where the processor can load through it.
+    let inner = (heap.address(3) + 600) | 0xa5 << 56;
+    heap.store(0, 2, inner);
+    let last = match as_loaded(inner) == inner {
+        true => Kind::Definite,
+        false => Kind::Possible,
+    };
+    assert_eq!(heap.kinds(), [Kind::Reachable, Kind::Possible, Kind::Definite, last]);
 }
 
 #[test]
