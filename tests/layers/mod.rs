@@ -55,11 +55,24 @@ fn only_one_folder_asks_for_the_processor() {
             return Vec::from_iter(entries.flat_map(|entry| askers(&entry.unwrap().path())));
         }
         let text = String::from_utf8_lossy(&fs::read(path).unwrap()).to_lowercase();
-        let asks = ["target_arch", "target_feature", "std::arch::x86", "std::arch::aarch64"];
-        Vec::from_iter(asks.iter().any(|it| text.contains(it)).then(|| path.to_owned()))
+        let asks = [
+            "target_arch",
+            "target_feature",
+            "std::arch::x86",
+            "std::arch::aarch64",
+        ];
+        Vec::from_iter(
+            asks.iter()
+                .any(|it| text.contains(it))
+                .then(|| path.to_owned()),
+        )
     }
     let arch = repository().join("shim/core/src/sys/arch");
-    let mut found = Vec::from_iter(["shim", "report-cli"].iter().flat_map(|it| askers(&repository().join(it))));
+    let mut found = Vec::from_iter(
+        ["shim", "report-cli"]
+            .iter()
+            .flat_map(|it| askers(&repository().join(it))),
+    );
     assert!(found.contains(&arch.join("mod.rs")));
     found.retain(|path| !path.starts_with(&arch));
     assert!(found.is_empty(), "{found:?}");

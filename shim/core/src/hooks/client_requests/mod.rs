@@ -5,7 +5,7 @@ pub(super) mod modules;
 use crate::events::watchers::{Call, Space};
 use crate::lifecycle::requests;
 use crate::runtimes::pools::{self, PoolId, Request, annotated};
-use crate::sys::arch::{Caller, ClientRequest, PAGE, scrub_dead_stack};
+use crate::sys::arch::{Caller, ClientRequest, LEAST_PAGE, scrub_dead_stack};
 use crate::sys::request_codes::*;
 use crate::sys::{kernel, lock, pages};
 use crate::threads::thread;
@@ -127,7 +127,7 @@ fn call_defined(memory: usize, bits: usize, length: usize) -> usize {
     let is_mapped = |start: usize| {
         let end = start.checked_add(length);
         end.is_some_and(|end| {
-            let mut pages = pages::around(start..end).step_by(PAGE);
+            let mut pages = pages::around(start..end).step_by(LEAST_PAGE);
             length == 0 || pages.all(kernel::is_readable)
         })
     };

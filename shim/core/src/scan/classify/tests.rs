@@ -117,7 +117,10 @@ fn the_highest_addresses_are_followed_with_a_tag_or_without() {
         true => Kind::Definite,
         false => Kind::Possible,
     };
-    assert_eq!(heap.kinds(), [Kind::Reachable, Kind::Possible, Kind::Definite, last]);
+    assert_eq!(
+        heap.kinds(),
+        [Kind::Reachable, Kind::Possible, Kind::Definite, last]
+    );
 }
 
 #[test]
