@@ -145,11 +145,11 @@ impl Patcher {
         let Some((&first, last)) = addresses.first().zip(addresses.last()) else {
             return true;
         };
-        // SAFETY: the caller's promise, and the code is writable meanwhile.
         let write = || {
-            addresses
-                .iter()
-                .for_each(|&at| unsafe { redirect_request(at) })
+            for &address in addresses {
+                // SAFETY: the caller's promise, and the code is writable meanwhile.
+                unsafe { redirect_request(address) };
+            }
         };
         self.while_writable(object, first..last + REQUEST_CODE.len(), write)
     }

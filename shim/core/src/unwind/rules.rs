@@ -53,6 +53,7 @@ pub struct Rule(u32);
 impl Rule {
     const FP_BITS: u32 = if HAS_LINK_REGISTER { 3 } else { 7 };
     const TOP_BITS: u32 = if HAS_LINK_REGISTER { 8 } else { 0 };
+    const TOP_MASK: usize = (1 << Self::TOP_BITS) - 1;
     const TOP_SHIFT: u32 = 3 + Self::FP_BITS;
     const OFFSET_SHIFT: u32 = Self::TOP_SHIFT + Self::TOP_BITS;
     const FP_AT_FP: u32 = (1 << Self::FP_BITS) - 1;
@@ -83,8 +84,7 @@ impl Rule {
     pub(super) fn with_top(self, depth: usize) -> Option<Self> {
         let above_base = (self.offset() as usize).wrapping_sub(depth);
         let codes = [depth / WORD, (above_base / WORD) | Self::TOP_FROM_BASE];
-        let with =
-            |code: usize| Self(self.0 | ((code % (1 << Self::TOP_BITS)) as u32) << Self::TOP_SHIFT);
+        let with = |code: usize| Self(self.0 | ((code & Self::TOP_MASK) as u32) << Self::TOP_SHIFT);
         codes
             .map(with)
             .into_iter()
@@ -94,7 +94,7 @@ impl Rule {
     /// How many bytes below the CFA the top is.
     #[inline(always)]
     pub fn top_depth(self) -> usize {
-        match (self.0 >> Self::TOP_SHIFT) as usize % (1 << Self::TOP_BITS) {
+        match (self.0 >> Self::TOP_SHIFT) as usize & Self::TOP_MASK {
             words @ ..Self::TOP_FROM_BASE => words * WORD,
             code => (self.offset() as usize).wrapping_sub((code - Self::TOP_FROM_BASE) * WORD),
         }
