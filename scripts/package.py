@@ -90,7 +90,7 @@ def generated(cli: Path, processor: str) -> dict[str, File]:
     script = ['"$0" manual share/man/man1', '"$0" library --install lib']
     for shell, place in COMPLETIONS.items():
         script += [f"mkdir -p {Path(place).parent}", f'"$0" completions {shell} >{place}']
-    machine = [] if processor == platform.machine() else [ROOT / "scripts/aarch64-machine", "4k"]
+    machine = [] if processor == platform.machine() else [f"{ROOT}/scripts/aarch64-machine", "4k"]
     dated = ["env", "LC_ALL=C", f"SOURCE_DATE_EPOCH={EPOCH}"]
     with tempfile.TemporaryDirectory() as scratch:
         output("env", "-C", scratch, *machine, *dated, "sh", "-ec", "\n".join(script), cli)

@@ -4,13 +4,18 @@
 //! So each execution starts with a stock of cells, and an atomic takes one by its address.
 
 use loom::sync::atomic::AtomicU64;
-use std::cell::{Cell, RefCell};
+use std::any::type_name;
+use std::cell::RefCell;
+use std::env;
 use std::ops::Range;
-use std::panic::catch_unwind;
+use std::process::Command;
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{self, Relaxed};
 
 const CELLS: usize = 32;
+const WEAKENED: &str = "RELAX_ALL_ORDERINGS";
+static IS_WEAKENED: LazyLock<bool> = LazyLock::new(|| env::var_os(WEAKENED).is_some());
 
 #[derive(Default)]
 struct Execution {
@@ -24,12 +29,11 @@ struct Execution {
 thread_local! {
     /// All of a model's threads take turns on the test's own.
     static EXECUTION: RefCell<Execution> = RefCell::default();
-    static IS_WEAKENED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs `model` in every order of its threads that has up to three preemptions, with every value
 /// that each load may see.
-pub fn explore(model: fn()) {
+pub fn explore(model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     (builder.preemption_bound, builder.max_branches) = (Some(3), 10_000);
     builder.check(move || {
@@ -47,16 +51,20 @@ pub fn explore(model: fn()) {
 }
 
 /// The same, and then the model must fail with all orderings relaxed, which shows that it tests them.
-pub fn check(model: fn()) {
+/// That can crash, so the test that `model` is written in runs again in a process of its own.
+pub fn check<Model: Fn() + Send + Sync + 'static>(model: Model) {
     explore(model);
-    IS_WEAKENED.set(true);
-    let weakened = catch_unwind(|| explore(model));
-    IS_WEAKENED.set(false);
-    assert!(weakened.is_err(), "the model passes with no ordering");
+    if !*IS_WEAKENED {
+        let test = type_name::<Model>().split("::").nth(1).unwrap();
+        let mut again = Command::new(env::current_exe().unwrap());
+        let ending = again.args(["--exact", test]).env(WEAKENED, "1").output();
+        let passes = ending.unwrap().status.success();
+        assert!(!passes, "the model passes with no ordering");
+    }
 }
 
 pub fn in_effect(ordering: Ordering) -> Ordering {
-    if IS_WEAKENED.get() { Relaxed } else { ordering }
+    if *IS_WEAKENED { Relaxed } else { ordering }
 }
 
 /// The cell that has the difference between an atomic's value and its first one.

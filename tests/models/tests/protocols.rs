@@ -268,11 +268,22 @@ fn a_parked_thread_stays_still_until_the_check_ends() {
         let park = move || (stack.add_one(), arrivals.wait(stack), stack.add_one());
         // SAFETY: the list is open until the end of this.
         both(park, || unsafe {
-            arrivals
-                .find(|_| true)
-                .inspect(|it| assert_eq!(it.get(), 1));
+            while arrivals.find(|it| it.get() == 1).is_none() {
+                loom::thread::yield_now();
+            }
             arrivals.close();
         });
+    });
+}
+
+#[test]
+fn a_thread_that_parks_too_late_does_not_wait() {
+    use leakshim_models::scan::stop::arrivals::Arrivals;
+    explore(|| {
+        let arrivals = lasting(Arrivals::new());
+        arrivals.open();
+        // SAFETY: the list is open.
+        both(|| arrivals.wait(()), || unsafe { arrivals.close() });
     });
 }
 

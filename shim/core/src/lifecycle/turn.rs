@@ -68,7 +68,8 @@ fn take_turn(gives_up: impl Fn() -> bool) -> bool {
         if gives_up() {
             return true;
         }
-        is_mine = !IS_TAKEN.swap(true, Acquire);
+        let taken = IS_TAKEN.compare_exchange(false, true, Acquire, Relaxed);
+        is_mine = taken.is_ok();
         if !is_mine {
             signal::set_mask(!Parking::SIGNALS);
         }
