@@ -46,7 +46,7 @@ fn headline(space: Space, change: &Change<'_>) -> String {
         let present = KINDS.into_iter().filter(|kind| side.0.contains_key(kind));
         let verdict = |kind| match (space, kind) {
             (Space::Threads, Kind::Reachable) => "running",
-            (Space::Threads, _) => "ended but not joined",
+            (Space::Threads, _) => "unjoined",
             (Space::Descriptors, Kind::Reachable) => "ignored",
             (Space::Descriptors, _) => "open",
             _ => verdict(kind),

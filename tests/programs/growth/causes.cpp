@@ -1,6 +1,7 @@
 // Blocks that are lost in four ways. With an argument, none is.
 #include <cstdlib>
 #include <sys/mman.h>
+#include <unistd.h>
 #include <vector>
 
 static bool is_fixed;

@@ -3,8 +3,8 @@
 // $ gcc -g -O1 -pthread $SOURCE -o app
 // $ mkdir dumps && report-cli run --track-fds --signal=USR2 --out=dumps/ -- ./app
 // $ report-cli diff dumps/*001.json dumps/*002.json
-//   has 2,621,440 \(\+1,310,720\) bytes in 40 \(\+20\) mappings are definitely lost\n.*\n.* serve \(
-//   has 40 \(\+20\) threads are (ended but not joined|running).*\n.*\n.* serve \(
+//   has 2,621,440 \(\+1,310,720\) bytes in 40 \(\+20\) mappings are definitely lost.*\n.*\n.* serve \(
+//   has 40 \(\+20\) threads are (unjoined|running).*\n.*\n.* serve \(
 //   has 40 \(\+20\) descriptors are open\n.*\n.* serve \(
 #include <fcntl.h>
 #include <pthread.h>

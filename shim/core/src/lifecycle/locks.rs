@@ -28,7 +28,7 @@ pub fn of_records() -> impl Iterator<Item = &'static RawLock> {
 
 pub fn all() -> impl Iterator<Item = &'static RawLock> {
     let innermost = [
-        super::requests::lock(),
+        super::request_counts::lock(),
         patch::lock(),
         loader::lock(),
         heap::lock(),

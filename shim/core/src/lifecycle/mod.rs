@@ -11,6 +11,7 @@ pub mod marks;
 pub mod operators;
 pub mod process;
 pub mod python;
+mod request_counts;
 mod requester;
 pub mod requests;
 pub mod sanitizer;

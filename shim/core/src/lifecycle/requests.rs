@@ -5,38 +5,17 @@
 
 use super::check::{self, Requester};
 use super::process;
+use super::request_counts::with_known;
 use crate::config;
 use crate::events::errors;
 use crate::gaps::Gap;
 use crate::python::frames;
-use crate::sys::lock::{self, Lock, RawLock};
 use crate::sys::socket::Connection;
-use crate::sys::stderr::Line;
+use crate::sys::stderr;
 use leakshim_schema::requests::{Counts, Figures, Question, Request, Selection};
 use leakshim_schema::{Amount, Dump, Ending, Origin};
 use std::cell::Cell;
 use std::io::{BufWriter, Write};
-
-/// What the checks so far have found.
-#[derive(Clone, Copy, Default)]
-struct Known {
-    /// Those of the last leak check.
-    leaks: [Amount; 4],
-    leak_errors: u64,
-    other_errors: u64,
-    /// [`errors::total`] when the last was counted.
-    errors_recorded: u64,
-}
-
-static KNOWN: Lock<Option<Known>> = Lock::new(None);
-
-pub fn lock() -> &'static RawLock {
-    KNOWN.raw()
-}
-
-fn with_known<T>(action: impl FnOnce(&mut Known) -> T) -> Option<T> {
-    lock::may_lock().then(|| action(KNOWN.lock().get_or_insert_default()))
-}
 
 pub fn check_leaks(selection: Option<Selection>) {
     check(Request::CheckLeaks(selection));
@@ -55,12 +34,10 @@ pub fn error_count() -> u64 {
     with_known(|known| known.leak_errors + known.other_errors).unwrap_or_default()
 }
 
-/// The caller has asked [`lock::may_record`].
+/// The caller has asked `lock::may_record`.
 pub fn print(text: &str) {
     if ask(Request::Print(text.into()), None).is_none() {
-        for line in text.lines() {
-            Line::new(format_args!("{line}")).print();
-        }
+        stderr::write(text.as_bytes());
     }
 }
 

@@ -30,6 +30,20 @@ pub fn is_terminal() -> bool {
     unsafe { call(libc::SYS_ioctl, arguments) }.is_ok()
 }
 
+pub fn write(bytes: &[u8]) {
+    if !is_unchanged() {
+        return;
+    }
+    // Neither a closed pipe nor a file size limit may kill the program on our account.
+    let mask = signal::set_mask(u64::MAX);
+    match file::write(STDERR, bytes) {
+        Err(Errno(libc::EPIPE)) => signal::discard_pending(libc::SIGPIPE),
+        Err(Errno(libc::EFBIG)) => signal::discard_pending(libc::SIGXFSZ),
+        _ => {}
+    }
+    signal::set_mask(mask);
+}
+
 /// One line of text, cut short if need be, with control characters replaced.
 pub struct Line {
     bytes: [u8; 768],
@@ -48,17 +62,7 @@ impl Line {
     }
 
     pub fn print(&self) {
-        if !is_unchanged() {
-            return;
-        }
-        // Neither a closed pipe nor a file size limit may kill the program on our account.
-        let mask = signal::set_mask(u64::MAX);
-        match file::write(STDERR, &self.bytes[..=self.length]) {
-            Err(Errno(libc::EPIPE)) => signal::discard_pending(libc::SIGPIPE),
-            Err(Errno(libc::EFBIG)) => signal::discard_pending(libc::SIGXFSZ),
-            _ => {}
-        }
-        signal::set_mask(mask);
+        write(&self.bytes[..=self.length]);
     }
 }
 

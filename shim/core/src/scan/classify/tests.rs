@@ -1,7 +1,7 @@
 //! Small heaps in a plain array.
 
 use super::*;
-use crate::heap::table::{self, Granule, Leaf};
+use crate::heap::table::{self, Granule, Leaf, REGION};
 use crate::heap::{Block, Family};
 use crate::scan::roots::Source;
 use crate::scan::tally::Cycle;
@@ -105,10 +105,7 @@ fn the_oldest_block_of_a_lost_cycle_leads_it() {
 
 #[test]
 fn the_highest_addresses_are_followed_with_a_tag_or_without() {
-    let mut heap = Heap::at(
-        (1 << ADDRESS_BITS) - (16 << 20),
-        &[32, 32, 32, 1000],
-    );
+    let mut heap = Heap::at((1 << ADDRESS_BITS) - REGION, &[32, 32, 32, 1000]);
     heap.add_root(Trust::All, heap.address(0));
     heap.store(0, 0, heap.address(1) | 0xa5 << 56);
     // This differs from the third block's address only in its highest bit.

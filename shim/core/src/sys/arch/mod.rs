@@ -12,6 +12,7 @@ compile_error!("leakshim supports x86-64 and aarch64 Linux with glibc");
 #[cfg(target_arch = "aarch64")]
 mod aarch64;
 mod context;
+mod export_macros;
 mod exports;
 mod materialize;
 mod page;

@@ -4,6 +4,9 @@ use super::registers::{LR, PC, Registers, SP};
 use crate::sys::WORD;
 use crate::sys::memory::Memory;
 
+/// Nothing is kept below the stack pointer.
+pub const RED_ZONE: usize = 0;
+
 /// Its tables have an instruction that says whether the return address is signed.
 pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 

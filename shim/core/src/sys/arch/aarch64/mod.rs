@@ -22,8 +22,6 @@ pub use traced::*;
 
 /// User addresses fit in this many bits, unless a program asks the kernel for higher ones.
 pub const ADDRESS_BITS: u32 = 48;
-/// Nothing is kept below the stack pointer.
-pub const RED_ZONE: usize = 0;
 /// A call leaves its return address in a register, which the callee may save anywhere in its frame.
 pub const HAS_LINK_REGISTER: bool = true;
 /// So many low bits of an address tell no two call sites apart.

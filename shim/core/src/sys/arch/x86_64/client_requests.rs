@@ -4,7 +4,7 @@
 //! A request is not a call. rax points to its six words, rdx has the default answer and takes the
 //! real one, and the flags are dead. Every other register and the red zone are live.
 
-use super::RED_ZONE;
+use super::frames::RED_ZONE;
 use crate::sys::arch::exports::Caller;
 use crate::sys::peek;
 use crate::sys::request_codes::{PASSED_ON, RUNNING_ON_VALGRIND};

@@ -4,6 +4,9 @@ use super::registers::Registers;
 use crate::sys::WORD;
 use crate::sys::memory::Memory;
 
+/// The bytes below the stack pointer that a leaf function may use.
+pub const RED_ZONE: usize = 128;
+
 pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 
 /// glibc has full tables for the code that a signal handler returns to.

@@ -23,8 +23,6 @@ pub use traced::*;
 
 /// User addresses fit in this many bits, unless a program asks the kernel for higher ones.
 pub const ADDRESS_BITS: u32 = 47;
-/// The bytes below the stack pointer that a leaf function may use.
-pub const RED_ZONE: usize = 128;
 /// A call pushes its return address, which so lies just below the callee's CFA.
 pub const HAS_LINK_REGISTER: bool = false;
 /// A call is at least two bytes long, so this many low bits tell no two call sites apart.
