@@ -5,6 +5,7 @@
 
 pub mod clear;
 mod forwarding;
+pub mod pins;
 pub mod quarantine;
 pub mod slabs;
 

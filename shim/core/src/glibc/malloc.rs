@@ -19,6 +19,7 @@ pub const HEADER: usize = 2 * WORD;
 pub(super) const LEAST_CHUNK: usize = 4 * WORD;
 pub(super) const PREVIOUS_IN_USE: usize = 1;
 const IS_MAPPED: usize = 2;
+const NOT_IN_MAIN_ARENA: usize = 4;
 pub(super) const FLAGS: usize = 7;
 /// The usual size and alignment of each heap of an arena other than the main one.
 pub const HEAP_SIZE: usize = 64 << 20;
@@ -107,6 +108,14 @@ pub fn own_mapping(address: usize, header: usize) -> Option<Span> {
     let chunk = start..start.checked_add(header & !FLAGS)?;
     let fills_its_pages = chunk.end.wrapping_neg() % page_size() <= HEADER && chunk.end > address;
     (header & IS_MAPPED != 0 && fills_its_pages).then(|| pages::around(chunk))
+}
+
+/// A number that is the same for all the blocks of one heap.
+pub fn heap_number(address: usize, header: usize) -> usize {
+    match header & NOT_IN_MAIN_ARENA {
+        0 => 0,
+        _ => address / HEAP_SIZE,
+    }
 }
 
 /// The main arena's heap: the part of the break segment that has been added since start-up.

@@ -8,7 +8,7 @@ use super::freed_by::FreedBy;
 use super::slot::Place;
 use super::table::{self, ANY_DISTANCE};
 use super::{Block, Request, records};
-use crate::allocator::{self, slabs};
+use crate::allocator::{self, pins, slabs};
 use crate::config;
 use crate::events::{Error, errors};
 use crate::glibc::loader;
@@ -64,7 +64,8 @@ impl Suspicion {
             is_certain,
             ..Self::certainly(BadPointer::Freed(0), block)
         };
-        if freed.as_ref().is_some_and(|freed| freed.is_held) {
+        let is_pin = pins::all().any(|pin| pin.start == address);
+        if is_pin || freed.as_ref().is_some_and(|freed| freed.is_held) {
             return as_freed(true);
         }
         let stack = Thread::current().map_or(0..0, Thread::stack);

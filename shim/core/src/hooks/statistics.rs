@@ -1,7 +1,7 @@
 //! glibc's functions that look at the whole heap, which must take the slabs into account. Never runs
 //! inside malloc.
 
-use crate::allocator::{ALLOCATOR, slabs};
+use crate::allocator::{ALLOCATOR, pins, slabs};
 use crate::glibc::next::Next;
 use crate::lifecycle;
 use crate::sys::kernel;
@@ -18,13 +18,15 @@ pub(super) static NEXT: &[&Next] = &[&MALLINFO, &MALLINFO2, &TRIM];
 #[repr(C)]
 pub struct Info<T>([T; 10]);
 
-/// What to add to each field: the slabs' bytes, in use and free, less what the quarantine holds.
+/// What to add to each field: the slabs' bytes, in use and free, less the quarantine and the pins.
 fn corrections() -> [isize; 10] {
     let cached: usize = thread::all().map(|thread| thread.cache.bytes()).sum();
     let in_slabs = slabs::bytes_handed_out().saturating_sub(cached);
     let (total, free) = (slabs::bytes_in_slabs(), slabs::idle_bytes());
     let held = thread::all().flat_map(|thread| thread.quarantine.queued());
-    let held = held.map(|block| ALLOCATOR.footprint(block));
+    let held = held
+        .chain(pins::all())
+        .map(|block| ALLOCATOR.footprint(block));
     let (in_heaps, mapped) = held.fold((0, 0), |(a, b), (heap, mapped)| {
         (a + heap as isize, b + mapped as isize)
     });
@@ -73,6 +75,7 @@ pub extern "C" fn malloc_trim(pad: usize) -> c_int {
     thread
         .filter(|thread| thread.frees_at_once)
         .inspect(|thread| _ = thread.quarantine.empty());
+    pins::release();
     let has_released = slabs::trim(thread.map(|thread| &thread.cache));
     // SAFETY: it takes any number.
     c_int::from(has_released) | unsafe { TRIM.call([pad]) } as c_int
