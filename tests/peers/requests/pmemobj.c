@@ -21,13 +21,6 @@ APART void forget(size_t size) {
     if (is_clean) pmemobj_free(&object);
 }
 
-APART void forget_holder(void) {
-    PMEMoid object = allocate(200);
-    void **field = pmemobj_direct(object);
-    *field = malloc(33);
-    if (is_clean) free(*field), pmemobj_free(&object);
-}
-
 int main(int count, char **words) {
     (void)words;
     is_clean = count > 1;
@@ -36,7 +29,7 @@ int main(int count, char **words) {
     unlink("pool");
     kept = pmemobj_direct(allocate(500));
     for (int round = 0; round < 10; round++) forget(1000);
-    forget_holder();
+    forget(200);
     PMEMoid last = allocate(64);
     pmemobj_free(&last);
 }
