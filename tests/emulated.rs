@@ -1,7 +1,8 @@
 //! Runs the hazard cases on an emulated aarch64 machine, and judges their dumps on this one.
 //!
 //! `scripts/aarch64-check` puts cross compilers first on `PATH`, and sets `MACHINE` to a system of
-//! `scripts/aarch64-machine` and `MACHINE_LIBRARY` to the library that was built for it.
+//! `scripts/aarch64-machine` and `MACHINE_LIBRARY` to the library that was built for it. `MACHINE_RUNS`
+//! names the settings that each case runs with.
 
 use crate::cases::{Case, sources};
 use crate::support::{Finish, Report, Scratch, repository};
@@ -38,12 +39,13 @@ fn judge(scratch: &Scratch, case: &Case, run: &str) {
 #[test]
 #[ignore = "needs an emulator and cross compilers: scripts/aarch64-check runs it"]
 fn every_case_passes_on_aarch64() {
-    let [machine, library] = ["MACHINE", "MACHINE_LIBRARY"].map(|name| env::var(name).expect(name));
+    let variables = ["MACHINE", "MACHINE_LIBRARY", "MACHINE_RUNS"];
+    let [machine, library, chosen] = variables.map(|name| env::var(name).expect(name));
     let (scratch, mut script, mut runs) = (Scratch::new(), String::new(), Vec::new());
     for source in sources() {
         let name = source.file_stem().unwrap().to_str().unwrap();
         Case::named(name).build(&scratch);
-        for (run, settings) in RUNS {
+        for (run, settings) in RUNS.into_iter().filter(|(run, _)| chosen.contains(run)) {
             let run = format!("{name}.{run}");
             let start =
                 format!("{settings} LEAKSHIM_OUT={run}.%p.json LD_PRELOAD=$0 exec ./{name}");
@@ -57,6 +59,7 @@ fn every_case_passes_on_aarch64() {
     let ending = emulator.args([&machine, "sh", "script", &library]).status();
     assert!(ending.unwrap().success());
     let count = runs.len();
+    assert_ne!(count, 0, "no run is named in {chosen:?}");
     runs.retain(|(name, run)| catch_unwind(|| judge(&scratch, &Case::named(name), run)).is_err());
     let failed = Vec::from_iter(runs.into_iter().map(|(_, run)| run));
     assert!(
