@@ -6,7 +6,7 @@ use super::modules;
 use super::trace::Trace;
 use crate::config;
 use crate::glibc::loader;
-use crate::sys::arch::Caller;
+use crate::sys::arch::{Caller, MAY_SIGN_RETURN_ADDRESSES};
 use leakshim_schema::Verification;
 use leakshim_schema::settings::Unwinder;
 use std::sync::atomic::AtomicU64;
@@ -15,8 +15,13 @@ use std::sync::atomic::Ordering::Relaxed;
 static STACKS: AtomicU64 = AtomicU64::new(0);
 static DISAGREEMENTS: AtomicU64 = AtomicU64::new(0);
 
-/// libgcc allocates while it holds the lock that its unwinder takes.
 pub fn is_usable_from(caller: Caller) -> bool {
+    // glibc 2.41 signs the return address of `_dl_tlsdesc_dynamic` with a stack pointer that is not
+    // its CFA. libgcc then fails to authenticate it, and crashes.
+    if MAY_SIGN_RETURN_ADDRESSES && loader::contains(caller.pc()) {
+        return false;
+    }
+    // libgcc allocates while it holds the lock that its unwinder takes.
     let object = loader::locate(caller.pc());
     !object.is_some_and(|object| object.file_name().starts_with(b"libgcc_s.so"))
 }

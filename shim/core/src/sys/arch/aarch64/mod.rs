@@ -24,6 +24,8 @@ pub use traced::*;
 pub const ADDRESS_BITS: u32 = 48;
 /// A call leaves its return address in a register, which the callee may save anywhere in its frame.
 pub const HAS_LINK_REGISTER: bool = true;
+/// Code may use pointer authentication.
+pub const MAY_SIGN_RETURN_ADDRESSES: bool = true;
 /// So many low bits of an address tell no two call sites apart.
 pub const CALL_SITE_SHIFT: u32 = 2;
 /// Static TLS lies above the thread pointer, and glibc's record of the thread below it.

@@ -25,6 +25,8 @@ pub use traced::*;
 pub const ADDRESS_BITS: u32 = 47;
 /// A call pushes its return address, which so lies just below the callee's CFA.
 pub const HAS_LINK_REGISTER: bool = false;
+/// There is no pointer authentication.
+pub const MAY_SIGN_RETURN_ADDRESSES: bool = false;
 /// A call is at least two bytes long, so this many low bits tell no two call sites apart.
 pub const CALL_SITE_SHIFT: u32 = 1;
 /// Static TLS lies below the thread pointer, and glibc's record of the thread at it.
