@@ -5,6 +5,7 @@ use super::instruction::{Condition, Control, Target};
 use super::state::{Effect, State, Value};
 use super::{callees, clobbers};
 use std::collections::{BTreeSet, HashSet};
+use std::iter::successors;
 use std::ops::Range;
 
 /// How a function gives a block to its caller.
@@ -239,6 +240,11 @@ impl Search<'_> {
 
     /// Returns whether the call returns.
     fn call(&mut self, path: &mut Path, target: Target) -> bool {
+        // On aarch64 a result that is ignored looks like the next call's first argument.
+        let is_untouched = !path.has_read && path.state.argument(0) == Value::Block;
+        if is_untouched && self.is_overwritten_by(target, path.state.clone()) {
+            path.state.set_result(Value::Unknown);
+        }
         let callee = self.code.name_of(target);
         let has_it = |number| {
             let argument = path.state.argument(number);
@@ -277,6 +283,21 @@ impl Search<'_> {
         }
         path.has_tested = false;
         !callee.is_some_and(callees::never_returns)
+    }
+
+    /// Whether the callee's first instructions put something else in the block's place.
+    fn is_overwritten_by(&self, target: Target, mut state: State) -> bool {
+        const PROLOGUE: usize = 32;
+        let Target::Address(start) = target else {
+            return false;
+        };
+        let code = successors(decode(self.code, start), |it| decode(self.code, it.next));
+        let straight = code.take_while(|it| matches!(it.control, Control::Next));
+        let mut unread = straight.take(PROLOGUE).map_while(|it| {
+            let reads = it.operation.execute(&mut state).reads;
+            (!reads).then(|| state.argument(0))
+        });
+        unread.any(|first| first != Value::Block)
     }
 
     fn leave(&mut self, path: &mut Path) -> Next {
