@@ -187,7 +187,7 @@ SCENE(registered) {
     static char array[512];
     OK(cuMemHostRegister_v2(array, sizeof array, 0));
     kept_host = block(3 * PAGE);
-    OK(cuMemHostRegister_v2((char *)kept_host + 100, PAGE, 0));
+    OK(cuMemHostRegister_v2((char *)kept_host + 100, 4096, 0));
     OK(cuMemHostRegister_v2(block(700), 700, 0));
 }
 

@@ -162,7 +162,7 @@ fn follow(memory: &dyn Memory, head: usize, size: usize, found: &mut Vec<usize>)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::arch::LEAST_PAGE;
+    use crate::sys::arch::{page_size, with_each_page_size};
     use crate::sys::testing::Array;
 
     const START: usize = 0x7f00_0000_0000;
@@ -177,9 +177,9 @@ mod tests {
 
     /// A heap of 16 pages, with these chunks from its second page on, and then the top.
     fn trimmed_pages(chunks: &[(usize, State)], is_break: bool) -> Vec<Span> {
-        let end = START + 16 * LEAST_PAGE;
-        let mut memory = Array::zeroed(START, 16 * LEAST_PAGE);
-        let (mut start, mut flag, mut head) = (START + LEAST_PAGE, PREVIOUS_IN_USE, 0);
+        let end = START + 16 * page_size();
+        let mut memory = Array::zeroed(START, 16 * page_size());
+        let (mut start, mut flag, mut head) = (START + page_size(), PREVIOUS_IN_USE, 0);
         for &(size, state) in chunks {
             memory.set(start + WORD, size | flag);
             if state == State::Fast {
@@ -199,9 +199,10 @@ mod tests {
         let mut found = Vec::new();
         FreeChunks::new(&memory, &heaps, None).trimmable(
             &heaps[0],
-            START + LEAST_PAGE..end,
+            START + page_size()..end,
             |pages| {
-                let numbers = (pages.start - START) / LEAST_PAGE..(pages.end - START) / LEAST_PAGE;
+                let numbers =
+                    (pages.start - START) / page_size()..(pages.end - START) / page_size();
                 found.extend((!pages.is_empty()).then_some(numbers));
             },
         );
@@ -210,24 +211,28 @@ mod tests {
 
     #[test]
     fn a_chunk_in_a_fast_bin_joins_its_neighbours_and_one_in_a_cache_parts_them() {
-        let (free, cached) = ((3 * LEAST_PAGE, State::Free), (LEAST_CHUNK, State::Cached));
-        let fast = (LEAST_CHUNK, State::Fast);
-        let joined = trimmed_pages(&[free, fast, fast, free, cached], true);
-        assert_eq!(joined, [2..7, 8..16]);
-        let parted = trimmed_pages(&[free, cached, free, cached], true);
-        assert_eq!(parted, [2..4, 5..7, 8..16]);
+        with_each_page_size(|| {
+            let (free, cached) = ((3 * page_size(), State::Free), (LEAST_CHUNK, State::Cached));
+            let fast = (LEAST_CHUNK, State::Fast);
+            let joined = trimmed_pages(&[free, fast, fast, free, cached], true);
+            assert_eq!(joined, [2..7, 8..16]);
+            let parted = trimmed_pages(&[free, cached, free, cached], true);
+            assert_eq!(parted, [2..4, 5..7, 8..16]);
+        });
     }
 
     #[test]
     fn what_joins_the_top_is_given_back_only_in_the_break_segment() {
-        let chunks = [(3 * LEAST_PAGE, State::Free), (LEAST_CHUNK, State::Fast)];
-        assert_eq!(trimmed_pages(&chunks, true).pop(), Some(2..16));
-        assert!(trimmed_pages(&chunks, false).is_empty());
+        with_each_page_size(|| {
+            let chunks = [(3 * page_size(), State::Free), (LEAST_CHUNK, State::Fast)];
+            assert_eq!(trimmed_pages(&chunks, true).pop(), Some(2..16));
+            assert!(trimmed_pages(&chunks, false).is_empty());
+        });
     }
 
     #[test]
     fn a_fast_bin_with_a_loop_ends() {
-        let mut memory = Array::zeroed(START, LEAST_PAGE);
+        let mut memory = Array::zeroed(START, page_size());
         let chunk = |number: usize| START + (number + 1) * LEAST_CHUNK;
         memory.set(START, chunk(0));
         for (number, next) in [(0, 1), (1, 2), (2, 3), (3, 1)] {

@@ -9,16 +9,19 @@
 use super::VendorCode;
 use crate::gaps::Gap;
 use crate::glibc::loader;
-use crate::sys::arch::{Caller, thread_pointer};
-use crate::sys::{WORD, kernel};
+use crate::sys::arch::{Caller, HAS_LINK_REGISTER, thread_pointer, unsigned};
+use crate::sys::{WORD, peek};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+/// With a link register, `dlmopen` saves its return address somewhere in its own frame.
+const SAVED_WITHIN: usize = if HAS_LINK_REGISTER { 512 } else { 0 };
 
 /// A thread's latest call for a new namespace. Only that thread reads more than `thread`.
 struct Attempt {
     /// Zero if the entry is free.
     thread: AtomicUsize,
-    /// Where the call's return address is on the stack, and its value.
+    /// Where the stub had the call's return address on the stack, and its value.
     slot: AtomicUsize,
     return_address: AtomicUsize,
 }
@@ -72,11 +75,13 @@ pub fn loader_is_allocating(loader: Caller) {
         return;
     };
     let slot = attempt.slot.load(Relaxed);
-    // SAFETY: the word is readable. A stale copy of the return address errs towards the gap.
-    let is_intact = || unsafe {
-        (slot as *const usize).read_volatile() == attempt.return_address.load(Relaxed)
-    };
-    if slot > loader.base() && kernel::is_readable(slot) && is_intact() {
+    // A stale copy of the return address errs towards the gap.
+    let has_it =
+        |place| peek::value(place).map(unsigned) == Some(attempt.return_address.load(Relaxed));
+    let mut places = (slot.saturating_sub(SAVED_WITHIN)..=slot)
+        .rev()
+        .step_by(WORD);
+    if places.any(|place| place > loader.base() && has_it(place)) {
         Gap::OtherNamespace.open();
     }
     attempt.thread.store(0, Relaxed);
