@@ -159,7 +159,8 @@ fn judge(
         baseline.write(path, &comments)?;
         if !arguments.output.render.quiet {
             let (path, entries) = (path.display(), baseline.0.len());
-            complain(format_args!("wrote {path}, with {entries} entries"));
+            let noun = if entries == 1 { "entry" } else { "entries" };
+            complain(format_args!("wrote {path}, with {entries} {noun}"));
         }
         anyhow::Ok(())
     };

@@ -11,7 +11,7 @@ pub struct Rules {
     /// Kinds that fail for device memory, pinned memory and handles [default: as for the host]
     #[arg(long, value_name = "KINDS")]
     pub errors_for_device_leak_kinds: Option<Kinds>,
-    /// Fail on memory that keeps growing, even if it is freed at exit; implies --growth
+    /// Fail on memory that keeps growing, although no block is lost; implies --growth
     #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "kept")]
     pub fail_on_growth: Option<FailOnGrowth>,
     /// Judge the system's shell utilities and build tools among the descendants too, and the

@@ -16,7 +16,7 @@ pub enum Format {
     Brief,
     /// One versioned JSON document
     Json,
-    /// Valgrind's XML, protocol 4
+    /// Valgrind's XML
     Xml,
     /// SARIF 2.1.0, for code scanning
     Sarif,
