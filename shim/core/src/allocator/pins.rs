@@ -6,14 +6,15 @@
 //! and faults it in again. So once large blocks are seen to come and go, the start of the highest freed
 //! one in each heap stays allocated, as a *pin*.
 
-use super::ALLOCATOR;
+use super::forwarding::{self, ALLOCATOR};
+use crate::config;
 use crate::glibc::malloc;
 use crate::sys::Span;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
 /// Smaller blocks are not counted.
-pub const LARGE: usize = 64 << 10;
+const LARGE: usize = 64 << 10;
 /// Pins are set after this much has been reused, and go once as much has been freed for good.
 const SWING: isize = 128 << 20;
 /// Too large for glibc's caches, in which a freed pin would still part its neighbours.
@@ -27,19 +28,58 @@ static REUSED: AtomicIsize = AtomicIsize::new(0);
 /// Heaps that share a place get one pin between them.
 static PINS: [AtomicUsize; 32] = [const { AtomicUsize::new(0) }; 32];
 
-pub fn count_allocation(size: usize) {
+/// Whether the block is in a heap of glibc's from which the slabs have taken the small ones. A
+/// quarantine that the user has chosen must get every block.
+///
+/// # Safety
+/// The block must be live.
+unsafe fn applies_to(block: usize) -> bool {
+    forwarding::has_slabs()
+        && forwarding::has_known_chunks()
+        && config::get().quarantine.is_none()
+        // SAFETY: the caller's promise.
+        && unsafe { !ALLOCATOR.has_own_mapping(block) }
+}
+
+/// # Safety
+/// The block must be live, and come from the next allocator.
+#[inline(always)]
+pub unsafe fn count_allocation(block: usize, size: usize) {
+    if size >= LARGE {
+        // SAFETY: the caller's promise.
+        unsafe { count_large(block, size) };
+    }
+}
+
+#[cold]
+unsafe fn count_large(block: usize, size: usize) {
+    // SAFETY: as for `count_allocation`.
+    if unsafe { !applies_to(block) } {
+        return;
+    }
     let fall = FALL.load(Relaxed);
     let reused = fall.min(size as isize);
     FALL.store(fall - reused, Relaxed);
     REUSED.store(SWING.min(REUSED.load(Relaxed) + reused), Relaxed);
 }
 
-/// Counts a large block that the program has freed. Returns whether it has become a pin, and
+/// Counts a block that the program has freed. Returns whether it has become a pin, and
 /// otherwise the caller must free it.
 ///
 /// # Safety
-/// It must be a live chunk in one of glibc's heaps, which nothing else may have.
-pub unsafe fn take(block: Span) -> bool {
+/// The block must come from the next allocator, and nothing else may have it.
+#[inline(always)]
+pub unsafe fn take(block: usize, size: usize) -> bool {
+    // SAFETY: the caller's promise.
+    size >= LARGE && unsafe { take_large(block..block + size) }
+}
+
+#[cold]
+unsafe fn take_large(block: Span) -> bool {
+    // SAFETY: as for `take`.
+    if unsafe { !applies_to(block.start) } {
+        return false;
+    }
     let fall = FALL.load(Relaxed) + block.len() as isize;
     FALL.store(fall, Relaxed);
     if fall > SWING {

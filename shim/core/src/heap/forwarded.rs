@@ -20,19 +20,6 @@ fn make_room(thread: &Thread) -> bool {
     })
 }
 
-/// Whether the block is large, and in a heap of glibc's from which the slabs have taken the small ones.
-///
-/// # Safety
-/// The block must be live.
-#[inline(always)]
-unsafe fn may_pin(address: usize, size: usize) -> bool {
-    size >= pins::LARGE
-        && allocator::has_slabs()
-        && allocator::has_known_chunks()
-        // SAFETY: the caller's promise.
-        && unsafe { !ALLOCATOR.has_own_mapping(address) }
-}
-
 /// Calls the allocator, and again if it fails while the shim holds free memory.
 #[inline(always)]
 fn obtain(thread: Option<&Thread>, size: usize, allocate: &dyn Fn(usize) -> usize) -> usize {
@@ -100,7 +87,7 @@ pub(super) fn allocate(
         unsafe {
             (!is_zeroed).then(|| wipe_from(0, address, request));
             record(address, request, site);
-            may_pin(address, request.size).then(|| pins::count_allocation(request.size));
+            pins::count_allocation(address, request.size);
         }
     }
     address
@@ -115,11 +102,8 @@ pub(super) unsafe fn release(thread: Option<&Thread>, block: &Block, freed_by: F
     unsafe {
         // A chunk whose header is damaged goes to glibc at once, which may never see it otherwise.
         let may_wait = || !ALLOCATOR.is_calling_back() && ALLOCATOR.is_sound(block.span());
-        let is_pin = |thread: &Thread| {
-            may_pin(block.address, block.size) && thread.frees_at_once && pins::take(block.span())
-        };
         match thread.filter(|_| may_wait()) {
-            Some(thread) if is_pin(thread) => {}
+            Some(_) if pins::take(block.address, block.size) => {}
             Some(thread) => thread.quarantine.admit(block.span(), freed_by.0),
             None => ALLOCATOR.free(block.address),
         }
