@@ -1,5 +1,7 @@
 // All that the test programs need to know of the processor. case.h includes it.
 //
+//   FIRST_GLIBC             the version of libc's oldest symbols
+//   ADDRESS_BITS            how many bits an address may use
 //   KEPT_1 to KEPT_4        registers that a call preserves
 //   RELAX, TRAP             an instruction for a spinning thread, and one that raises SIGILL
 //   LOSE_STACK              instructions that point the stack pointer at nothing
@@ -12,6 +14,8 @@
 
 #if defined(__x86_64__)
 
+#define FIRST_GLIBC "GLIBC_2.2.5"
+#define ADDRESS_BITS 47
 #define KEPT_1 "rbx"
 #define KEPT_2 "r12"
 #define KEPT_3 "r13"
@@ -47,6 +51,8 @@ HELPER void scrub_registers(void) {
 
 #elif defined(__aarch64__)
 
+#define FIRST_GLIBC "GLIBC_2.17"
+#define ADDRESS_BITS 48
 #define KEPT_1 "x19"
 #define KEPT_2 "x20"
 #define KEPT_3 "x21"

@@ -78,8 +78,8 @@ SCENE(other_namespace) { CHECK(dlmopen(LM_ID_NEWLM, "libm.so.6", RTLD_NOW) != NU
 
 // As Python's ctypes does it.
 SCENE(allocator_by_version) {
-    void *(*allocate)(size_t) = dlvsym(RTLD_DEFAULT, "malloc", "GLIBC_2.2.5");
-    void (*release)(void *) = dlvsym(RTLD_DEFAULT, "free", "GLIBC_2.2.5");
+    void *(*allocate)(size_t) = dlvsym(RTLD_DEFAULT, "malloc", FIRST_GLIBC);
+    void (*release)(void *) = dlvsym(RTLD_DEFAULT, "free", FIRST_GLIBC);
     opaque(allocate(112));
     release(block(1008));
 }

@@ -77,7 +77,7 @@ ENDING(exit_on_unset_signal_stack) { handle(SIGUSR1, exit_9_at_once, SA_ONSTACK)
 ENDING(aborts) { abort(); }
 ENDING(aborts_after_handler) { handle(SIGABRT, say, 0), abort(); }
 ENDING(faults) { *(volatile int *)opaque(NULL) = 0; }
-ENDING(traps) { __builtin_trap(); }
+ENDING(traps) { __asm__ volatile(TRAP); }
 ENDING(realtime_signal) { raise(SIGRTMIN + 3); }
 ENDING(one_shot_handler) { handle(SIGTERM, say_and_raise, SA_RESETHAND), raise(SIGTERM); }
 ENDING(restored_default) { handle(SIGINT, restore_and_raise, 0), raise(SIGINT); }

@@ -249,7 +249,7 @@ SCENE(tagged_pointers) {
     words[0] = (uintptr_t)block_holding(1000, block(16)) | (uintptr_t)0xbeef << 48;
     words[1] = (uintptr_t)block(1000) | (uintptr_t)1 << 63 | 3;
     words[2] = ((uintptr_t)block(1000) + 40) | (uintptr_t)1 << 48;
-    words[3] = (uintptr_t)block(1000) | (uintptr_t)0x1fff3 << 47;
+    words[3] = (uintptr_t)block(1000) | (uintptr_t)0x1fff3 << ADDRESS_BITS;
     plant();
 }
 

@@ -29,6 +29,9 @@ int main(int count, char **arguments) {
     allocate = plugin_symbol(open_plugin("libcuda.so.1", 0), "cuMemAlloc_v2");
     // Threads in each state, as the state is one of the ints.
     pthread_detach(start_thread_at(stay)), start_thread_at(stay), start_thread_at(end_at_once);
-    await_arrivals(2), run(use_device);
+    await_arrivals(2);
+    // With a zero before it, this 2 would spell the address too.
+    arrivals = 0;
+    run(use_device);
 }
 #endif
