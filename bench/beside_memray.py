@@ -11,7 +11,7 @@ from pathlib import Path
 from commands import SOURCES
 from overhead import Cost, combine, measure, print_row
 
-RUNS = 5
+RUNS = 3
 WORKLOADS = {
     "objects": [f"{SOURCES}/objects.py"],
     "training": [f"{SOURCES}/training.py", "1500"],
