@@ -39,30 +39,51 @@ impl Processor for Aarch64 {
     fn call_before(&self, code_at: &dyn Fn(u64) -> &'static [u8], next: u64) -> Target {
         let address = next.wrapping_sub(4);
         match words(code_at(address)).next().map(|it| it.control(address)) {
+            Some(Control::Call(Target::Unknown)) => self.register_target(code_at, address),
             Some(Control::Call(target)) => target,
             _ => Target::Unknown,
         }
+    }
+
+    /// With `-fno-plt` the register is loaded from the GOT, and the arguments may be set after that.
+    fn register_target<'a>(&self, code_at: &dyn Fn(u64) -> &'a [u8], address: u64) -> Target {
+        let word_at = |address| words(code_at(address)).next();
+        let find = || {
+            let [_, register, _] = word_at(address)?.registers();
+            let earlier = (1..=8).map(|count| address.wrapping_sub(4 * count));
+            let (at, load) = earlier
+                .map_while(|at| Some((at, word_at(at)?)))
+                .take_while(|&(at, word)| matches!(word.control(at), Control::Next))
+                .find(|(_, word)| word.written() >> register & 1 != 0)?;
+            let at = at.wrapping_sub(4);
+            slot_loaded(word_at(at)?, load, at)
+        };
+        find().unwrap_or(Target::Unknown)
     }
 
     fn forwards_to(&self, bytes: &[u8], address: u64) -> Target {
         let mut code = words(bytes).peekable();
         let skipped = code.next_if(|word| word.0 == BTI_C).map_or(0, |_| 4);
         let address = address.wrapping_add(skipped);
-        match (code.next(), code.next()) {
-            // adrp x16, page; ldr x17, [x16, offset]
-            (Some(page), Some(load))
-                if page.is(0x9f00_001f, 0x9000_0010) && load.is(0xffc0_03ff, 0xf940_0211) =>
-            {
-                let pages = page.signed(5, 19) << 2 | i64::from(page.bits(29, 2));
-                let offset = (pages << 12) + i64::from(load.bits(10, 12)) * 8;
-                Target::Slot((address & !0xfff).wrapping_add_signed(offset))
-            }
-            (first, _) => match first.map(|first| first.control(address)) {
-                Some(Control::Jump(target)) => target,
-                _ => Target::Unknown,
-            },
-        }
+        let (first, second) = (code.next(), code.next());
+        // A stub of the PLT loads x17.
+        let loaded = first.zip(second.filter(|load| load.registers()[0] == 17));
+        let slot = loaded.and_then(|(page, load)| slot_loaded(page, load, address));
+        slot.unwrap_or_else(|| match first.map(|first| first.control(address)) {
+            Some(Control::Jump(target)) => target,
+            _ => Target::Unknown,
+        })
     }
+}
+
+/// What `adrp xN, page` at `address` and then `ldr xM, [xN, offset]` read.
+fn slot_loaded(page: Word, load: Word, address: u64) -> Option<Target> {
+    let is_pair = page.is(0x9f00_0000, 0x9000_0000)
+        && load.is(0xffc0_0000, 0xf940_0000)
+        && page.registers()[0] == load.registers()[1];
+    let pages = page.signed(5, 19) << 2 | i64::from(page.bits(29, 2));
+    let offset = (pages << 12) + i64::from(load.bits(10, 12)) * 8;
+    is_pair.then(|| Target::Slot((address & !0xfff).wrapping_add_signed(offset)))
 }
 
 fn words(bytes: &[u8]) -> impl Iterator<Item = Word> {
@@ -218,7 +239,9 @@ impl Word {
             }
         }
         if transfer.writeback != 0 {
-            machine.state.set(base, start.plus(transfer.writeback));
+            machine
+                .state
+                .set(base, start.indexed(None, transfer.writeback));
         }
     }
 

@@ -179,6 +179,8 @@ impl Search<'_> {
             Control::Choice(condition) => {
                 let holds = decide(path, condition);
                 if holds.is_none() {
+                    // On aarch64 a variable is loaded before it is chosen or passed over.
+                    path.has_read &= self.holder.is_none() || !self.fate.uses.is_empty();
                     let mut other = path.clone();
                     let effect = operation.choose(&mut other.state, false);
                     self.note(&mut other, effect);

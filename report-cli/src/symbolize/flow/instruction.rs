@@ -12,6 +12,11 @@ pub trait Processor {
     /// The call that ends at `next`, if the bytes before that tell where it goes.
     fn call_before(&self, code_at: &dyn Fn(u64) -> &'static [u8], next: u64) -> Target;
 
+    /// Where the call or jump through a register at `address` leads, by the code before it.
+    fn register_target<'a>(&self, _code_at: &dyn Fn(u64) -> &'a [u8], _address: u64) -> Target {
+        Target::Unknown
+    }
+
     /// Where the function with these bytes jumps, if that is all it does.
     fn forwards_to(&self, bytes: &[u8], address: u64) -> Target;
 }

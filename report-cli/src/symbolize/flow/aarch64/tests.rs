@@ -17,6 +17,7 @@ fn a_pointer_is_followed_through_registers() {
         ("mov w19, w0", &[0x2a00_03f3], 19, Unknown),
         ("sxtw x1, w2", &[0x9340_7c41], 1, Parameter(2, 0)),
         ("add x1, x0, #16", &[0x9100_4001], 1, Block),
+        ("str x1, [x0], #16", &[0xf801_0401], 0, Block),
         ("add x1, x0, x2", &[0x8b02_0001], 1, Block),
         ("sub x1, x0, x2", &[0xcb02_0001], 1, Unknown),
         ("and x1, x0, #-16", &[0x927c_ec01], 1, Block),
@@ -158,4 +159,31 @@ fn an_entry_of_the_plt_names_its_slot() {
         Aarch64.forwards_to(&entry[4..], 0x100dc),
         Target::Slot(0x21018)
     );
+}
+
+#[test]
+fn a_call_without_the_plt_leads_to_its_slot() {
+    // adrp x1, . + 0x1e000; ldr x1, [x1, #4000]; mov x0, #26; blr x1; blr x2
+    let code = [
+        0xd000_00e1_u32,
+        0xf947_d021,
+        0xd280_0340,
+        0xd63f_0020,
+        0xd63f_0040,
+    ];
+    let bytes = Vec::from_iter(code.into_iter().flat_map(u32::to_le_bytes)).leak();
+    let bytes: &'static [u8] = bytes;
+    let code_at = |address: u64| {
+        bytes
+            .get(address.wrapping_sub(0x1000) as usize..)
+            .unwrap_or(&[])
+    };
+    assert!(matches!(
+        Aarch64.call_before(&code_at, 0x1010),
+        Target::Slot(0x1ffa0)
+    ));
+    assert!(matches!(
+        Aarch64.call_before(&code_at, 0x1014),
+        Target::Unknown
+    ));
 }
