@@ -239,9 +239,7 @@ impl Word {
             }
         }
         if transfer.writeback != 0 {
-            machine
-                .state
-                .set(base, start.indexed(None, transfer.writeback));
+            machine.state.set(base, start.plus(transfer.writeback));
         }
     }
 

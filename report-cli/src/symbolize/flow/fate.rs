@@ -1,7 +1,7 @@
 //! Follows a new block along every path from the call that gave it to the end of the function.
 
 use super::code::{Code, MAX_STEPS, decode};
-use super::instruction::{Condition, Control, Target};
+use super::instruction::{Condition, Control, Instruction, Target};
 use super::state::{Effect, State, Value};
 use super::{callees, clobbers};
 use std::collections::{BTreeSet, HashSet};
@@ -133,8 +133,11 @@ impl Search<'_> {
             let has_ended = loop {
                 steps.next()?;
                 let places = path.state.places_of_block();
-                if places == (0, Vec::new()) || path.outcome == Outcome::Released {
+                if path.outcome == Outcome::Released {
                     break true;
+                }
+                if places == (0, Vec::new()) {
+                    break path.outcome != Outcome::Dropped || !self.ends_program(path.address);
                 }
                 if !seen.insert((
                     path.address,
@@ -287,15 +290,28 @@ impl Search<'_> {
         !callee.is_some_and(callees::never_returns)
     }
 
+    fn first_instructions(&self, start: u64) -> impl Iterator<Item = Instruction> {
+        successors(decode(self.code, start), |it| decode(self.code, it.next)).take(32)
+    }
+
+    /// Whether the code runs straight into a call such as `abort`, whose arguments may take the
+    /// block's register.
+    fn ends_program(&self, start: u64) -> bool {
+        let mut controls = self.first_instructions(start).map(|it| it.control);
+        match controls.find(|control| !matches!(control, Control::Next)) {
+            Some(Control::Call(to)) => self.code.name_of(to).is_some_and(callees::never_returns),
+            _ => false,
+        }
+    }
+
     /// Whether the callee's first instructions put something else in the block's place.
     fn is_overwritten_by(&self, target: Target, mut state: State) -> bool {
-        const PROLOGUE: usize = 32;
         let Target::Address(start) = target else {
             return false;
         };
-        let code = successors(decode(self.code, start), |it| decode(self.code, it.next));
+        let code = self.first_instructions(start);
         let straight = code.take_while(|it| matches!(it.control, Control::Next));
-        let mut unread = straight.take(PROLOGUE).map_while(|it| {
+        let mut unread = straight.map_while(|it| {
             let reads = it.operation.execute(&mut state).reads;
             (!reads).then(|| state.argument(0))
         });
