@@ -50,6 +50,7 @@ fn the_parts_add_up_and_malloc_trim_gives_back_what_was_promised() {
         ("all_freed", 0),
         ("trimmed_already", 0),
         ("without_a_break", 8 * MIB),
+        ("all_freed_without_a_break", 8 * MIB),
         ("in_many_arenas", 60 * MIB),
     ] {
         let (Resident { figures, .. }, truth) = play(&scratch, &[scene]);

@@ -31,6 +31,7 @@ fn freed_memory_holds_nothing_in_any_kind_of_heap() {
     for scene in [
         "only_pointer_in_freed_mapping",
         "break_is_blocked",
+        "break_is_blocked_and_all_is_freed",
         "freed_in_other_arena",
     ] {
         stage.finds_planted(scene);

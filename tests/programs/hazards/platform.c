@@ -55,12 +55,25 @@ FRAME void leave_pointers_in_freed_blocks(void) {
 }
 
 // malloc goes on in mappings that the kernel does not name.
-SCENE(break_is_blocked) {
+static void block_the_break(void) {
     free(block(1));
     char *end = (char *)(((uintptr_t)sbrk(0) + PAGE - 1) & -PAGE);
     CHECK(mmap(end, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == end);
-    leave_pointers_in_freed_blocks();
 }
+
+SCENE(break_is_blocked) { block_the_break(), leave_pointers_in_freed_blocks(); }
+
+// These blocks pass the shim by, so it knows of none, live or freed, outside the break segment.
+FRAME void leave_pointers_in_unseen_blocks(void) {
+    void *__libc_malloc(size_t), __libc_free(void *);
+    void *lost = block(112), **holders[40];
+    for (int i = 0; i < 40; i++)
+        holders[i] = __libc_malloc(60000), holders[i][1000] = lost;
+    for (int i = 0; i < 40; i++)
+        __libc_free(opaque(holders[i]));
+}
+
+SCENE(break_is_blocked_and_all_is_freed) { block_the_break(), run(leave_pointers_in_unseen_blocks); }
 
 static void *free_in_other_arena(void *unused) { return leave_pointers_in_freed_blocks(), unused; }
 

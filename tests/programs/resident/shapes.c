@@ -67,11 +67,14 @@ SCENE(in_fast_bins) { fragment(100, 4 * NODES, 1000), measure(); }
 SCENE(all_freed) { fragment(500, NODES, 0), measure(); }
 SCENE(trimmed_already) { fragment(500, NODES, 100), malloc_trim(0), measure(); }
 
-SCENE(without_a_break) {
+static void block_the_break(void) {
     char *end = (char *)((uintptr_t)sbrk(0) + getpagesize() - 1 & -getpagesize());
     CHECK(mmap(end, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == end);
-    fragment(500, NODES, 100), measure();
 }
+
+SCENE(without_a_break) { block_the_break(), fragment(500, NODES, 100), measure(); }
+// No live block shows where these heaps are.
+SCENE(all_freed_without_a_break) { block_the_break(), fragment(500, NODES, 0), measure(); }
 
 static pthread_barrier_t turn;
 static pthread_mutex_t records = PTHREAD_MUTEX_INITIALIZER;

@@ -16,6 +16,10 @@ fn is_anonymous(mapping: &&Mapping) -> bool {
     mapping.readable && mapping.writable && !mapping.is_file() && !is_kernels
 }
 
+fn is_break(mapping: &Mapping) -> bool {
+    mapping.name == b"[heap]"
+}
+
 /// The heaps that glibc has by default, and the mappings of a replacement allocator.
 pub fn usual(memory: &dyn Memory, owners: &[(Span, Owner)]) -> Vec<Span> {
     let owned_by = |wanted| {
@@ -49,14 +53,26 @@ fn own_mapping(memory: &dyn Memory, address: usize) -> Option<Span> {
 
 /// Whether a block outside the [`usual`] heaps shows that glibc has another.
 pub fn is_stray(memory: &dyn Memory, block: &Block) -> bool {
-    let is_in_break = |mapping: &Mapping| mapping.name == b"[heap]";
     let is_chunk = |header| malloc::usable_size(header).wrapping_sub(block.size) < 8 * WORD;
     allocator::is_glibc()
-        && !memory.mapping_at(block.address).is_some_and(is_in_break)
+        && !memory.mapping_at(block.address).is_some_and(is_break)
         && match header(memory, block.address) {
             Some(header) => is_chunk(header) && own_mapping(memory, block.address).is_none(),
             None => is_surely_in_heap(block.address),
         }
+}
+
+/// Whether the main arena has gone on outside the break segment, where no live block need lie.
+/// `arena` is from [`main_arena`].
+pub fn has_left_the_break(memory: &dyn Memory, arena: Option<&Span>) -> bool {
+    let top = arena.and_then(|pointers| memory.word(pointers.start));
+    // Until its first allocation, the arena's top points into the arena's own record.
+    let is_elsewhere = |top: usize| {
+        !glibc::code::main_library_span().contains(&top)
+            && !malloc::break_segment().contains(&top)
+            && memory.mapping_at(top).is_some_and(|it| !is_break(it))
+    };
+    allocator::is_glibc() && top.is_some_and(is_elsewhere)
 }
 
 /// By a block's address alone. One with a mapping of its own starts near the start of a page.

@@ -9,6 +9,7 @@ mod sweep;
 use super::blocks::Blocks;
 use super::heaps;
 use super::process_memory::ProcessMemory;
+use super::roots::may_hold_pointers;
 use super::stacks::Stacks;
 use super::stop::World;
 use crate::gaps::Gap;
@@ -65,9 +66,10 @@ fn measure(world: &World) -> Option<Measurement> {
     let residency = Residency::new(memory, &figures, &own_memory(memory));
     let blocks = Blocks::index(memory, Leaf::all());
 
-    let heaps = heaps_of(memory, &blocks)?;
+    let arena = heaps::main_arena(memory);
+    let heaps = heaps_of(memory, &blocks, arena.as_ref())?;
     let is_glibc = allocator::has_known_chunks();
-    let free_chunks = is_glibc.then(|| FreeChunks::new(memory, &heaps, heaps::main_arena(memory)));
+    let free_chunks = is_glibc.then(|| FreeChunks::new(memory, &heaps, arena));
     let mut sweep = Sweep::new(memory, &residency, &heaps, free_chunks);
     blocks.for_each_forwarded(|found| sweep.block(&found.block));
     let sums = sweep.finish();
@@ -114,21 +116,24 @@ fn own_memory(memory: &dyn Memory) -> Vec<Span> {
 }
 
 /// In order and apart.
-fn heaps_of(memory: &dyn Memory, blocks: &Blocks) -> Option<Vec<Heap>> {
+fn heaps_of(memory: &dyn Memory, blocks: &Blocks, arena: Option<&Span>) -> Option<Vec<Heap>> {
     let mut found = heaps::usual(memory, &mappings::all()?);
-    let (usual, mut strays) = (spans::union(found.clone()), Vec::new());
+    let usual = spans::union(found.clone());
+    let mut has_others = heaps::has_left_the_break(memory, arena);
     blocks.for_each_forwarded(|found| {
-        let address = found.block.address;
-        if !spans::contain(&usual, address)
-            && !spans::contain(&strays, address)
-            && heaps::is_stray(memory, &found.block)
-        {
-            strays.extend(memory.mapping_at(address).map(|it| it.span.clone()));
-        }
+        has_others = has_others
+            || !spans::contain(&usual, found.block.address)
+                && heaps::is_stray(memory, &found.block);
     });
-    let written = strays.into_iter().flat_map(|it| memory.written_parts(it));
-    let others = spans::subtract(written.collect(), usual);
-    found.extend(heaps::unusual(memory, &others));
+    if has_others {
+        // Every mapping is searched, since a heap may have nothing left in it but free memory.
+        let may_be_heap = |it: &&Mapping| may_hold_pointers(it) && it.writable && !it.shared;
+        let mappings = memory.mappings().iter().filter(may_be_heap);
+        let written = mappings.flat_map(|it| memory.written_parts(it.span.clone()));
+        let known = usual.into_iter().chain(pages::own_mappings()).collect();
+        let others = spans::subtract(written.collect(), known);
+        found.extend(heaps::unusual(memory, &others));
+    }
     // Each of glibc's heaps has its own chain of chunks, but another allocator's block may lie
     // across two mappings.
     if !allocator::is_glibc() {
