@@ -59,6 +59,12 @@ impl Residency {
             let whole = length(&parts);
             let bytes = figure.unwrap_or(whole);
             let kept = spans::subtract(parts, spans::overlapping(left_out, &span).to_vec());
+            // The check goes on writing the shim's own pages after the figure was read, so a
+            // shortfall that those can explain is theirs.
+            let whole = match bytes < whole && length(&kept) <= bytes {
+                true => bytes,
+                false => whole,
+            };
             if is_divided {
                 residency.unplaced += length(&kept) - share(bytes.min(whole), length(&kept), whole);
             }
@@ -137,6 +143,7 @@ mod tests {
         for (figure, expected) in [
             (Some(40), [15, 30, 10, 0]),
             (None, [15, 30, 10, 0]),
+            (Some(35), [15, 30, 5, 0]),
             (Some(20), [7, 15, 5, 15]),
         ] {
             let it = residency(figure);
