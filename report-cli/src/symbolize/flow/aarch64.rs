@@ -37,9 +37,8 @@ impl Processor for Aarch64 {
     }
 
     fn call_before(&self, code_at: &dyn Fn(u64) -> &'static [u8], next: u64) -> Target {
-        let address = next.wrapping_sub(4);
-        match words(code_at(address)).next().map(|it| it.control(address)) {
-            Some(Control::Call(Target::Unknown)) => self.register_target(code_at, address),
+        let call = self.instruction_at(code_at, next.wrapping_sub(4));
+        match call.map(|it| it.control) {
             Some(Control::Call(target)) => target,
             _ => Target::Unknown,
         }

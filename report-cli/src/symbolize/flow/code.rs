@@ -1,6 +1,6 @@
 //! The binary whose code is read.
 
-use super::instruction::{Control, Instruction, Processor, Target};
+use super::instruction::{Instruction, Processor, Target};
 
 /// How many instructions are followed from one call before the search gives up.
 pub const MAX_STEPS: usize = 20_000;
@@ -24,12 +24,6 @@ pub trait Code {
 }
 
 pub fn decode(code: &dyn Code, address: u64) -> Option<Instruction> {
-    let (processor, code_at) = (code.processor(), |address| code.bytes_at(address));
-    let mut instruction = processor.decode(code_at(address), address)?;
-    if let Control::Call(target @ Target::Unknown) | Control::Jump(target @ Target::Unknown) =
-        &mut instruction.control
-    {
-        *target = processor.register_target(&code_at, address);
-    }
-    Some(instruction)
+    code.processor()
+        .instruction_at(&|address| code.bytes_at(address), address)
 }

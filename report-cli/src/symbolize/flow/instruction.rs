@@ -17,6 +17,21 @@ pub trait Processor {
         Target::Unknown
     }
 
+    /// [`Self::decode`], with the [`Self::register_target`] of a call or jump through a register.
+    fn instruction_at<'a>(
+        &self,
+        code_at: &dyn Fn(u64) -> &'a [u8],
+        address: u64,
+    ) -> Option<Instruction> {
+        let mut instruction = self.decode(code_at(address), address)?;
+        if let Control::Call(target @ Target::Unknown) | Control::Jump(target @ Target::Unknown) =
+            &mut instruction.control
+        {
+            *target = self.register_target(code_at, address);
+        }
+        Some(instruction)
+    }
+
     /// Where the function with these bytes jumps, if that is all it does.
     fn forwards_to(&self, bytes: &[u8], address: u64) -> Target;
 }

@@ -13,7 +13,7 @@ use crate::sys::Span;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
-/// Smaller blocks are not counted.
+/// Smaller blocks are not counted. Nor is `realloc`, which errs towards no pin.
 const LARGE: usize = 64 << 10;
 /// Pins are set after this much has been reused, and go once as much has been freed for good.
 const SWING: isize = 128 << 20;
@@ -51,9 +51,11 @@ pub unsafe fn count_allocation(block: usize, size: usize) {
     }
 }
 
+/// # Safety
+/// As for [`count_allocation`].
 #[cold]
 unsafe fn count_large(block: usize, size: usize) {
-    // SAFETY: as for `count_allocation`.
+    // SAFETY: the caller's promise.
     if unsafe { !applies_to(block) } {
         return;
     }
@@ -74,9 +76,11 @@ pub unsafe fn take(block: usize, size: usize) -> bool {
     size >= LARGE && unsafe { take_large(block..block + size) }
 }
 
+/// # Safety
+/// As for [`take`].
 #[cold]
 unsafe fn take_large(block: Span) -> bool {
-    // SAFETY: as for `take`.
+    // SAFETY: the caller's promise.
     if unsafe { !applies_to(block.start) } {
         return false;
     }

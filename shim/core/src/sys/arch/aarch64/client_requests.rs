@@ -5,7 +5,6 @@
 //! real one, and the flags are dead. Every other register is live, the link register included.
 
 use super::features::has_sve;
-use crate::sys::arch::exports::Caller;
 use crate::sys::peek;
 use crate::sys::request_codes::{PASSED_ON, RUNNING_ON_VALGRIND};
 use std::arch::{asm, naked_asm};
@@ -35,28 +34,11 @@ static HAS_SVE: AtomicBool = AtomicBool::new(false);
 #[repr(C)]
 pub struct ClientRequest {
     below: [usize; 3],
-    answer: usize,
-    words: *const [usize; 6],
+    pub(in crate::sys::arch) answer: usize,
+    pub(in crate::sys::arch) words: *const [usize; 6],
     /// x5 to x18, and the floating-point status.
     above: [usize; 15],
-    frame: [usize; 2],
-}
-
-impl ClientRequest {
-    /// The request's number, and then its arguments.
-    pub fn words(&self) -> [usize; 6] {
-        // SAFETY: only the stub makes one of these, and a request's words outlive it.
-        unsafe { self.words.read_unaligned() }
-    }
-
-    pub fn answer(&mut self, answer: usize) {
-        self.answer = answer;
-    }
-
-    /// Its stack pointer is too low by [`request_stack_shift`].
-    pub fn caller(&self) -> Caller {
-        Caller::at(&self.frame)
-    }
+    pub(in crate::sys::arch) frame: [usize; 2],
 }
 
 /// Comes before the first [`redirect_request`].

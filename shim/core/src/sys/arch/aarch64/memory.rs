@@ -2,18 +2,17 @@
 
 use super::features::unsigned;
 use crate::sys::WORD;
-use crate::sys::arch::context::SignalContext;
 use std::arch::{asm, naked_asm};
 
 /// The offsets in [`copy_words`] of its load and of its way out.
-const COPY_LOAD: usize = 12;
-const COPY_RETURN: usize = 32;
+pub(in crate::sys::arch) const COPY_LOAD: usize = 12;
+pub(in crate::sys::arch) const COPY_RETURN: usize = 32;
 
 /// Copies up to `count` words, and returns how many came before the first that faulted.
 ///
 /// # Safety
 /// `to` must have room. Unless the source is readable, the handlers of `SIGSEGV` and `SIGBUS`
-/// must call [`recover_from_copy`].
+/// must call `recover_from_copy`.
 #[unsafe(naked)]
 pub unsafe extern "C" fn copy_words(to: *mut usize, from: usize, count: usize) -> usize {
     naked_asm!(
@@ -32,16 +31,6 @@ pub unsafe extern "C" fn copy_words(to: *mut usize, from: usize, count: usize) -
         load = const COPY_LOAD,
         done = const COPY_RETURN,
     )
-}
-
-/// If the fault was [`copy_words`]'s, makes it return early.
-pub fn recover_from_copy(context: &mut SignalContext) -> bool {
-    let start = copy_words as *const () as usize;
-    let ours = context.pc() == start + COPY_LOAD;
-    if ours {
-        context.set_pc(start + COPY_RETURN);
-    }
-    ours
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! System calls, thread-local storage and changes of stack. May run anywhere.
 
-use std::arch::{asm, global_asm, naked_asm};
+use crate::sys::arch::tls::TLS_WORDS;
+use std::arch::{asm, naked_asm};
 
 /// The `libc` crate lacks this number.
 pub const SYS_RENAMEAT: libc::c_long = 38;
@@ -33,20 +34,6 @@ pub fn thread_pointer() -> usize {
     };
     pointer
 }
-
-pub const TLS_WORDS: usize = 8;
-
-// `thread_local!` goes through a TLS descriptor, which can call malloc. Initial-exec cannot.
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".balign 8",
-    ".globl leakshim_tls",
-    ".hidden leakshim_tls",
-    "leakshim_tls:",
-    ".zero {size}",
-    ".popsection",
-    size = const TLS_WORDS * 8,
-);
 
 #[inline(always)]
 fn tls_word<const INDEX: usize>() -> *mut usize {

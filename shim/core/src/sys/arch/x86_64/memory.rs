@@ -1,18 +1,17 @@
 //! Reads that may fault, and quick clearing. May run anywhere.
 
-use crate::sys::arch::context::SignalContext;
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm_setzero_ps};
 use std::arch::{asm, naked_asm};
 
 /// The offsets in [`copy_words`] of its load and of its last instruction.
-const COPY_LOAD: usize = 16;
-const COPY_RETURN: usize = 32;
+pub(in crate::sys::arch) const COPY_LOAD: usize = 16;
+pub(in crate::sys::arch) const COPY_RETURN: usize = 32;
 
 /// Copies up to `count` words, and returns how many came before the first that faulted.
 ///
 /// # Safety
 /// `to` must have room. Unless the source is readable, the handlers of `SIGSEGV` and `SIGBUS`
-/// must call [`recover_from_copy`].
+/// must call `recover_from_copy`.
 #[unsafe(naked)]
 pub unsafe extern "C" fn copy_words(to: *mut usize, from: usize, count: usize) -> usize {
     naked_asm!(
@@ -31,16 +30,6 @@ pub unsafe extern "C" fn copy_words(to: *mut usize, from: usize, count: usize) -
         load = const COPY_LOAD,
         done = const COPY_RETURN,
     )
-}
-
-/// If the fault was [`copy_words`]'s, makes it return early.
-pub fn recover_from_copy(context: &mut SignalContext) -> bool {
-    let start = copy_words as *const () as usize;
-    let ours = context.pc() == start + COPY_LOAD;
-    if ours {
-        context.set_pc(start + COPY_RETURN);
-    }
-    ours
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! System calls, thread-local storage and changes of stack. May run anywhere.
 
-use std::arch::{asm, global_asm, naked_asm};
+use crate::sys::arch::tls::TLS_WORDS;
+use std::arch::{asm, naked_asm};
 
 pub const SYS_RENAMEAT: libc::c_long = libc::SYS_renameat;
 
@@ -31,20 +32,6 @@ pub fn thread_pointer() -> usize {
     unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, pure, readonly)) };
     pointer
 }
-
-pub const TLS_WORDS: usize = 8;
-
-// `thread_local!` goes through `__tls_get_addr`, which can call malloc. Initial-exec cannot.
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".balign 8",
-    ".globl leakshim_tls",
-    ".hidden leakshim_tls",
-    "leakshim_tls:",
-    ".zero {size}",
-    ".popsection",
-    size = const TLS_WORDS * 8,
-);
 
 #[inline(always)]
 pub fn tls_read<const INDEX: usize>() -> usize {
