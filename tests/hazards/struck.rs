@@ -68,3 +68,24 @@ fn the_dump_has_the_stack_and_the_test_that_a_signal_struck() {
     }
     assert_eq!(stage.finds_planted("exits").signalled_at, None);
 }
+
+#[test]
+fn the_log_and_the_xml_show_that_stack_from_the_interrupted_line() {
+    let stage = stage();
+    stage.compare("trap", &[]);
+    let summarize = |option| {
+        let mut command = stage.scratch.cli(&["summarize", option, "dump.json"]);
+        command.finish().assert_success().stdout
+    };
+    let functions = |log: String| {
+        let after = log.split_once("(SIGILL)\n").unwrap().1.lines();
+        let frames = after.map_while(|line| line.split_whitespace().nth(3));
+        frames.collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(functions(summarize("--format=text")), "trap in_plugin main");
+    assert_eq!(functions(summarize("--num-callers=2")), "trap in_plugin");
+    let xml = summarize("--format=xml");
+    let (_, signal) = xml.split_once("<fatal_signal>").unwrap();
+    let (signal, _) = signal.split_once("</fatal_signal>").unwrap();
+    assert!(signal.split("<fn>").nth(1).unwrap().starts_with("trap<"));
+}

@@ -12,7 +12,7 @@ use super::{Document, Output};
 use crate::report::interim::Selected;
 use crate::report::{Error, GeneratedSuppression, LossRecord, Policy, Report, Space};
 use crate::signal_name;
-use crate::symbolize::Stack;
+use crate::symbolize::{Frame, Stack};
 use leakshim_schema::{Descriptor, Ending, Fault, Kind, Opener};
 use std::fmt::Display;
 use std::io::{self};
@@ -47,8 +47,10 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
         }
     }
     writer.gaps(document)?;
-    if let Some(Ending::Signal(number)) = document.first().map(|report| &report.dump.ending) {
-        writer.fatal_signal(*number)?;
+    if let Some(report) = document.first()
+        && let Ending::Signal(number) = report.dump.ending
+    {
+        writer.fatal_signal(report, number)?;
     }
     writer.status("FINISHED", elapsed.unwrap_or_default())?;
     let lists_all = invocation.is_some_and(|call| call.lists_all_descriptors);
@@ -200,11 +202,14 @@ impl ReportWriter<'_> {
         self.xml.end()
     }
 
-    fn fatal_signal(&mut self, number: i32) -> io::Result<()> {
+    fn fatal_signal(&mut self, report: &Report, number: i32) -> io::Result<()> {
         self.xml.start("fatal_signal")?;
         self.xml.leaf("tid", 1)?;
         self.xml.leaf("signo", number)?;
         self.xml.leaf_if("signame", signal_name::name(number))?;
+        if report.signalled_frames().next().is_some() {
+            self.frames(report.signalled_frames())?;
+        }
         self.xml.end()
     }
 
@@ -318,8 +323,12 @@ impl ReportWriter<'_> {
     }
 
     fn stack(&mut self, stack: &Stack) -> io::Result<()> {
+        self.frames(stack.frames_to_main())
+    }
+
+    fn frames<'f>(&mut self, frames: impl Iterator<Item = Frame<'f>>) -> io::Result<()> {
         self.xml.start("stack")?;
-        for frame in stack.frames_to_main() {
+        for frame in frames {
             self.xml.start("frame")?;
             self.xml
                 .leaf("ip", format_args!("0x{:X}", frame.site.address))?;

@@ -6,7 +6,7 @@ use super::{
     Amount, Error, LossRecord, Policy, Section, Space, Suppression, SuppressionFile, cuda, cycles,
     errors, growth, holders, system,
 };
-use crate::symbolize::{Stack, StackKey, Stacks};
+use crate::symbolize::{Frame, Stack, StackKey, Stacks};
 use leakshim_schema::{Dump, Ending, Kind};
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -33,6 +33,8 @@ pub struct Report {
     /// By the whole stack of their definitely lost block.
     pub cycles: HashMap<StackKey, cycles::Cycle>,
     pub crash: Option<Crash>,
+    /// Where a fatal signal struck, below a frame that stands for the signal.
+    signalled_at: Option<Stack>,
     /// The errors of the leak checks that the program asked the stand-in for.
     pub interim_errors: u64,
 }
@@ -118,6 +120,9 @@ impl Report {
             causes: causes::collect(&dump, &sections, stacks, policy),
             cycles: cycles::collect(&dump, stacks),
             crash: Crash::of(&dump, stacks),
+            signalled_at: dump
+                .signalled_at
+                .map(|index| stacks.get(index).cut(usize::from(policy.num_callers) + 1)),
             system: system::Details::new(&dump, stacks),
             interim_errors: 0,
             sections,
@@ -126,6 +131,12 @@ impl Report {
             path,
             dump,
         }
+    }
+
+    /// The frames that a fatal signal interrupted, if the dump has them.
+    pub fn signalled_frames(&self) -> impl Iterator<Item = Frame<'_>> {
+        let stack = self.signalled_at.iter();
+        stack.flat_map(|stack| stack.frames_to_main().skip(1))
     }
 
     pub fn is_complete(&self) -> bool {

@@ -71,7 +71,11 @@ impl<'a, 'out> Log<'a, 'out> {
     }
 
     pub fn stack(&mut self, stack: &Stack) -> io::Result<()> {
-        for (depth, frame) in stack.frames_to_main().enumerate() {
+        self.frames(stack.frames_to_main())
+    }
+
+    pub fn frames<'f>(&mut self, frames: impl Iterator<Item = Frame<'f>>) -> io::Result<()> {
+        for (depth, frame) in frames.enumerate() {
             let word = if depth == 0 { "at" } else { "by" };
             let address = frame.site.address;
             self.out.styled(Style::Faint, &self.prefix)?;

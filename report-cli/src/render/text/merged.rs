@@ -26,7 +26,7 @@ pub fn write(out: &mut Output<'_>, document: &Document<'_>) -> io::Result<()> {
         let mut log = Log::new(out, report.dump.process.pid);
         notices::caveats(&mut log, report, false)?;
         if let Ending::Signal(number) = report.dump.ending {
-            notices::fatal_signal(&mut log, number)?;
+            notices::fatal_signal(&mut log, report, number)?;
         }
     }
     let log = &mut Log::new(out, pid);

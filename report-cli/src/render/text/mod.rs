@@ -140,7 +140,7 @@ fn process(
     if let Ending::Signal(number) = dump.ending
         && (verbose || [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&number))
     {
-        notices::fatal_signal(log, number)?;
+        notices::fatal_signal(log, report, number)?;
     }
     sections(log, report, policy, verbose)?;
     system::sections(log, report, policy, options)?;

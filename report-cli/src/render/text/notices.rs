@@ -51,12 +51,13 @@ pub fn error(log: &mut Log<'_, '_>, error: &Error) -> io::Result<()> {
     log.blank()
 }
 
-pub fn fatal_signal(log: &mut Log<'_, '_>, number: i32) -> io::Result<()> {
+pub fn fatal_signal(log: &mut Log<'_, '_>, report: &Report, number: i32) -> io::Result<()> {
     let signal = signal_name::describe(number);
     log.styled(
         Style::Alarm,
         format_args!("Process terminating with default action of {signal}"),
     )?;
+    log.frames(report.signalled_frames())?;
     log.blank()
 }
 
