@@ -17,6 +17,13 @@
 #include <time.h>
 #include <unistd.h>
 
+// On aarch64 a wait on descriptors fails with EINTR after a snapshot, as docs/limits.md says.
+#ifdef __aarch64__
+#define WAIT_ON_DESCRIPTORS(call) TEMP_FAILURE_RETRY(call)
+#else
+#define WAIT_ON_DESCRIPTORS(call) (call)
+#endif
+
 static volatile sig_atomic_t handled, is_over;
 static int done[2];
 
@@ -65,21 +72,21 @@ static void wait_in_every_way(void) {
     await_sender();
 
     start_sender(2, 2, 0);
-    assert(poll(&(struct pollfd){done[0], POLLIN, 0}, 1, 100000) == 1);
+    assert(WAIT_ON_DESCRIPTORS(poll(&(struct pollfd){done[0], POLLIN, 0}, 1, 100000)) == 1);
     await_sender();
 
     start_sender(3, 3, 0);
     fd_set set;
     FD_ZERO(&set);
     FD_SET(done[0], &set);
-    assert(select(done[0] + 1, &set, NULL, NULL, NULL) == 1);
+    assert(WAIT_ON_DESCRIPTORS(select(done[0] + 1, &set, NULL, NULL, NULL)) == 1);
     await_sender();
 
     start_sender(4, 4, 0);
     int epoll = epoll_create1(0);
     struct epoll_event event = {.events = EPOLLIN};
     epoll_ctl(epoll, EPOLL_CTL_ADD, done[0], &event);
-    assert(epoll_wait(epoll, &event, 1, -1) == 1);
+    assert(WAIT_ON_DESCRIPTORS(epoll_wait(epoll, &event, 1, -1)) == 1);
     await_sender();
 
     start_sender(5, 5, 0);
