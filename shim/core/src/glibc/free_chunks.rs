@@ -47,7 +47,7 @@ pub fn chunk_of(memory: &dyn Memory, address: usize) -> Option<Span> {
     chunk_at(memory, address - HEADER)
 }
 
-fn chunk_at(memory: &dyn Memory, start: usize) -> Option<Span> {
+pub fn chunk_at(memory: &dyn Memory, start: usize) -> Option<Span> {
     let size = memory.word(start + WORD)? & !FLAGS;
     let is_plausible = size != 0 && size.is_multiple_of(ALIGNMENT);
     Some(start..start.checked_add(size)?).filter(|_| is_plausible)

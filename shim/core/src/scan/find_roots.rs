@@ -101,7 +101,7 @@ impl Roots {
             .filter(|mapping| may_hold_pointers(mapping));
         let candidates = mappings.map(|mapping| mapping.span.clone()).collect();
         let known_threads = stacks.known_threads();
-        let has_left_the_break = heaps::has_left_the_break(memory, arena.as_ref());
+        let stray_top = heaps::stray_top(memory, arena.as_ref());
         let mut holes: Vec<Span> = pages::own_mappings().chain(arena).collect();
         holes.extend(allocator::slabs::own_spans());
         holes.extend(modules_with(&[Role::Shim, Role::Allocator]));
@@ -114,7 +114,7 @@ impl Roots {
             holes.extend(stacks.integer_pairs(pointer));
         }
         let candidates = spans::subtract(candidates, holes);
-        let all = self.written_outside_blocks(memory, blocks, candidates, has_left_the_break);
+        let all = self.written_outside_blocks(memory, blocks, candidates, stray_top);
         // After a fork, objects on the other threads' stacks may still be in use.
         if has_threaded_parent {
             return all;
@@ -144,7 +144,7 @@ impl Roots {
         memory: &dyn Memory,
         blocks: &Blocks,
         candidates: Vec<Span>,
-        has_left_the_break: bool,
+        stray_top: Option<Span>,
     ) -> Vec<Span> {
         let live: Vec<Block> = candidates
             .iter()
@@ -170,10 +170,10 @@ impl Roots {
         let mut earlier = thread::all().flat_map(|thread| thread.quarantine.remembered());
         let is_in_heap =
             |address| spans::contain(&candidates, address) && heaps::is_surely_in_heap(address);
-        if !has_left_the_break && strays.is_empty() && !earlier.any(is_in_heap) {
+        if stray_top.is_none() && strays.is_empty() && !earlier.any(is_in_heap) {
             return written(spans::subtract(candidates, holes));
         }
-        let heaps = heaps::unusual(memory, &written(candidates.clone()));
+        let heaps = heaps::unusual(memory, &written(candidates.clone()), stray_top);
         if !strays
             .iter()
             .all(|block| spans::contain(&heaps, block.address))

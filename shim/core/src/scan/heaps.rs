@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use crate::allocator;
-use crate::glibc::{self, malloc};
+use crate::glibc::{self, free_chunks, malloc};
 use crate::heap::Block;
 use crate::mappings::Owner;
 use crate::sys::arch::page_size;
@@ -62,17 +62,15 @@ pub fn is_stray(memory: &dyn Memory, block: &Block) -> bool {
         }
 }
 
-/// Whether the main arena has gone on outside the break segment, where no live block need lie.
-/// `arena` is from [`main_arena`].
-pub fn has_left_the_break(memory: &dyn Memory, arena: Option<&Span>) -> bool {
-    let top = arena.and_then(|pointers| memory.word(pointers.start));
+/// The main arena's top chunk, if the arena has gone on outside the break segment, where no live
+/// block need lie. `arena` is from [`main_arena`].
+pub fn stray_top(memory: &dyn Memory, arena: Option<&Span>) -> Option<Span> {
+    let top = memory.word(arena.filter(|_| allocator::is_glibc())?.start)?;
     // Until its first allocation, the arena's top points into the arena's own record.
-    let is_elsewhere = |top: usize| {
-        !glibc::code::main_library_span().contains(&top)
-            && !malloc::break_segment().contains(&top)
-            && memory.mapping_at(top).is_some_and(|it| !is_break(it))
-    };
-    allocator::is_glibc() && top.is_some_and(is_elsewhere)
+    let is_elsewhere = !glibc::code::main_library_span().contains(&top)
+        && !malloc::break_segment().contains(&top)
+        && !is_break(memory.mapping_at(top)?);
+    is_elsewhere.then(|| free_chunks::chunk_at(memory, top))?
 }
 
 /// By a block's address alone. One with a mapping of its own starts near the start of a page.
@@ -80,8 +78,9 @@ pub fn is_surely_in_heap(address: usize) -> bool {
     allocator::is_glibc() && address % page_size() > 16 * WORD
 }
 
-/// Searches `written` for the heaps that glibc makes where `brk` fails, or of huge pages.
-pub fn unusual(memory: &dyn Memory, written: &[Span]) -> Vec<Span> {
+/// Searches `written` for the heaps that glibc makes where `brk` fails, or of huge pages. `top`
+/// is from [`stray_top`]. They are in order.
+pub fn unusual(memory: &dyn Memory, written: &[Span], top: Option<Span>) -> Vec<Span> {
     /// Four of the smallest huge pages.
     const SMALLEST_HEAP: usize = 8 << 20;
     let mut found: Vec<Span> = Vec::new();
@@ -90,7 +89,9 @@ pub fn unusual(memory: &dyn Memory, written: &[Span]) -> Vec<Span> {
             if found.last().is_none_or(|heap| heap.end <= page) {
                 let is_aligned = page.is_multiple_of(SMALLEST_HEAP);
                 let heap = is_aligned.then(|| malloc::heap_at(memory, page, SMALLEST_HEAP));
-                found.extend(heap.flatten().or_else(|| malloc::segment_at(memory, page)));
+                let heap = heap.flatten().or_else(|| malloc::segment_at(memory, page));
+                // A segment that is all free is one chunk, which is too few to know it by.
+                found.extend(heap.or_else(|| top.clone().filter(|top| top.start == page)));
             }
         }
     }

@@ -119,7 +119,8 @@ fn own_memory(memory: &dyn Memory) -> Vec<Span> {
 fn heaps_of(memory: &dyn Memory, blocks: &Blocks, arena: Option<&Span>) -> Option<Vec<Heap>> {
     let mut found = heaps::usual(memory, &mappings::all()?);
     let usual = spans::union(found.clone());
-    let mut has_others = heaps::has_left_the_break(memory, arena);
+    let top = heaps::stray_top(memory, arena);
+    let mut has_others = top.is_some();
     blocks.for_each_forwarded(|found| {
         has_others = has_others
             || !spans::contain(&usual, found.block.address)
@@ -132,7 +133,7 @@ fn heaps_of(memory: &dyn Memory, blocks: &Blocks, arena: Option<&Span>) -> Optio
         let written = mappings.flat_map(|it| memory.written_parts(it.span.clone()));
         let known = usual.into_iter().chain(pages::own_mappings()).collect();
         let others = spans::subtract(written.collect(), known);
-        found.extend(heaps::unusual(memory, &others));
+        found.extend(heaps::unusual(memory, &others, top));
     }
     // Each of glibc's heaps has its own chain of chunks, but another allocator's block may lie
     // across two mappings.
