@@ -83,6 +83,11 @@ pub fn is_surely_in_heap(address: usize) -> bool {
 pub fn unusual(memory: &dyn Memory, written: &[Span], top: Option<Span>) -> Vec<Span> {
     /// Four of the smallest huge pages.
     const SMALLEST_HEAP: usize = 8 << 20;
+    // A thread may have been stopped before it wrote the top's size.
+    let top = top.filter(|top| {
+        let mapping = memory.mapping_at(top.start);
+        top.end.is_multiple_of(page_size()) && mapping.is_some_and(|it| top.end <= it.span.end)
+    });
     let mut found: Vec<Span> = Vec::new();
     for part in written {
         for page in (part.start.next_multiple_of(page_size())..part.end).step_by(page_size()) {
