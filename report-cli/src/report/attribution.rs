@@ -298,7 +298,7 @@ pub enum Place<'a> {
 impl<'a> From<Frame<'a>> for Place<'a> {
     fn from(Frame { site, symbol }: Frame<'a>) -> Self {
         let function = names::unscoped(names::plain(symbol).unwrap_or_default());
-        match (&symbol.path, symbol.line, &site.object) {
+        match (symbol.normalized_path(), symbol.line, &site.object) {
             (Some(path), Some(line @ 1..), _) => Self::Line(path, line, function),
             (.., Some(object)) => {
                 Self::Address(object.build_id().unwrap_or(&object.path), site.offset)

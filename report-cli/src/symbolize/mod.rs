@@ -28,7 +28,7 @@ pub use search::{SearchPaths, directory};
 pub use stack::{CallSite, Frame, Stack, StackKey, Stacks};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-pub use symbol::{Returns, Symbol};
+pub use symbol::{Returns, Symbol, normalized};
 pub use variables::{Storage, Variable};
 
 /// The objects of all the dumps seen so far.

@@ -2,6 +2,7 @@
 
 use super::demangle::demangle;
 use std::cell::OnceCell;
+use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 /// The name that Memcheck gives to the C runtime's start-up functions.
@@ -46,6 +47,7 @@ pub struct Symbol {
     pub(super) plain_name: OnceCell<Option<Rc<str>>>,
     pub(super) author: OnceCell<Author>,
     pub(super) author_in_python: OnceCell<Author>,
+    pub(super) normalized_path: OnceCell<Rc<str>>,
 }
 
 impl Symbol {
@@ -61,6 +63,16 @@ impl Symbol {
             function: Some(function.into()),
             ..Self::default()
         }
+    }
+
+    /// The same for one file, by whichever relative path it was included.
+    pub fn normalized_path(&self) -> Option<&str> {
+        let path = self.path.as_deref()?;
+        let work_out = || normalized(path.as_ref()).to_string_lossy().into();
+        Some(match path.contains("./") {
+            true => self.normalized_path.get_or_init(work_out),
+            false => path,
+        })
     }
 
     /// The source file's base name.
@@ -86,4 +98,17 @@ impl Symbol {
             && !self.is_python
             && matches!(self.function.as_deref(), Some("main" | BELOW_MAIN))
     }
+}
+
+/// Without `.`, and without the `..` that out-of-tree builds put into paths.
+pub fn normalized(path: &Path) -> PathBuf {
+    let mut result = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if result.file_name().is_some() => drop(result.pop()),
+            other => result.push(other),
+        }
+    }
+    result
 }

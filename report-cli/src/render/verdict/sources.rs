@@ -1,6 +1,6 @@
 //! Turns the paths in debug information into paths within the user's repository.
 
-use crate::symbolize::Frame;
+use crate::symbolize::{Frame, normalized};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::env;
@@ -64,24 +64,11 @@ impl SourcePaths {
         let path = frame.symbol.path.as_deref()?;
         // glibc's `malloc.c` must not be taken for the user's file of that name.
         let relative = is_own.then(|| self.relative(path)).flatten();
-        let whole = || normalized(path.as_ref()).to_string_lossy().into_owned();
+        let whole = || frame.symbol.normalized_path().map(String::from);
         Some(Position {
             is_in_repository: relative.is_some(),
-            path: relative.unwrap_or_else(whole),
+            path: relative.or_else(whole)?,
             line: frame.symbol.line.filter(|&line| line > 0),
         })
     }
-}
-
-/// Without `.`, and without the `..` that out-of-tree builds put into paths.
-fn normalized(path: &Path) -> PathBuf {
-    let mut result = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if result.file_name().is_some() => drop(result.pop()),
-            other => result.push(other),
-        }
-    }
-    result
 }
