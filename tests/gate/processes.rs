@@ -46,6 +46,19 @@ fn a_descendant_is_judged_however_it_was_started() {
 }
 
 #[test]
+fn many_unchecked_processes_are_counted_and_not_all_listed() {
+    let scratch = with_starter();
+    scratch.compile_as("gate/leaks.c", "static", &["-static"]);
+    let line = "for i in $(seq 23); do ./static exit=0; done";
+    for (option, listed) in [("-q", 20), ("--max-findings=0", 23)] {
+        let text = shell(&scratch, option, line, 2);
+        assert_eq!(text.matches("NOT CHECKED: ./static").count(), listed);
+        assert_eq!(text.contains("NOT CHECKED: 3 more"), listed == 20);
+        assert_has(&text, "; 23 not checked");
+    }
+}
+
+#[test]
 fn a_static_descendant_is_named_however_it_was_started() {
     let scratch = with_starter();
     scratch.compile_as("gate/leaks.c", "static", &["-static"]);

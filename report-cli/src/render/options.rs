@@ -19,7 +19,7 @@ pub struct RenderOptions {
     /// Give source paths relative to DIR in SARIF, JUnit and the gate's verdict [default: the checkout]
     #[arg(long, value_name = "DIR", value_parser = crate::symbolize::directory)]
     pub source_root: Option<std::path::PathBuf>,
-    /// How many findings the gate's text and --format=brief show; 0 is all
+    /// How many findings, and unchecked processes, the gate's text and --format=brief show; 0 is all
     #[arg(long, value_name = "N", default_value_t = 20)]
     pub max_findings: usize,
     /// Colour the text; auto is for a terminal, unless NO_COLOR is set

@@ -62,14 +62,20 @@ pub fn write(out: &mut Output<'_>, shown: &Presentation<'_>) -> io::Result<()> {
             remark(Style::Plain, &wording::budget(budget))?;
         }
     }
-    for gap in &verdict.gaps {
-        match gap.is_allowed {
-            false => remark(Style::Alarm, &format!("NOT CHECKED: {}", wording::gap(gap)))?,
-            true if verbose => remark(
-                Style::Plain,
-                &format!("allowed unchecked: {}", wording::gap(gap)),
-            )?,
-            true => {}
+    let kinds = [
+        (true, Style::Plain, "allowed unchecked"),
+        (false, Style::Alarm, "NOT CHECKED"),
+    ];
+    for (is_allowed, style, label) in kinds.into_iter().filter(|kind| verbose || !kind.0) {
+        let mut gaps = verdict.gaps.iter().filter(|it| it.is_allowed == is_allowed);
+        for gap in gaps.by_ref().take(limit) {
+            remark(style, &format!("{label}: {}", wording::gap(gap)))?;
+        }
+        if let rest @ 1.. = gaps.count() as u64 {
+            remark(
+                style,
+                &format!("{label}: {} more; {SHOW_ALL}", Commas(rest)),
+            )?;
         }
     }
     if verdict.gaps.iter().any(|gap| !gap.is_allowed) && !verdict.reports.is_empty() {
