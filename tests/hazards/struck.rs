@@ -22,9 +22,11 @@ fn places(stage: &Stage, dump: &Dump) -> Vec<String> {
         let path = &dump.modules[module as usize].path;
         let file = path.rsplit('/').next().unwrap();
         if !matches!(file, "struck" | "libplugin.so") {
-            // Before glibc 2.34, `raise` may be libpthread's.
+            // Before glibc 2.34, `raise` may be libpthread's. On aarch64 a handler returns to the vDSO.
             let library = file.split(['.', '-']).next().unwrap();
-            return library.replace("libpthread", "libc");
+            return library
+                .replace("libpthread", "libc")
+                .replace("linux", "libc");
         }
         let mut command = stage.scratch.command("addr2line");
         command.args(["-fe", path, &format!("{address:x}")]);
