@@ -157,7 +157,7 @@ def main() -> None:
         for command in [["/usr/bin/time"], *tools.values(), *map(commands.__getitem__, args.only)]:
             if not shutil.which(command[0]):
                 sys.exit(f"{command[0]} is missing: {INSTALL}")
-        print(f"{'':15}{'native':>7}" + "".join(f"{tool:>19}" for tool in tools))
+        print(f"{'':15}{'native':>7}" + "".join(f"{tool[-18:]:>19}" for tool in tools))
         for name in args.only:
             seconds, table[name] = compare(commands[name], tools, args.runs, scratch)
             print_row(name, f"{seconds:.2f}s", table[name])
