@@ -44,7 +44,9 @@ static void *loop(void *name) {
 }
 
 static void *worker(void *name) {
-    // The thread's arena counts as in use.
+    // The thread's arena counts as in use. So does its cache, which glibc 2.43 makes only on demand.
+    void *__libc_malloc(size_t), __libc_free(void *);
+    __libc_free(__libc_malloc(1));
     fill_and_free(COUNT), fill_and_free(COUNT);
     return loop(name);
 }
