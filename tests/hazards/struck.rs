@@ -6,7 +6,9 @@ use leakshim_schema::Frame;
 
 fn stage() -> Stage {
     let scratch = Scratch::new();
-    scratch.compile_library("hazards/struck.c", "libplugin.so", &["-DPLUGIN"]);
+    // One scene hides the page of the unwind tables, which on aarch64 would also have the ELF headers.
+    let flags = ["-DPLUGIN", "-Wl,-z,separate-code"];
+    scratch.compile_library("hazards/struck.c", "libplugin.so", &flags);
     let program = scratch.compile("hazards/struck.c", &["-w", "-rdynamic"]);
     Stage { scratch, program }
 }
